@@ -1,0 +1,236 @@
+/* Example and SequenceExample, into columns. Unwanted features are checked as protobuf checks
+ * them, so that both paths refuse the same records. */
+#include "example.h"
+
+#include <stdlib.h>
+
+/* The short route reads whole words, so it needs this much of the block from an entry's start. */
+enum { SHORT_ENTRY_REACH = 144 };
+
+typedef struct {
+    slice text;
+    uint64_t head, tail;
+} key;
+
+typedef struct {
+    const schema *wanted;
+    output *outputs;
+    slice block;
+    int64_t block_number, row;
+    const uint8_t *placed;
+} cursor;
+
+/* Needs 8 readable bytes at the key's start, however short it is. */
+INLINE key key_in_place(slice text) {
+    size_t some = text.size < 8 ? text.size : 8;
+    uint64_t mask = low_bytes(some);
+    return (key){text, load64(text.data) & mask, load64(text.data + text.size - some) & mask};
+}
+
+static key key_anywhere(slice text) {
+    if (text.size >= 8) return key_in_place(text);
+    uint64_t word = 0;
+    for (size_t i = 0; i < text.size; i++) word |= (uint64_t)text.data[i] << 8 * i;
+    return (key){text, word, word};
+}
+
+INLINE size_t first_slot(const schema *wanted, uint64_t head, uint64_t tail) {
+    uint64_t mixed = head + (tail << 29 | tail >> 35);
+    return (size_t)(((mixed ^ mixed >> 32) * wanted->multiplier) >> 40) & wanted->slot_mask;
+}
+
+/* The field's number, or -1. */
+INLINE int64_t find_field(const schema *wanted, key name, bool in_lists) {
+    size_t slot = first_slot(wanted, name.head, name.tail);
+    for (uint32_t entry; (entry = wanted->slots[slot]); slot = (slot + 1) & wanted->slot_mask) {
+        const field *f = &wanted->fields[entry - 1];
+        if (LIKELY(f->head == name.head && f->tail == name.tail && f->key.size == name.text.size &&
+                   f->in_lists == in_lists &&
+                   (name.text.size <= 16 || !memcmp(f->key.data, name.text.data, f->key.size))))
+            return entry - 1;
+    }
+    return -1;
+}
+
+const field *schema_find(const schema *wanted, slice text) {
+    int64_t number = find_field(wanted, key_anywhere(text), false);
+    return number < 0 ? NULL : &wanted->fields[number];
+}
+
+static size_t place_fields(schema *wanted) {
+    size_t collisions = 0;
+    memset(wanted->slots, 0, (wanted->slot_mask + 1) * sizeof *wanted->slots);
+    for (size_t i = 0; i < wanted->count; i++) {
+        size_t slot = first_slot(wanted, wanted->fields[i].head, wanted->fields[i].tail);
+        for (; wanted->slots[slot]; collisions++) slot = (slot + 1) & wanted->slot_mask;
+        wanted->slots[slot] = (uint32_t)i + 1;
+    }
+    return collisions;
+}
+
+bool schema_prepare(schema *wanted) {
+    size_t slots = 256;
+    while (slots < 16 * wanted->count) slots *= 2;
+    if (!(wanted->slots = malloc(slots * sizeof *wanted->slots))) return false;
+    wanted->slot_mask = slots - 1;
+    for (size_t i = 0; i < wanted->count; i++) {
+        field *f = &wanted->fields[i];
+        key name = key_anywhere(f->key);
+        f->head = name.head;
+        f->tail = name.tail;
+        bool is_int64 = f->kind == KIND_INT && f->type.bytes == 8 && f->type.is_signed;
+        f->scalar_kind = f->count == 1 && (is_int64 || f->kind == KIND_FLOAT) ? f->kind : 0;
+        wanted->reads_lists |= f->in_lists;
+    }
+    /* A collision costs a mispredicted branch in every record, so look for a table without. */
+    wanted->multiplier = 0x9e3779b97f4a7c15ull;
+    for (int tries = wanted->count < 128 ? 64 : 0; place_fields(wanted) && tries; tries--)
+        wanted->multiplier = wanted->multiplier * 0xd1342543de82ef95ull + 2;
+    return true;
+}
+
+static bool is_utf8(slice text) {
+    static const uint32_t least[4] = {0, 0x80, 0x800, 0x10000};
+    for (size_t at = 0; at < text.size;) {
+        uint32_t point = text.data[at++];
+        if (point < 0x80) continue;
+        if (point < 0xc0 || point >= 0xf8) return false;
+        size_t more = point >= 0xf0 ? 3 : point >= 0xe0 ? 2 : 1;
+        if (more > text.size - at) return false;
+        point &= 0x3fu >> more;
+        for (size_t i = 0; i < more; i++) {
+            if ((text.data[at] & 0xc0) != 0x80) return false;
+            point = point << 6 | (text.data[at++] & 0x3f);
+        }
+        if (point < least[more] || point > 0x10ffff || (point & ~0x7ffu) == 0xd800) return false;
+    }
+    return true;
+}
+
+INLINE bool may_ignore(const schema *wanted, key name) {
+    if (wanted->closed) return false;
+    return (name.text.size <= 16 && !((name.head | name.tail) & CONTINUATION_BITS)) ||
+           is_utf8(name.text);
+}
+
+static bool store_row(const field *f, const feature *found, uint8_t *row) {
+    slice data = found->data;
+    if (found->kind == KIND_ABSENT || found->kind == KIND_UNSET) {
+        if (f->fallback.data) memcpy(row, f->fallback.data, f->row_bytes);
+        return f->fallback.data != NULL;
+    }
+    if (found->kind != f->kind) return false;
+    if (f->kind == KIND_INT)
+        return store_varints(data, f->count, f->type, row) == data.data + data.size;
+    if (f->kind == KIND_BYTES && found->count != 1) return false;
+    if (data.size != f->prefix.size + f->row_bytes) return false;
+    if (f->prefix.size && memcmp(data.data, f->prefix.data, f->prefix.size)) return false;
+    memcpy(row, data.data + f->prefix.size, f->row_bytes);
+    return true;
+}
+
+static bool store(const cursor *at, size_t number, feature *found) {
+    const field *f = &at->wanted->fields[number];
+    output *out = &at->outputs[number];
+    uint8_t *row = out->column + (size_t)at->row * f->row_bytes;
+    out->seen_in = at->row;
+    if (f->kind) return found->data.data == at->placed || store_row(f, found, row);
+    if (!count_values(found)) return false;
+    cell place = {at->block_number, found->data.data - at->block.data, (int64_t)found->data.size,
+                  found->count, found->kind};
+    memcpy(row, &place, sizeof place);
+    return true;
+}
+
+static bool read_steps(slice steps, feature *found) {
+    *found = (feature){steps, 0, KIND_STEPS};
+    for (feature step; steps.size; found->count++)
+        if (!take_step(&steps, &step)) return false;
+    return true;
+}
+
+static bool parse_entry(const cursor *at, slice entry, bool in_lists) {
+    slice text = {entry.data, 0}, value = {entry.data, 0};
+    feature found;
+    take_field(&entry, TAG_1, &text);
+    take_field(&entry, TAG_2, &value);
+    if (entry.size || !(in_lists ? read_steps(value, &found) : read_feature(value, &found)))
+        return false;
+    key name = key_anywhere(text);
+    int64_t number = find_field(at->wanted, name, in_lists);
+    if (number < 0) return may_ignore(at->wanted, name) && count_values(&found);
+    return store(at, (size_t)number, &found);
+}
+
+/* Whether the `size` bytes in `word` are exactly one varint. */
+INLINE bool is_one_varint(uint64_t word, size_t size) {
+    return (word & CONTINUATION_BITS) == (low_bytes(size - 1) & CONTINUATION_BITS);
+}
+
+/* Takes entries that are one small number each, the bulk of tabular data. All their lengths are
+ * single bytes that follow from the first, so one comparison checks them. */
+INLINE const uint8_t *parse_scalars(const cursor *at, const uint8_t *p, const uint8_t *end) {
+    if (at->block.size < SHORT_ENTRY_REACH) return p;
+    const uint8_t *last = at->block.data + at->block.size - SHORT_ENTRY_REACH;
+    const schema wanted = *at->wanted;
+    output *outputs = at->outputs;
+    const int64_t row = at->row;
+    while (p < end && p <= last) {
+        size_t entry_size = p[1], key_size = p[3], size = entry_size - key_size - 8;
+        if ((load32(p) & 0x00ff80ff) != (TAG_1 << 16 | TAG_1) || size - 1 >= 8) break;
+        const uint8_t *next = p + 2 + entry_size, *value = p + 4 + key_size;
+        if (next > end) break;
+        uint64_t tags = (load64(value) & low_bytes(6)) - size * 0x010001000100ull;
+        uint64_t word = load64(value + 6) & low_bytes(size);
+        bool is_int = tags == 0x000a021a0412ull && is_one_varint(word, size);
+        if (!is_int && !(tags == 0x000a02120412ull && size == 4)) break;
+
+        key name = key_in_place((slice){p + 4, key_size});
+        int64_t number = find_field(&wanted, name, false);
+        if (number < 0) {
+            if (!may_ignore(&wanted, name)) break;
+        } else {
+            output *out = &outputs[number];
+            if (wanted.fields[number].scalar_kind != (is_int ? KIND_INT : KIND_FLOAT)) break;
+            out->seen_in = row;
+            if (is_int) {
+                word = squeeze_varint(word);
+                memcpy(out->column + 8 * row, &word, 8);
+            } else {
+                memcpy(out->column + 4 * row, &word, 4);
+            }
+        }
+        p = next;
+    }
+    return p;
+}
+
+static bool parse_map(const cursor *at, slice map, bool in_lists) {
+    const uint8_t *end = map.data + map.size;
+    for (slice entry;;) {
+        if (!in_lists) map.data = parse_scalars(at, map.data, end);
+        if (!(map.size = (size_t)(end - map.data))) return true;
+        if (!take_field(&map, TAG_1, &entry) || !parse_entry(at, entry, in_lists)) return false;
+    }
+}
+
+bool parse_example(const schema *wanted, slice block, const record_ref *ref, int64_t row,
+                   output *outputs, const uint8_t *placed) {
+    cursor at = {wanted, outputs, block, ref->block, row, placed};
+    slice rest = {block.data + ref->start, (size_t)ref->size}, map;
+    while (rest.size) {
+        if (take_field(&rest, TAG_1, &map)) {
+            if (!parse_map(&at, map, false)) return false;
+        } else if (!take_field(&rest, TAG_2, &map)) {
+            return false;
+        } else if ((wanted->reads_lists || wanted->closed) && !parse_map(&at, map, true)) {
+            return false;
+        }
+    }
+    for (size_t number = 0; number < wanted->count; number++) {
+        if (LIKELY(outputs[number].seen_in == row)) continue;
+        feature absent = {{block.data, 0}, 0, KIND_ABSENT};
+        if (!store(&at, number, &absent)) return false;
+    }
+    return true;
+}

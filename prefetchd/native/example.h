@@ -1,0 +1,50 @@
+#ifndef PREFETCHD_EXAMPLE_H
+#define PREFETCHD_EXAMPLE_H
+
+#include "wire.h"
+
+/* Where a feature's values lie, for a second pass once the column's shape is known. */
+typedef struct {
+    int64_t block, start, size, count, kind;
+} cell;
+
+/* A wanted feature. With a `kind` its values go straight to a row; without, it gets a cell. */
+typedef struct {
+    uint64_t head, tail; /* the key's first and last 8 bytes */
+    slice key;
+    int kind;
+    int scalar_kind; /* `kind` if a row is one int64 or float32, else 0 */
+    bool in_lists;
+    int_type type;
+    size_t count, row_bytes;
+    slice prefix;   /* what a string holds before the row's bytes */
+    slice fallback; /* the row of a record without the feature; NULL if there is none */
+} field;
+
+typedef struct {
+    field *fields;
+    size_t count;
+    uint32_t *slots; /* open addressing: a field's number + 1, or 0 */
+    size_t slot_mask;
+    uint64_t multiplier;
+    bool reads_lists; /* records are SequenceExamples */
+    bool closed;      /* a feature that is not wanted makes a record irregular */
+} schema;
+
+/* Per field: its column, and the last row in which it was seen. */
+typedef struct {
+    uint8_t *column;
+    int64_t seen_in;
+} output;
+
+/* Completes a schema whose fields are set. False if memory ran out. */
+bool schema_prepare(schema *wanted);
+
+const field *schema_find(const schema *wanted, slice key);
+
+/* Fills `row` of every output. False: the record is irregular, and the row is undefined.
+ * `placed`, unless NULL, is where the record lacks a string that is in its row already. */
+bool parse_example(const schema *wanted, slice block, const record_ref *ref, int64_t row,
+                   output *outputs, const uint8_t *placed);
+
+#endif

@@ -1,0 +1,39 @@
+/* TFRecord framing. It only finds sound records: Python says what is wrong with the others. */
+#include "framing.h"
+
+#include "crc32c.h"
+
+INLINE bool followed_by_its_crc(const uint8_t *data, size_t size) {
+    return crc32c_mask(crc32c_extend(0, data, size)) == load32(data + size);
+}
+
+bool header_is_sound(const uint8_t *header) {
+    return load64(header) <= MAX_RECORD_BYTES && followed_by_its_crc(header, 8);
+}
+
+bool record_is_sound(const uint8_t *record, size_t size) {
+    return size >= FRAME_BYTES && load64(record) == size - FRAME_BYTES &&
+           header_is_sound(record) && followed_by_its_crc(record + HEADER_BYTES, size - FRAME_BYTES);
+}
+
+size_t scan_records(slice data, size_t *position, record_ref *refs, size_t capacity,
+                    int64_t first_row) {
+    size_t at = *position, count = 0;
+    while (count < capacity && data.size - at >= FRAME_BYTES) {
+        uint64_t size = load64(data.data + at);
+        if (size > data.size - at - FRAME_BYTES) break;
+        if (!record_is_sound(data.data + at, size + FRAME_BYTES)) break;
+        refs[count] = (record_ref){0, (int64_t)at + HEADER_BYTES, (int64_t)size,
+                                   first_row + (int64_t)count};
+        count++;
+        at += size + FRAME_BYTES;
+    }
+    *position = at;
+    return count;
+}
+
+int64_t find_header(slice data, size_t position) {
+    for (; position + HEADER_BYTES <= data.size; position++)
+        if (header_is_sound(data.data + position)) return (int64_t)position;
+    return -1;
+}

@@ -1,0 +1,430 @@
+/* The one file that speaks the Python API. It checks every index and size that Python passes,
+ * then releases the GIL around the plain C. `_ext.pyi` describes the functions. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+
+#include "cells.h"
+#include "crc32c.h"
+#include "framing.h"
+#include "order.h"
+#include "reads.h"
+
+/* Winning the GIL back from a busy thread takes 5 ms, so brief work keeps it. */
+enum { BRIEF_BYTES = 128 << 10, BRIEF_ROWS = 1 << 15, PREFETCH_BYTES = 1024 };
+#define RELEASE_GIL_IF(slow) PyThreadState *thread = (slow) ? PyEval_SaveThread() : NULL
+#define RETAKE_GIL() if (thread) PyEval_RestoreThread(thread)
+
+static void release_view(Py_buffer *view) { if (view->obj) PyBuffer_Release(view); }
+static void release_memory(void *pointer) { free(*(void **)pointer); }
+#define VIEW(name) Py_buffer name __attribute__((cleanup(release_view))) = {0}
+#define OWNED __attribute__((cleanup(release_memory)))
+#define ROWS(view, type) ((size_t)(view).len / sizeof(type))
+
+static slice as_slice(const Py_buffer *view) { return (slice){view->buf, (size_t)view->len}; }
+
+static void *refuse(const char *what) {
+    if (!PyErr_Occurred()) PyErr_Format(PyExc_ValueError, "inconsistent %s", what);
+    return NULL;
+}
+
+static bool within(int64_t start, int64_t size, int64_t total) {
+    return start >= 0 && size >= 0 && start <= total && size <= total - start;
+}
+
+static bool is_int_size(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
+
+/* The buffers in a list, each acquired when first needed. */
+typedef struct {
+    PyObject *list;
+    Py_buffer *views;
+    Py_ssize_t count;
+} buffers;
+
+static void release_buffers(buffers *all) {
+    for (Py_ssize_t i = 0; all->views && i < all->count; i++) release_view(&all->views[i]);
+    free(all->views);
+}
+#define BUFFERS(name) buffers name __attribute__((cleanup(release_buffers))) = {0}
+
+static int list_of_buffers(PyObject *list, void *address) {
+    buffers *all = address;
+    if ((all->count = PyList_Size(list)) < 0) return 0;
+    all->list = list;
+    if (!(all->views = calloc((size_t)all->count + 1, sizeof(Py_buffer)))) PyErr_NoMemory();
+    return all->views != NULL;
+}
+
+static Py_buffer *acquire(buffers *all, int64_t number, int flags) {
+    if (number < 0 || number >= all->count) return refuse("block number");
+    Py_buffer *view = &all->views[number];
+    if (view->obj) return view;
+    return PyObject_GetBuffer(PyList_GetItem(all->list, number), view, flags) ? NULL : view;
+}
+
+/* Acquires the blocks that the cells point into. Returns the cells' bytes, or -1. */
+static int64_t acquire_cells(buffers *blocks, const Py_buffer *table) {
+    const cell *cells = table->buf;
+    int64_t total = 0;
+    for (size_t i = 0; i < ROWS(*table, cell); i++) {
+        Py_buffer *view = acquire(blocks, cells[i].block, PyBUF_SIMPLE);
+        if (!view || !within(cells[i].start, cells[i].size, view->len) ||
+            !within(0, cells[i].count, cells[i].size + 1))
+            return refuse("cell"), -1;
+        total += cells[i].size;
+    }
+    return total;
+}
+
+static slice cell_data(const buffers *blocks, const cell *c) {
+    return (slice){(uint8_t *)blocks->views[c->block].buf + c->start, (size_t)c->size};
+}
+
+static PyObject *flagged_rows(const uint8_t *flags, size_t count) {
+    PyObject *rows = PyList_New(0);
+    for (size_t i = 0; rows && i < count; i++) {
+        if (!flags[i]) continue;
+        PyObject *row = PyLong_FromSize_t(i);
+        if (!row || PyList_Append(rows, row)) Py_CLEAR(rows);
+        Py_XDECREF(row);
+    }
+    return rows;
+}
+
+static PyObject *py_select_cpu(PyObject *self, PyObject *args) {
+    int plain;
+    if (!PyArg_ParseTuple(args, "p", &plain)) return NULL;
+    varint_init(plain);
+    return PyUnicode_FromString(crc32c_init(plain));
+}
+
+static PyObject *py_crc32c(PyObject *self, PyObject *args) {
+    VIEW(data);
+    unsigned int crc = 0;
+    if (!PyArg_ParseTuple(args, "y*|I", &data, &crc)) return NULL;
+    RELEASE_GIL_IF(data.len > BRIEF_BYTES);
+    crc = crc32c_extend(crc, data.buf, (size_t)data.len);
+    RETAKE_GIL();
+    return PyLong_FromUnsignedLong(crc);
+}
+
+static PyObject *py_scan(PyObject *self, PyObject *args) {
+    VIEW(data);
+    Py_ssize_t most;
+    if (!PyArg_ParseTuple(args, "y*n", &data, &most)) return NULL;
+    record_ref *refs OWNED = NULL;
+    size_t position = 0, count = 0, capacity = 0;
+    bool fits = true;
+    RELEASE_GIL_IF(data.len > BRIEF_BYTES);
+    while (fits && count == capacity && (Py_ssize_t)count < most) {
+        capacity = 2 * capacity + 1024 < (size_t)most ? 2 * capacity + 1024 : (size_t)most;
+        record_ref *grown = realloc(refs, capacity * sizeof *refs);
+        if (!(fits = grown != NULL)) break;
+        refs = grown;
+        count += scan_records(as_slice(&data), &position, refs + count, capacity - count,
+                              (int64_t)count);
+    }
+    RETAKE_GIL();
+    if (!fits) return PyErr_NoMemory();
+    return Py_BuildValue("y#n", refs ? (char *)refs : "", count * sizeof *refs, position);
+}
+
+static PyObject *py_find_header(PyObject *self, PyObject *args) {
+    VIEW(data);
+    if (!PyArg_ParseTuple(args, "y*", &data)) return NULL;
+    RELEASE_GIL_IF(data.len > BRIEF_BYTES);
+    int64_t found = find_header(as_slice(&data), 0);
+    RETAKE_GIL();
+    return PyLong_FromLongLong(found);
+}
+
+static void free_schema(PyObject *capsule) {
+    schema *wanted = PyCapsule_GetPointer(capsule, "schema");
+    Py_XDECREF((PyObject *)PyCapsule_GetContext(capsule));
+    free(wanted->fields);
+    free(wanted->slots);
+    free(wanted);
+}
+
+static bool read_field(PyObject *tuple, field *f) {
+    int in_lists, is_signed;
+    Py_ssize_t count;
+    if (!PyArg_ParseTuple(tuple, "y#pinipy#z#", &f->key.data, &f->key.size, &in_lists, &f->kind,
+                          &count, &f->type.bytes, &is_signed, &f->prefix.data, &f->prefix.size,
+                          &f->fallback.data, &f->fallback.size))
+        return false;
+    f->in_lists = in_lists;
+    f->type.is_signed = is_signed;
+    f->count = (size_t)count;
+    f->row_bytes = f->kind ? f->count * (size_t)f->type.bytes : sizeof(cell);
+    return within(0, f->kind, KIND_INT) && within(0, count, MAX_RECORD_BYTES) &&
+           is_int_size(f->type.bytes) && (f->kind != KIND_FLOAT || f->type.bytes == 4) &&
+           (!f->fallback.data || f->fallback.size == f->row_bytes);
+}
+
+static PyObject *py_compile(PyObject *self, PyObject *args) {
+    PyObject *fields;
+    int closed;
+    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &fields, &closed)) return NULL;
+    schema *wanted = calloc(1, sizeof *wanted);
+    PyObject *capsule = wanted ? PyCapsule_New(wanted, "schema", free_schema) : PyErr_NoMemory();
+    if (!capsule) return free(wanted), NULL;
+    PyCapsule_SetContext(capsule, Py_NewRef(fields)); /* the schema points into its bytes */
+    wanted->closed = closed;
+    wanted->count = (size_t)PyTuple_Size(fields);
+    bool sound = (wanted->fields = calloc(wanted->count + 1, sizeof(field))) != NULL;
+    for (size_t i = 0; sound && i < wanted->count; i++)
+        sound = read_field(PyTuple_GetItem(fields, (Py_ssize_t)i), &wanted->fields[i]);
+    if (sound && schema_prepare(wanted)) return capsule;
+    Py_DECREF(capsule);
+    return refuse("schema");
+}
+
+static PyObject *py_parse(PyObject *self, PyObject *args) {
+    PyObject *capsule;
+    BUFFERS(blocks);
+    BUFFERS(columns);
+    VIEW(table);
+    if (!PyArg_ParseTuple(args, "OO&y*O&", &capsule, list_of_buffers, &blocks, &table,
+                          list_of_buffers, &columns))
+        return NULL;
+    const schema *wanted = PyCapsule_GetPointer(capsule, "schema");
+    if (!wanted) return NULL;
+    const record_ref *refs = table.buf;
+    size_t count = ROWS(table, record_ref);
+    output *outputs OWNED = calloc(wanted->count + 1, sizeof *outputs);
+    uint8_t *irregular OWNED = calloc(count + 1, 1);
+    int *fds OWNED = calloc((size_t)blocks.count + 1, sizeof *fds);
+    if (!outputs || !irregular || !fds) return PyErr_NoMemory();
+
+    bool has_cells = false;
+    for (size_t i = 0; i < wanted->count; i++) {
+        Py_buffer *view = acquire(&columns, (int64_t)i, PyBUF_WRITABLE);
+        if (!view || (size_t)view->len != count * wanted->fields[i].row_bytes)
+            return refuse("column");
+        outputs[i] = (output){view->buf, -1};
+        has_cells |= !wanted->fields[i].kind;
+    }
+    int64_t total = 0, scratch_bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        const record_ref *ref = &refs[i];
+        if (!within(ref->block, 1, blocks.count) || ref->size > MAX_RECORD_BYTES)
+            return refuse("ref");
+        if ((irregular[i] = ref->size < 0)) continue; /* a damaged record's place */
+        total += ref->size;
+        Py_buffer *view = &blocks.views[ref->block];
+        if (!view->obj && PyLong_Check(PyList_GetItem(blocks.list, ref->block))) {
+            fds[ref->block] = (int)PyLong_AsLong(PyList_GetItem(blocks.list, ref->block));
+            if (has_cells || !within(ref->start, ref->size, INT64_MAX - FRAME_BYTES))
+                return refuse("ref");
+            if (scratch_bytes < ref->size + FRAME_BYTES) scratch_bytes = ref->size + FRAME_BYTES;
+        } else if (!acquire(&blocks, ref->block, PyBUF_SIMPLE) ||
+                   !within(ref->start, ref->size, view->len)) {
+            return refuse("ref");
+        }
+    }
+    uint8_t *scratch OWNED = malloc((size_t)scratch_bytes + 1);
+    if (!scratch) return PyErr_NoMemory();
+
+    RELEASE_GIL_IF(total > BRIEF_BYTES || scratch_bytes);
+    for (size_t i = 0; i < count; i++) {
+        /* Shuffled records lie far apart, where the CPU cannot guess the next. */
+        if (i + 1 < count && blocks.views[refs[i + 1].block].obj) {
+            const uint8_t *next = blocks.views[refs[i + 1].block].buf;
+            for (int64_t at = 0; at < refs[i + 1].size && at < PREFETCH_BYTES; at += 64)
+                __builtin_prefetch(next + refs[i + 1].start + at);
+        }
+        const Py_buffer *view = &blocks.views[refs[i].block];
+        if (irregular[i]) continue;
+        irregular[i] = view->obj
+            ? !parse_example(wanted, as_slice(view), &refs[i], (int64_t)i, outputs, NULL)
+            : !parse_from_file(wanted, fds[refs[i].block], &refs[i], (int64_t)i, outputs, scratch);
+    }
+    RETAKE_GIL();
+    return flagged_rows(irregular, count);
+}
+
+static PyObject *py_numbers(PyObject *self, PyObject *args) {
+    BUFFERS(blocks);
+    VIEW(table);
+    VIEW(out);
+    int item_bytes, is_signed;
+    Py_ssize_t width;
+    if (!PyArg_ParseTuple(args, "O&y*w*ipn", list_of_buffers, &blocks, &table, &out, &item_bytes,
+                          &is_signed, &width))
+        return NULL;
+    int64_t total = acquire_cells(&blocks, &table), items = 0;
+    const cell *cells = table.buf;
+    size_t count = ROWS(table, cell);
+    if (total < 0 || !is_int_size(item_bytes) || width > MAX_RECORD_BYTES) return refuse("type");
+    for (size_t i = 0; i < count; i++) items += width < 0 ? cells[i].count : width;
+    if (items * item_bytes != out.len) return refuse("column");
+    uint8_t *unfit OWNED = calloc(count + 1, 1), *row = out.buf;
+    if (!unfit) return PyErr_NoMemory();
+    RELEASE_GIL_IF(total > BRIEF_BYTES);
+    for (size_t i = 0; i < count; i++) {
+        int64_t room = width < 0 ? cells[i].count : width;
+        size_t some = (size_t)(cells[i].count < room ? cells[i].count : room);
+        unfit[i] = !cell_numbers(&cells[i], cell_data(&blocks, &cells[i]), some,
+                                 (int_type){item_bytes, is_signed}, row);
+        row += room * item_bytes;
+    }
+    RETAKE_GIL();
+    return flagged_rows(unfit, count);
+}
+
+static PyObject *py_blobs(PyObject *self, PyObject *args) {
+    BUFFERS(blocks);
+    VIEW(table);
+    VIEW(out);
+    VIEW(prefix);
+    if (!PyArg_ParseTuple(args, "O&y*w*y*", list_of_buffers, &blocks, &table, &out, &prefix) ||
+        acquire_cells(&blocks, &table) < 0)
+        return NULL;
+    const cell *cells = table.buf;
+    size_t count = ROWS(table, cell), row_bytes = count ? (size_t)out.len / count : 0;
+    uint8_t *unfit OWNED = calloc(count + 1, 1);
+    if (!unfit) return PyErr_NoMemory();
+    RELEASE_GIL_IF(out.len > BRIEF_BYTES);
+    for (size_t i = 0; i < count; i++)
+        unfit[i] = !cell_blob(&cells[i], cell_data(&blocks, &cells[i]), as_slice(&prefix),
+                              row_bytes, (uint8_t *)out.buf + i * row_bytes);
+    RETAKE_GIL();
+    return flagged_rows(unfit, count);
+}
+
+static PyObject *py_strings(PyObject *self, PyObject *args) {
+    BUFFERS(blocks);
+    VIEW(table);
+    if (!PyArg_ParseTuple(args, "O&y*", list_of_buffers, &blocks, &table) ||
+        acquire_cells(&blocks, &table) < 0)
+        return NULL;
+    PyObject *strings = PyList_New(0);
+    for (const cell *c = table.buf, *end = c + ROWS(table, cell); strings && c < end; c++) {
+        slice data = cell_data(&blocks, c), string;
+        for (int64_t i = 0; strings && i < c->count; i++) {
+            PyObject *value = cell_next_string(c, &data, &string)
+                ? PyBytes_FromStringAndSize((const char *)string.data, (Py_ssize_t)string.size)
+                : refuse("strings");
+            if (!value || PyList_Append(strings, value)) Py_CLEAR(strings);
+            Py_XDECREF(value);
+        }
+    }
+    return strings;
+}
+
+static PyObject *py_steps(PyObject *self, PyObject *args) {
+    BUFFERS(blocks);
+    VIEW(table);
+    VIEW(out);
+    if (!PyArg_ParseTuple(args, "O&y*w*", list_of_buffers, &blocks, &table, &out)) return NULL;
+    int64_t total = acquire_cells(&blocks, &table), room = (int64_t)ROWS(out, cell);
+    const cell *cells = table.buf;
+    cell *steps = out.buf;
+    bool sound = total >= 0;
+    RELEASE_GIL_IF(total > BRIEF_BYTES);
+    for (size_t i = 0; sound && i < ROWS(table, cell); i++) {
+        sound = (room -= cells[i].count) >= 0 &&
+                cell_steps(&cells[i], cell_data(&blocks, &cells[i]), steps);
+        if (sound) steps += cells[i].count;
+    }
+    RETAKE_GIL();
+    return sound && !room ? Py_NewRef(Py_None) : refuse("steps");
+}
+
+static PyObject *py_rebase(PyObject *self, PyObject *args) {
+    VIEW(from);
+    VIEW(to);
+    Py_ssize_t at, base;
+    if (!PyArg_ParseTuple(args, "y*w*nn", &from, &to, &at, &base)) return NULL;
+    size_t count = ROWS(from, record_ref);
+    if (!within(at, (int64_t)count, (int64_t)ROWS(to, record_ref))) return refuse("refs");
+    record_ref *refs = memcpy((record_ref *)to.buf + at, from.buf, count * sizeof *refs);
+    int64_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        refs[i].block += base;
+        bytes += refs[i].size;
+    }
+    return PyLong_FromLongLong(bytes);
+}
+
+static PyObject *py_shuffle(PyObject *self, PyObject *args) {
+    VIEW(refs);
+    unsigned long long key;
+    if (!PyArg_ParseTuple(args, "w*K", &refs, &key)) return NULL;
+    RELEASE_GIL_IF(ROWS(refs, record_ref) > BRIEF_ROWS);
+    shuffle_refs(refs.buf, ROWS(refs, record_ref), key);
+    RETAKE_GIL();
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_permute(PyObject *self, PyObject *args) {
+    VIEW(view);
+    long long total, side;
+    unsigned long long key;
+    if (!PyArg_ParseTuple(args, "w*LLK", &view, &total, &side, &key)) return NULL;
+    int64_t *positions = view.buf;
+    size_t count = ROWS(view, int64_t);
+    if (!within(1, side, INT32_MAX) || side * side < total) return refuse("side");
+    for (size_t i = 0; i < count; i++)
+        if (!within(positions[i], 1, total)) return refuse("position");
+    RELEASE_GIL_IF(count > BRIEF_ROWS);
+    permute_positions(positions, count, (uint64_t)total, (uint64_t)side, key);
+    RETAKE_GIL();
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_gather(PyObject *self, PyObject *args) {
+    PyObject *described;
+    VIEW(table);
+    VIEW(block);
+    if (!PyArg_ParseTuple(args, "O!y*w*", &PyTuple_Type, &described, &table, &block)) return NULL;
+    const pick *picks = table.buf;
+    size_t count = ROWS(table, pick);
+    Py_ssize_t file_count = PyTuple_Size(described);
+    known_file *files OWNED = calloc((size_t)file_count + 1, sizeof *files);
+    uint8_t *failed OWNED = calloc(count + 1, 1);
+    if (!files || !failed) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < file_count; i++)
+        if (!PyArg_ParseTuple(PyTuple_GetItem(described, i), "yLL", &files[i].path, &files[i].size,
+                              &files[i].modified_ns))
+            return NULL;
+    for (size_t i = 0; i < count; i++)
+        if (!within(picks[i].file, 1, file_count) ||
+            !within(picks[i].start, picks[i].size, block.len))
+            return refuse("pick");
+    RELEASE_GIL_IF(true);
+    gather_records(files, picks, count, block.buf, failed);
+    RETAKE_GIL();
+    return flagged_rows(failed, count);
+}
+
+static PyObject *py_hop(PyObject *self, PyObject *args) {
+    VIEW(refs);
+    int fd;
+    long long start, stop, end, least_bytes;
+    if (!PyArg_ParseTuple(args, "iLLLLw*", &fd, &start, &stop, &end, &least_bytes, &refs))
+        return NULL;
+    if (start < 0 || stop < start || end < stop) return refuse("range");
+    int64_t offset = start;
+    RELEASE_GIL_IF(true);
+    size_t count = hop_records(fd, &offset, stop, end, least_bytes, refs.buf, ROWS(refs, record_ref));
+    RETAKE_GIL();
+    return Py_BuildValue("nL", (Py_ssize_t)count, (long long)offset);
+}
+
+#define METHOD(name) {#name, py_##name, METH_VARARGS, NULL}
+static PyMethodDef methods[] = {
+    METHOD(select_cpu), METHOD(crc32c),  METHOD(scan),    METHOD(find_header), METHOD(compile),
+    METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
+    METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
+    {NULL, NULL, 0, NULL}};
+
+static struct PyModuleDef module = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__ext(void) {
+    crc32c_init(false);
+    varint_init(false);
+    return PyModule_Create(&module);
+}

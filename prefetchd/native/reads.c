@@ -1,0 +1,129 @@
+/* Reads of single records from local files, which would cost Python a call each. */
+#define _DEFAULT_SOURCE
+#define _DARWIN_C_SOURCE
+#include "reads.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "crc32c.h"
+#include "framing.h"
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+
+/* How far into a record its large value may start, and a read small enough to stay in cache. */
+enum { HEAD_BYTES = 2048, PIECE_BYTES = 256 << 10 };
+
+static bool read_exactly(int fd, uint8_t *out, size_t size, int64_t offset) {
+    while (size) {
+        ssize_t got = pread(fd, out, size, offset);
+        if (got < 0 && errno == EINTR) continue;
+        if (got <= 0) return false;
+        out += got;
+        offset += got;
+        size -= (size_t)got;
+    }
+    return true;
+}
+
+static int open_unchanged(const known_file *file) {
+    struct stat now;
+    int fd = open(file->path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return -1;
+    if (!fstat(fd, &now) && now.st_size == file->size &&
+        (int64_t)now.st_mtim.tv_sec * 1000000000 + now.st_mtim.tv_nsec == file->modified_ns)
+        return fd;
+    close(fd);
+    return -1;
+}
+
+void gather_records(const known_file *files, const pick *picks, size_t count, uint8_t *block,
+                    uint8_t *failed) {
+    for (size_t i = 0; i < count;) {
+        int64_t file = picks[i].file;
+        int fd = open_unchanged(&files[file]);
+        for (; i < count && picks[i].file == file; i++) {
+            uint8_t *record = block + picks[i].start;
+            size_t size = (size_t)picks[i].size;
+            failed[i] = fd < 0 || !read_exactly(fd, record, size, picks[i].offset) ||
+                        !record_is_sound(record, size);
+        }
+        if (fd >= 0) close(fd);
+    }
+}
+
+size_t hop_records(int fd, int64_t *offset, int64_t stop, int64_t end, int64_t least_bytes,
+                   record_ref *refs, size_t capacity) {
+    uint8_t header[HEADER_BYTES];
+    size_t count = 0;
+#ifdef POSIX_FADV_WILLNEED
+    /* The payloads are wanted later and out of order: have the disk stream them in meanwhile. */
+    posix_fadvise(fd, *offset, stop - *offset, POSIX_FADV_WILLNEED);
+#endif
+    while (count < capacity && *offset < stop) {
+        if (!read_exactly(fd, header, HEADER_BYTES, *offset) || !header_is_sound(header)) break;
+        int64_t size = (int64_t)load64(header);
+        if (size < least_bytes || size + FRAME_BYTES > end - *offset) break;
+        refs[count] = (record_ref){0, *offset + HEADER_BYTES, size, (int64_t)count};
+        count++;
+        *offset += size + FRAME_BYTES;
+    }
+    return count;
+}
+
+/* The field whose one string starts in the payload's head and runs past it, and where its row's
+ * bytes start. Every length that `take_field` follows here lies in the head. */
+static const field *find_large_value(const schema *wanted, slice payload, size_t head,
+                                     const uint8_t **start) {
+    const uint8_t *limit = payload.data + head - 32;
+    slice map, entry, name, value, list, string;
+    if (!take_field(&payload, TAG_1, &map)) return NULL;
+    do {
+        if (map.data > limit || !take_field(&map, TAG_1, &entry)) return NULL;
+    } while (entry.size < HEAD_BYTES);
+    if (!take_field(&entry, TAG_1, &name) || entry.data > limit) return NULL;
+    if (!take_field(&entry, TAG_2, &value) || !take_field(&value, TAG_1, &list) ||
+        !take_field(&list, TAG_1, &string) || entry.size || value.size || list.size)
+        return NULL;
+    const field *f = schema_find(wanted, name);
+    if (!f || f->kind != KIND_BYTES || f->prefix.size || string.size != f->row_bytes) return NULL;
+    *start = string.data;
+    return f;
+}
+
+bool parse_from_file(const schema *wanted, int fd, const record_ref *ref, int64_t row,
+                     output *outputs, uint8_t *scratch) {
+    size_t size = (size_t)ref->size, whole = size + FRAME_BYTES;
+    int64_t offset = ref->start - HEADER_BYTES;
+    uint8_t *payload = scratch + HEADER_BYTES;
+    const record_ref in_scratch = {0, HEADER_BYTES, ref->size, 0};
+    const uint8_t *value = NULL;
+    const field *large = NULL;
+    if (size > HEAD_BYTES) {
+        if (!read_exactly(fd, scratch, HEADER_BYTES + HEAD_BYTES, offset)) return false;
+        large = find_large_value(wanted, (slice){payload, size}, HEAD_BYTES, &value);
+    }
+    if (!large)
+        return read_exactly(fd, scratch, whole, offset) && record_is_sound(scratch, whole) &&
+               parse_example(wanted, (slice){scratch, whole}, &in_scratch, row, outputs, NULL);
+
+    size_t before = (size_t)(value - payload), after = before + large->row_bytes;
+    uint8_t *out = outputs[large - wanted->fields].column + (size_t)row * large->row_bytes;
+    uint32_t crc = crc32c_extend(0, payload, before);
+    for (size_t done = 0, piece; done < large->row_bytes; done += piece) {
+        piece = large->row_bytes - done < PIECE_BYTES ? large->row_bytes - done : PIECE_BYTES;
+        if (!read_exactly(fd, out + done, piece, ref->start + (int64_t)(before + done)))
+            return false;
+        crc = crc32c_extend(crc, out + done, piece);
+    }
+    if (!read_exactly(fd, payload + after, size - after + 4, ref->start + (int64_t)after))
+        return false;
+    crc = crc32c_extend(crc, payload + after, size - after);
+    return load64(scratch) == size && header_is_sound(scratch) &&
+           crc32c_mask(crc) == load32(payload + size) &&
+           parse_example(wanted, (slice){scratch, whole}, &in_scratch, row, outputs, value);
+}

@@ -1,0 +1,32 @@
+#ifndef PREFETCHD_READS_H
+#define PREFETCHD_READS_H
+
+#include "example.h"
+
+/* A local file, as it was when the loader opened. */
+typedef struct {
+    const char *path;
+    int64_t size, modified_ns;
+} known_file;
+
+/* A record, with its framing, to copy from a file to `start` in a block. */
+typedef struct {
+    int64_t file, offset, size, start;
+} pick;
+
+/* Reads and checks the picks, which are sorted by file. Whatever fails for any reason gets its
+ * flag set, and Python reads it again to say why. */
+void gather_records(const known_file *files, const pick *picks, size_t count, uint8_t *block,
+                    uint8_t *failed);
+
+/* Lists up to `capacity` records of `least_bytes` or more from their headers alone, between
+ * `*offset` and `stop`. Moves `*offset` past them; a ref's start is its payload's file offset. */
+size_t hop_records(int fd, int64_t *offset, int64_t stop, int64_t end, int64_t least_bytes,
+                   record_ref *refs, size_t capacity);
+
+/* `parse_example` for a record still in its file, whose CRCs it checks. The value that makes up
+ * most of it is read straight into its row. `scratch` has room for the record with its framing. */
+bool parse_from_file(const schema *wanted, int fd, const record_ref *ref, int64_t row,
+                     output *outputs, uint8_t *scratch);
+
+#endif
