@@ -1,0 +1,61 @@
+"""A fast, checked, resumable asyncio loader for TFRecord files."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `prefetchd --help` imports neither NumPy nor asyncio.
+_HOMES = {
+    "DataError": "errors",
+    "FeatureList": "codec.specs",
+    "Files": "storage.sources",
+    "Fixed": "codec.specs",
+    "ImageFolder": "storage.sources",
+    "Key": "codec.specs",
+    "Loader": "pipeline.loader",
+    "Mix": "storage.sources",
+    "Padded": "codec.specs",
+    "Payload": "codec.specs",
+    "Ragged": "codec.specs",
+    "RandomAccess": "storage.access",
+    "Raw": "codec.specs",
+    "SerializedTensor": "codec.specs",
+    "SidecarError": "errors",
+    "Slices": "storage.sources",
+    "Writer": "storage.writer",
+    "read_examples": "storage.access",
+    "read_records": "storage.access",
+}
+
+if TYPE_CHECKING:
+    from .codec.specs import FeatureList as FeatureList
+    from .codec.specs import Fixed as Fixed
+    from .codec.specs import Key as Key
+    from .codec.specs import Padded as Padded
+    from .codec.specs import Payload as Payload
+    from .codec.specs import Ragged as Ragged
+    from .codec.specs import Raw as Raw
+    from .codec.specs import SerializedTensor as SerializedTensor
+    from .errors import DataError as DataError
+    from .errors import SidecarError as SidecarError
+    from .pipeline.loader import Loader as Loader
+    from .storage.access import RandomAccess as RandomAccess
+    from .storage.access import read_examples as read_examples
+    from .storage.access import read_records as read_records
+    from .storage.sources import Files as Files
+    from .storage.sources import ImageFolder as ImageFolder
+    from .storage.sources import Mix as Mix
+    from .storage.sources import Slices as Slices
+    from .storage.writer import Writer as Writer
+else:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'prefetchd' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*_HOMES, "__version__"]

@@ -17,10 +17,19 @@ def find_header(data: _Buffer, /) -> int:
 
 def compile(fields: tuple[_Field, ...], closed: bool, /) -> object: ...
 def parse(schema: object, blocks: list[_Buffer], refs: _Buffer, out: list[_Buffer], /) -> list[int]:
-    """Fill a column or a cell table per field; a block may be a descriptor. Lists irregular rows."""
+    """Fill a column or a cell table per field, and list the irregular rows.
+
+    A block may be an open file, as (descriptor, size, mtime).
+    """
 
 def numbers(
-    blocks: list[_Buffer], cells: _Buffer, out: _Buffer, item_bytes: int, signed: bool, width: int, /
+    blocks: list[_Buffer],
+    cells: _Buffer,
+    out: _Buffer,
+    item_bytes: int,
+    signed: bool,
+    width: int,
+    /,
 ) -> list[int]:
     """Store each cell in a row of `width`, or end to end for -1. Lists the rows that do not fit."""
 
@@ -29,9 +38,10 @@ def blobs(blocks: list[_Buffer], cells: _Buffer, out: _Buffer, prefix: bytes, /)
 
 def strings(blocks: list[_Buffer], cells: _Buffer, /) -> list[bytes]: ...
 def steps(blocks: list[_Buffer], cells: _Buffer, out: _Buffer, /) -> None: ...
-def rebase(refs: _Buffer, out: _Buffer, at: int, first_block: int, /) -> int:
-    """Copy refs to row `at` of `out`, renumbering their blocks. Returns the sum of their sizes."""
+def rebase(refs: _Buffer, out: _Buffer, at: int, first_block: int, /) -> None:
+    """Copy refs to row `at` of `out`, renumbering their blocks."""
 
+def total_size(refs: _Buffer, /) -> int: ...
 def shuffle(refs: _Buffer, key: int, /) -> None: ...
 def permute(positions: _Buffer, total: int, side: int, key: int, /) -> None: ...
 def gather(files: tuple[tuple[bytes, int, int], ...], picks: _Buffer, out: _Buffer, /) -> list[int]:

@@ -194,8 +194,8 @@ static PyObject *py_parse(PyObject *self, PyObject *args) {
     size_t count = ROWS(table, record_ref);
     output *outputs OWNED = calloc(wanted->count + 1, sizeof *outputs);
     uint8_t *irregular OWNED = calloc(count + 1, 1);
-    int *fds OWNED = calloc((size_t)blocks.count + 1, sizeof *fds);
-    if (!outputs || !irregular || !fds) return PyErr_NoMemory();
+    open_file *files OWNED = calloc((size_t)blocks.count + 1, sizeof *files);
+    if (!outputs || !irregular || !files) return PyErr_NoMemory();
 
     bool has_cells = false;
     for (size_t i = 0; i < wanted->count; i++) {
@@ -213,8 +213,11 @@ static PyObject *py_parse(PyObject *self, PyObject *args) {
         if ((irregular[i] = ref->size < 0)) continue; /* a damaged record's place */
         total += ref->size;
         Py_buffer *view = &blocks.views[ref->block];
-        if (!view->obj && PyLong_Check(PyList_GetItem(blocks.list, ref->block))) {
-            fds[ref->block] = (int)PyLong_AsLong(PyList_GetItem(blocks.list, ref->block));
+        if (!view->obj && PyTuple_Check(PyList_GetItem(blocks.list, ref->block))) {
+            open_file *file = &files[ref->block];
+            if (!file->size && !PyArg_ParseTuple(PyList_GetItem(blocks.list, ref->block), "iLL",
+                                                 &file->fd, &file->size, &file->modified_ns))
+                return NULL;
             if (has_cells || !within(ref->start, ref->size, INT64_MAX - FRAME_BYTES))
                 return refuse("ref");
             if (scratch_bytes < ref->size + FRAME_BYTES) scratch_bytes = ref->size + FRAME_BYTES;
@@ -238,8 +241,11 @@ static PyObject *py_parse(PyObject *self, PyObject *args) {
         if (irregular[i]) continue;
         irregular[i] = view->obj
             ? !parse_example(wanted, as_slice(view), &refs[i], (int64_t)i, outputs, NULL)
-            : !parse_from_file(wanted, fds[refs[i].block], &refs[i], (int64_t)i, outputs, scratch);
+            : !parse_from_file(wanted, files[refs[i].block].fd, &refs[i], (int64_t)i, outputs,
+                               scratch);
     }
+    for (Py_ssize_t i = 0; scratch_bytes && i < blocks.count; i++)
+        if (files[i].size && !is_unchanged(&files[i])) memset(irregular, 1, count);
     RETAKE_GIL();
     return flagged_rows(irregular, count);
 }
@@ -340,12 +346,17 @@ static PyObject *py_rebase(PyObject *self, PyObject *args) {
     size_t count = ROWS(from, record_ref);
     if (!within(at, (int64_t)count, (int64_t)ROWS(to, record_ref))) return refuse("refs");
     record_ref *refs = memcpy((record_ref *)to.buf + at, from.buf, count * sizeof *refs);
-    int64_t bytes = 0;
-    for (size_t i = 0; i < count; i++) {
-        refs[i].block += base;
-        bytes += refs[i].size;
-    }
-    return PyLong_FromLongLong(bytes);
+    for (size_t i = 0; i < count; i++) refs[i].block += base;
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_total_size(PyObject *self, PyObject *args) {
+    VIEW(table);
+    if (!PyArg_ParseTuple(args, "y*", &table)) return NULL;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < ROWS(table, record_ref); i++)
+        bytes += (uint64_t)((const record_ref *)table.buf)[i].size;
+    return PyLong_FromLongLong((long long)bytes);
 }
 
 static PyObject *py_shuffle(PyObject *self, PyObject *args) {
@@ -418,7 +429,7 @@ static PyMethodDef methods[] = {
     METHOD(select_cpu), METHOD(crc32c),  METHOD(scan),    METHOD(find_header), METHOD(compile),
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
-    {NULL, NULL, 0, NULL}};
+    METHOD(total_size), {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef module = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};

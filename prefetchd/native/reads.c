@@ -30,13 +30,16 @@ static bool read_exactly(int fd, uint8_t *out, size_t size, int64_t offset) {
     return true;
 }
 
-static int open_unchanged(const known_file *file) {
+bool is_unchanged(const open_file *file) {
     struct stat now;
+    return !fstat(file->fd, &now) && now.st_size == file->size &&
+           (int64_t)now.st_mtim.tv_sec * 1000000000 + now.st_mtim.tv_nsec == file->modified_ns;
+}
+
+static int open_unchanged(const known_file *file) {
     int fd = open(file->path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return -1;
-    if (!fstat(fd, &now) && now.st_size == file->size &&
-        (int64_t)now.st_mtim.tv_sec * 1000000000 + now.st_mtim.tv_nsec == file->modified_ns)
-        return fd;
+    if (is_unchanged(&(open_file){fd, file->size, file->modified_ns})) return fd;
     close(fd);
     return -1;
 }

@@ -9,6 +9,13 @@ typedef struct {
     int64_t size, modified_ns;
 } known_file;
 
+typedef struct {
+    int fd;
+    long long size, modified_ns;
+} open_file;
+
+bool is_unchanged(const open_file *file);
+
 /* A record, with its framing, to copy from a file to `start` in a block. */
 typedef struct {
     int64_t file, offset, size, start;

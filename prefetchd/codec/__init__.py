@@ -1,0 +1,1 @@
+"""Bytes to records to arrays, and back. No I/O and no asyncio."""

@@ -1,0 +1,182 @@
+"""Records to batches."""
+
+import collections
+import difflib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import native
+from ..errors import DataError
+from . import example
+from .arrays import Allocator, Array, Batch
+from .cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, cell_field
+from .column import MISSING, Column, Rows, Unfit, filled
+from .columns import column_for
+from .example import Slot
+from .records import Records
+from .specs import Features, as_source
+from .summary import widened
+
+_NO_CELLS = PortableCells([])
+_BOOL = np.dtype(bool)
+_MOST_KEYS_SHOWN = 50
+
+
+class Decoded(NamedTuple):
+    batch: Batch
+    # The records left out of `batch`, or masked in it, in order.
+    faults: Sequence[DataError] = ()
+
+
+class Decoder:
+    """Builds batches, on any number of threads at once.
+
+    The fast route parses a run of several batches in one native call. A batch with anything
+    amiss takes the careful route, which both paths share and which alone words the errors.
+    """
+
+    def __init__(
+        self, features: Features, pad_to: int | None = None, inferred: bool = False
+    ) -> None:
+        self.features = features
+        self.columns = [column_for(name, spec) for name, spec in features.items()]
+        self._pad_to = pad_to
+        self._inferred = inferred
+        names = [name for column in self.columns for name in column.blanks]
+        for name, uses in collections.Counter(names + ["valid"] * bool(pad_to)).items():
+            if uses > 1:
+                raise ValueError(
+                    f"two columns would be named {name!r}; in features=, give one another name, "
+                    "and its stored name as key="
+                )
+        readers = collections.Counter(column.slot for column in self.columns if column.slot)
+        self._finder = CellFinder(list(readers))
+        self._direct = {
+            column.name: column.direct
+            for column in self.columns
+            if column.direct and column.slot and readers[column.slot] == 1
+        }
+        others = [column for column in self.columns if column.name not in self._direct]
+        self._cell_slots = list(dict.fromkeys(column.slot for column in others if column.slot))
+        self._schema = None
+        if native.enabled() and readers:
+            fields = [direct.field for direct in self._direct.values()]
+            self._schema = native.ext.compile((*fields, *map(cell_field, self._cell_slots)), False)
+        # Whether records can go from the file to the batch without a stop in memory.
+        self.is_direct = self._schema is not None and not others
+        self.is_slow = any(column.is_slow for column in self.columns)
+        self.row_bytes = sum(column.row_bytes for column in self.columns)
+
+    def decode(
+        self,
+        records: Records,
+        sizes: Sequence[int],
+        allocator: Allocator,
+        key_of: Callable[[int], int] = int,
+    ) -> Iterator[Decoded]:
+        """One batch for each of `sizes`. `key_of(i)` seeds the random choices in batch i."""
+        ends = list(itertools.accumulate(sizes))
+        direct: Batch = {}
+        tables: list[Array] = []
+        irregular: Iterable[int] = range(len(sizes))
+        if self._schema is not None:
+            count, buffers = len(records), records.buffers()
+            for name, (_, shape, dtype) in self._direct.items():
+                direct[name] = allocator.empty((count, *shape), dtype)
+            tables = [np.empty((count, CELL_WIDTH), np.int64) for _ in self._cell_slots]
+            rows = native.ext.parse(
+                self._schema, buffers, records.refs, [*direct.values(), *tables]
+            )
+            irregular = set(np.searchsorted(ends, rows, "right").tolist()) if rows else ()
+        for number, (start, end) in enumerate(itertools.pairwise([0, *ends])):
+            if number in irregular:
+                yield self._decode_carefully(records[start:end], allocator, key_of(number))
+                continue
+            batch = {name: column[start:end] for name, column in direct.items()}
+            if not self.is_direct:
+                cells: dict[Slot, Cells] = {
+                    slot: NativeCells(buffers, table[start:end])
+                    for slot, table in zip(self._cell_slots, tables, strict=True)
+                }
+                key = key_of(number) if self.is_slow else 0
+                context = Rows(records[start:end], allocator, key, range(end - start))
+                batch, causes = self._build(cells, context, batch)
+                if causes:
+                    yield self._decode_carefully(context.records, allocator, key)
+                    continue
+            if self._pad_to:
+                self._pad(batch, np.arange(end - start), allocator)
+            yield Decoded(batch)
+
+    def _decode_carefully(self, records: Records, allocator: Allocator, key: int) -> Decoded:
+        records = records.in_memory()
+        faults = records.faults()
+        while True:
+            places = np.delete(np.arange(len(records)), list(faults))
+            sound = records[places]
+            cells, broken = self._finder.find(sound)
+            for row in broken:
+                faults[int(places[row])] = sound.error(row, example.NOT_AN_EXAMPLE)
+            if broken:
+                continue
+            batch, causes = self._build(cells, Rows(sound, allocator, key, places), {})
+            if not causes:
+                break
+            for row, (column, cause) in causes.items():
+                faults[int(places[row])] = self._explained(sound[row : row + 1], column, cause)
+        if self._pad_to:
+            self._pad(batch, places, allocator)
+        return Decoded(batch, [faults[row] for row in sorted(faults)])
+
+    def _build(
+        self, cells: dict[Slot, Cells], rows: Rows, ready: Batch
+    ) -> tuple[Batch, dict[int, tuple[Column, str]]]:
+        """The batch, or else the rows that the first unhappy column refused."""
+        batch: Batch = {}
+        for column in self.columns:
+            if column.name in ready:
+                batch[column.name] = ready[column.name]
+                continue
+            try:
+                batch.update(column.build(cells[column.slot] if column.slot else _NO_CELLS, rows))
+            except Unfit as unfit:
+                return {}, {row: (column, cause) for row, cause in unfit.causes.items()}
+        return batch, {}
+
+    def _pad(self, batch: Batch, places: Array, allocator: Allocator) -> None:
+        assert self._pad_to
+        if len(places) < self._pad_to:
+            for column in self.columns:
+                column.spread(batch, places, self._pad_to, allocator)
+        batch["valid"] = filled(allocator, (self._pad_to,), _BOOL, False)
+        batch["valid"][places] = True
+
+    def _explained(self, record: Records, column: Column, cause: str) -> DataError:
+        assert column.slot
+        if cause == MISSING or self._inferred:
+            stored = example.parse_all(next(record.payloads())) or {}
+            if cause == MISSING:
+                cause += f"; {list_keys(column.slot, stored)}"
+            if self._inferred:
+                better = as_source(widened(self.features, stored))
+                cause += f". The features were inferred from other records; pass features={better}"
+        return record.error(0, cause, column.slot.key)
+
+
+def list_keys(wanted: Slot, present: Iterable[Slot]) -> str:
+    """Says which keys exist, to someone who asked for one that does not."""
+    slots = list(present)
+    keys = sorted({slot.key for slot in slots})
+    if not keys:
+        return "it has no features at all"
+    listing = f"its keys are {', '.join(map(repr, keys[:_MOST_KEYS_SHOWN]))}"
+    if len(keys) > _MOST_KEYS_SHOWN:
+        listing += f" and {len(keys) - _MOST_KEYS_SHOWN} more"
+    if Slot(wanted.key, not wanted.in_lists) in slots:
+        advice = "without" if wanted.in_lists else "with"
+        return f"{listing} (read {wanted.key!r} {advice} FeatureList)"
+    close = difflib.get_close_matches(wanted.key, keys, 1)
+    return f"{listing} (did you mean {close[0]!r}?)" if close else listing

@@ -1,0 +1,179 @@
+"""Python and NumPy values to Example bytes, in the usual layout and in the order given."""
+
+import math
+import struct
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .arrays import Array
+from .example import BYTES, FLOAT, INT, STEPS, UNSET, Slot
+
+_SMALL_VARINTS = [bytes([value]) for value in range(128)]
+_SHIFTS = np.arange(0, 70, 7, dtype=np.uint64)
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_STRINGS = (bytes, bytearray, memoryview, str)
+
+
+class Encoded(NamedTuple):
+    """A Feature or FeatureList message, and what a reader needs to give the value back."""
+
+    message: bytes
+    kind: int
+    size: int
+    shape: tuple[int, ...] | None = None  # of a NumPy array
+    dtype: str | None = None  # of a NumPy array of integers
+    steps: tuple["Encoded", ...] = ()
+
+
+def varint(value: int) -> bytes:
+    if 0 <= value < 128:
+        return _SMALL_VARINTS[value]
+    value &= 2**64 - 1
+    digits = bytearray()
+    while value >= 128:
+        digits.append(value & 127 | 128)
+        value >>= 7
+    digits.append(value)
+    return bytes(digits)
+
+
+def wide_varints(values: Array) -> Array:
+    """Each int64 as a varint of 10 bytes, along a new last axis."""
+    digits: Array = (values.astype(np.uint64)[..., None] >> _SHIFTS).astype(np.uint8) | 128
+    digits[..., -1] &= 1
+    return digits
+
+
+def field(number: int, content: bytes) -> bytes:
+    return b"".join((_SMALL_VARINTS[number << 3 | 2], varint(len(content)), content))
+
+
+def entry(key: str, message: bytes) -> bytes:
+    return field(1, field(1, key.encode()) + field(2, message))
+
+
+def encode_features(
+    features: Mapping[str, Any], feature_lists: Mapping[str, Iterable[Any]] | None = None
+) -> dict[Slot, Encoded]:
+    encoded = {}
+    for in_lists, values in enumerate((features, feature_lists or {})):
+        for key, value in values.items():
+            if not isinstance(key, str):
+                raise TypeError(f"a feature's name must be a str, not {key!r}")
+            try:
+                encoded[Slot(key, bool(in_lists))] = (_steps if in_lists else encode_value)(value)
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"feature {key!r}: {error}") from None
+    return encoded
+
+
+def assemble(encoded: Mapping[Slot, Encoded]) -> bytes:
+    """An Example, or a SequenceExample if there are feature lists."""
+    parts: tuple[list[bytes], list[bytes]] = ([], [])
+    for slot, value in encoded.items():
+        parts[slot.in_lists].append(entry(slot.key, value.message))
+    return field(1, b"".join(parts[0])) + (field(2, b"".join(parts[1])) if parts[1] else b"")
+
+
+def encode_value(value: Any) -> Encoded:
+    if isinstance(value, _STRINGS):
+        return _strings([value])
+    if isinstance(value, int):
+        return _ints([value])
+    if isinstance(value, float) and abs(value) <= _FLOAT32_MAX:
+        return _packed(FLOAT, struct.pack("<f", value), 1)
+    if value is None:
+        return Encoded(b"", UNSET, 0)
+    if isinstance(value, list | tuple | range):
+        return _sequence(value)
+    if not isinstance(value, float) and not hasattr(value, "__array__"):
+        raise TypeError(f"cannot store a {type(value).__name__}: give numbers, text or bytes")
+    array = np.asarray(value)
+    narrow = array.dtype.name if array.dtype.kind in "iu" and array.ndim else None
+    return _array(array)._replace(shape=array.shape, dtype=narrow)
+
+
+def _steps(steps: Iterable[Any]) -> Encoded:
+    if isinstance(steps, _STRINGS) or not isinstance(steps, Iterable):
+        raise TypeError("a feature list needs a list with one value for each step")
+    encoded = tuple(encode_value(step) for step in steps)
+    # An empty Python list has no type of its own, so it takes that of the other steps.
+    if kind := next((step.kind for step in encoded if step.kind != UNSET), None):
+        encoded = tuple(_packed(kind, b"", 0) if s.kind == UNSET else s for s in encoded)
+    message = b"".join(field(1, step.message) for step in encoded)
+    return Encoded(message, STEPS, len(encoded), steps=encoded)
+
+
+def _sequence(items: Any) -> Encoded:
+    if not len(items):
+        return Encoded(b"", UNSET, 0)
+    if all(isinstance(item, int) for item in items):
+        return _ints(items)
+    if all(isinstance(item, _STRINGS) for item in items):
+        return _strings(items)
+    try:
+        array = np.asarray(items)
+    except ValueError:
+        raise ValueError("rows of differing lengths need feature_lists=") from None
+    if array.dtype.kind in "SU":
+        # NumPy would turn numbers into text and drop trailing NULs.
+        array = np.array(items, object)
+    return _array(array)._replace(shape=array.shape if array.ndim > 1 else None)
+
+
+def _array(array: Array) -> Encoded:
+    flat, kind = array.reshape(-1), array.dtype.kind
+    if kind in "biu":
+        if len(flat) < 32 or (array.dtype == np.uint64 and flat.max() >= 2**63):
+            return _ints(flat.tolist())
+        return _packed(INT, _varints(flat.astype(np.int64)), len(flat))
+    if kind == "f":
+        with np.errstate(over="ignore"):
+            narrow = flat.astype("<f4")
+        if array.itemsize > 4 and (lost := np.isinf(narrow) & np.isfinite(flat)).any():
+            raise ValueError(f"{flat[lost][0]} does not fit float32; store tobytes() instead")
+        return _packed(FLOAT, narrow.tobytes(), len(flat))
+    if kind in "SUTO":
+        items = flat.tolist()
+        if all(isinstance(item, _STRINGS) for item in items):
+            return _strings(items)
+        if all(isinstance(item, int | float | np.number) for item in items):
+            numbers = np.array(items)
+            return _ints(items) if numbers.dtype.hasobject else _array(numbers)
+        raise TypeError("the values must be all numbers, or all text or bytes")
+    raise TypeError(f"an Example cannot hold {array.dtype}; store tobytes() and read it with Raw")
+
+
+def _ints(values: Any) -> Encoded:
+    for value in (min(values, default=0), max(values, default=0)):
+        if not math.isfinite(value) or not -(2**63) <= value < 2**63:
+            raise ValueError(f"{value} does not fit int64")
+    if len(values) >= 64:
+        return _packed(INT, _varints(np.array(values, np.int64)), len(values))
+    return _packed(INT, b"".join(map(varint, values)), len(values))
+
+
+def _varints(values: Array) -> bytes:
+    unsigned = values.view(np.uint64)
+    width = max(1, -(-int(unsigned.max()).bit_length() // 7))
+    shifted = unsigned[:, None] >> _SHIFTS[:width]
+    digits = shifted.astype(np.uint8) & 127
+    digits[shifted > 127] |= 128
+    present = shifted != 0
+    present[:, 0] = True
+    return bytes(digits[present])
+
+
+def _packed(kind: int, content: bytes, count: int) -> Encoded:
+    return Encoded(field(kind, field(1, content) if content else b""), kind, count)
+
+
+def _strings(items: Any) -> Encoded:
+    content = b"".join(
+        field(1, item.encode("utf-8", "surrogateescape") if isinstance(item, str) else bytes(item))
+        for item in items
+    )
+    return Encoded(field(BYTES, content), BYTES, len(items))

@@ -1,0 +1,86 @@
+"""One Example or SequenceExample at a time, read by protobuf."""
+
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import protos
+from .arrays import Array
+
+# What a record holds under a key. `native/wire.h` has the same list.
+ABSENT, BYTES, FLOAT, INT, UNSET, STEPS = range(6)
+DTYPE_OF_KIND = {BYTES: "bytes", FLOAT: "float32", INT: "int64"}
+
+NOT_AN_EXAMPLE = (
+    "the record is not an Example or SequenceExample; "
+    'features={"data": Payload()} or read_records gives its bytes'
+)
+
+Values = Array | list[Any]
+
+
+class Slot(NamedTuple):
+    """Where a feature is stored: under `key`, among the features or the feature lists."""
+
+    key: str
+    in_lists: bool = False
+
+
+class Stored(NamedTuple):
+    """A feature's kind and values. The values of STEPS are `Stored` themselves."""
+
+    kind: int
+    values: Values
+
+
+NOTHING = Stored(ABSENT, [])
+
+
+def parse_message(payload: bytes, with_lists: bool) -> Any:
+    return protos.parse("SequenceExample" if with_lists else "Example", payload)
+
+
+def stored_in(message: Any, slot: Slot) -> Stored:
+    entries = message.feature_lists.feature_list if slot.in_lists else message.context.feature
+    if slot.key not in entries:
+        return NOTHING
+    if slot.in_lists:
+        return Stored(STEPS, [_stored(step) for step in entries[slot.key].feature])
+    return _stored(entries[slot.key])
+
+
+def parse_all(payload: bytes) -> dict[Slot, Stored] | None:
+    """Everything in a record, in key order. None if it is no Example."""
+    message = parse_message(payload, with_lists=True)
+    lists = () if message is None else message.feature_lists.feature_list
+    if message is None and (message := parse_message(payload, with_lists=False)) is None:
+        return None
+    slots = [Slot(key) for key in sorted(message.context.feature)]
+    slots += [Slot(key, True) for key in sorted(lists)]
+    return {slot: stored_in(message, slot) for slot in slots}
+
+
+def column_name(slot: Slot, all_slots: Container[Slot]) -> str:
+    """The stored name, unless a feature list shares it with a feature."""
+    return f"{slot.key}_steps" if slot.in_lists and Slot(slot.key) in all_slots else slot.key
+
+
+def plain_values(stored: Stored) -> Values:
+    if stored.kind == STEPS:
+        return [step.values for step in stored.values]
+    return stored.values
+
+
+def _stored(feature: Any) -> Stored:
+    kind = feature.WhichOneof("kind")
+    if kind == "bytes_list":
+        return Stored(BYTES, list(feature.bytes_list.value))
+    if kind == "int64_list":
+        values = feature.int64_list.value
+        return Stored(INT, np.fromiter(values, np.int64, len(values)))
+    if kind == "float_list":
+        # Through bytes, because a Python float would change the bits of a signalling NaN.
+        packed, count = feature.float_list.SerializeToString(), len(feature.float_list.value)
+        return Stored(FLOAT, np.frombuffer(packed, "<f4", count, len(packed) - 4 * count).copy())
+    return Stored(UNSET, [])

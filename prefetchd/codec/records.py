@@ -1,0 +1,185 @@
+"""Runs of records, held as references into the blocks that they were read in."""
+
+import collections
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .. import native
+from ..errors import DataError
+from .arrays import Array
+from .framing import FRAME_BYTES, HEADER_BYTES
+
+# The columns of `Records.refs`. START is the payload's; a SIZE below 0 marks a damaged record.
+BLOCK, START, SIZE, ROW = range(4)
+# What a record costs besides its payload: its frame, and its ref before and after shuffling.
+RECORD_OVERHEAD = FRAME_BYTES + 64
+
+
+class Origin(NamedTuple):
+    path: str
+    record: int | None
+    offset: int | None
+
+
+class Unread(Protocol):
+    """An open file whose large records are to be read straight into their batch."""
+
+    @property
+    def handle(self) -> tuple[int, int, int]:
+        """The descriptor, and the size and modification time that the file must still have."""
+
+    def read_record(self, origin: Origin, size: int) -> bytes | DataError:
+        """The checked payload, or its fault."""
+
+
+class Block:
+    """Records that were read together. `locate(row, start)` says where one came from."""
+
+    __slots__ = ("data", "faults", "locate", "unread")
+
+    def __init__(
+        self,
+        data: memoryview,
+        locate: Callable[[int, int], Origin],
+        faults: dict[int, DataError] | None = None,
+        unread: Unread | None = None,
+    ) -> None:
+        self.data = data
+        self.locate = locate
+        self.faults = faults or {}
+        self.unread = unread
+
+
+def consecutive(path: str, record: int, offset: int) -> Callable[[int, int], Origin]:
+    """`locate` for a block that starts with this record, at this offset of its file."""
+    return lambda row, start: Origin(path, record + row, offset + start - HEADER_BYTES)
+
+
+class Records:
+    """A sequence of records. Reordering one moves refs, never bytes.
+
+    A damaged record keeps its place, so that the order and every rank's step count hold.
+    """
+
+    __slots__ = ("blocks", "refs")
+
+    def __init__(self, blocks: list[Block], refs: Array) -> None:
+        self.blocks = blocks
+        self.refs = refs
+
+    @staticmethod
+    def of(
+        payloads: Sequence[bytes | DataError], locate: Callable[[int, int], Origin]
+    ) -> "Records":
+        faults = {row: item for row, item in enumerate(payloads) if isinstance(item, DataError)}
+        sound = [b"" if isinstance(item, DataError) else item for item in payloads]
+        refs = np.zeros((len(sound), 4), np.int64)
+        refs[:, SIZE] = [len(payload) for payload in sound]
+        refs[:, START] = np.cumsum(refs[:, SIZE]) - refs[:, SIZE]
+        refs[:, ROW] = np.arange(len(sound))
+        refs[list(faults), SIZE] = -1
+        return Records([Block(memoryview(b"".join(sound)), locate, faults)], refs)
+
+    @staticmethod
+    def join(pieces: Sequence["Records"]) -> "Records":
+        """The pieces end to end, with refs of their own."""
+        blocks: list[Block] = []
+        refs = np.empty((sum(len(piece.refs) for piece in pieces), 4), np.int64)
+        is_native, at = native.enabled(), 0
+        first_block: dict[int, int] = {}
+        for piece in pieces:
+            if id(piece.blocks) not in first_block:
+                first_block[id(piece.blocks)] = len(blocks)
+                blocks += piece.blocks
+            if is_native:
+                native.ext.rebase(piece.refs, refs, at, first_block[id(piece.blocks)])
+            else:
+                refs[at : at + len(piece)] = piece.refs + (first_block[id(piece.blocks)], 0, 0, 0)
+            at += len(piece.refs)
+        return Records(blocks, refs)
+
+    def __len__(self) -> int:
+        return len(self.refs)
+
+    def __getitem__(self, rows: slice | Array | list[int]) -> "Records":
+        return Records(self.blocks, self.refs[rows])
+
+    @property
+    def nbytes(self) -> int:
+        if native.enabled():  # NumPy would give up the GIL for this
+            return native.ext.total_size(self.refs) + RECORD_OVERHEAD * len(self)
+        return int(self.refs[:, SIZE].sum()) + RECORD_OVERHEAD * len(self)
+
+    def buffers(self) -> list[object]:
+        """The blocks as the C extension takes them."""
+        return [block.unread.handle if block.unread else block.data for block in self.blocks]
+
+    def origin(self, row: int) -> Origin:
+        block, start, _, block_row = self.refs[row].tolist()
+        return self.blocks[block].locate(block_row, start)
+
+    def error(self, row: int, cause: str, feature: str | None = None) -> DataError:
+        return DataError(cause, *self.origin(row), feature)
+
+    def faults(self) -> dict[int, DataError]:
+        """The damaged records, by row."""
+        rows = np.flatnonzero(self.refs[:, SIZE] < 0).tolist()
+        return {row: self.blocks[self.refs[row, BLOCK]].faults[self.refs[row, ROW]] for row in rows}
+
+    def payloads(self) -> Iterator[bytes]:
+        """Each record's bytes. Raises at the first damaged one."""
+        for payload in self._payloads_and_faults():
+            if isinstance(payload, DataError):
+                raise payload
+            yield payload
+
+    def in_memory(self) -> "Records":
+        """The same records, none of them left unread."""
+        if not any(block.unread for block in self.blocks):
+            return self
+        return Records.of(list(self._payloads_and_faults()), lambda row, _: self.origin(row))
+
+    def _payloads_and_faults(self) -> Iterator[bytes | DataError]:
+        for number, start, size, row in self.refs.tolist():
+            block = self.blocks[number]
+            if size < 0:
+                yield block.faults[row]
+            elif block.unread:
+                yield block.unread.read_record(block.locate(row, start), size)
+            else:
+                yield bytes(block.data[start : start + size])
+
+
+NO_RECORDS = Records([], np.empty((0, 4), np.int64))
+
+
+class Backlog:
+    """Records waiting in line. They stay in pieces, so that each block is freed in its turn."""
+
+    def __init__(self) -> None:
+        self._pieces: collections.deque[Records] = collections.deque()
+        self.count = 0
+
+    def push(self, records: Records) -> None:
+        if len(records):
+            self._pieces.append(records)
+            self.count += len(records)
+
+    def pop_piece(self, most: int) -> Records:
+        if not self._pieces:
+            return NO_RECORDS
+        piece = self._pieces.popleft()
+        if len(piece) > most:
+            self._pieces.appendleft(piece[most:])
+            piece = piece[:most]
+        self.count -= len(piece)
+        return piece
+
+    def pop(self, most: int) -> Records:
+        pieces = []
+        while most and self._pieces:
+            pieces.append(self.pop_piece(most))
+            most -= len(pieces[-1])
+        return pieces[0] if len(pieces) == 1 else Records.join(pieces)

@@ -1,0 +1,69 @@
+"""Specs as plain tables, the form they take in config files, metadata and messages."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from . import specs
+from .specs import Features, Spec
+
+_TYPES: dict[str, type[Spec]] = {
+    "fixed": specs.Fixed,
+    "ragged": specs.Ragged,
+    "padded": specs.Padded,
+    "raw": specs.Raw,
+    "serialized_tensor": specs.SerializedTensor,
+    "feature_list": specs.FeatureList,
+    "key": specs.Key,
+    "payload": specs.Payload,
+    "text": specs.Text,
+}
+_NAMES = {spec_type: name for name, spec_type in _TYPES.items()}
+
+
+def nearest(name: object, choices: Iterable[str]) -> str:
+    """A sentence's ending that offers the closest of `choices`, or else lists them."""
+    known = sorted(choices)
+    if close := difflib.get_close_matches(str(name), known, 1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(map(repr, known))}"
+
+
+def to_table(spec: Spec) -> dict[str, Any]:
+    arguments = {name: _plain(value) for name, value in spec.arguments().items()}
+    return {"type": _NAMES[type(spec)], **arguments}
+
+
+def from_table(table: object) -> Spec:
+    if not isinstance(table, Mapping) or not isinstance(table.get("type"), str):
+        raise ValueError('a feature must be a table such as { type = "fixed", dtype = "int64" }')
+    arguments = dict(table)
+    name = arguments.pop("type")
+    if name not in _TYPES:
+        raise ValueError(f"unknown type {name!r}; {nearest(name, _TYPES)}")
+    fields = {field.name: field for field in dataclasses.fields(_TYPES[name])}
+    for key in arguments.keys() - fields.keys():
+        raise ValueError(f"unknown key {key!r}; {nearest(key, fields)}")
+    for key, field in fields.items():
+        if field.default is dataclasses.MISSING and key not in arguments:
+            raise ValueError(f"type {name!r} needs {key!r}")
+    if "spec" in arguments:
+        arguments["spec"] = from_table(arguments["spec"])
+    return _TYPES[name](**arguments)
+
+
+def to_tables(features: Features) -> dict[str, dict[str, Any]]:
+    return {name: to_table(spec) for name, spec in features.items()}
+
+
+def from_tables(tables: Mapping[str, object]) -> Features:
+    return {name: from_table(table) for name, table in tables.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Spec):
+        return to_table(value)
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else value

@@ -1,0 +1,162 @@
+"""What a run of records holds, and the features that follow from it."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .. import native
+from . import example
+from .arrays import Array
+from .cells import CELL_WIDTH, Cells, NativeCells, cell_field
+from .encoding import Encoded
+from .example import ABSENT, DTYPE_OF_KIND, STEPS, UNSET, Slot, Stored
+from .records import SIZE, Records
+from .specs import MAX_FEATURES, FeatureList, Features, Fixed, Ragged, Spec
+
+_MOST_CELLS = 1 << 18
+
+
+@dataclass
+class Tally:
+    """One feature over many records, or over all the steps of a feature list."""
+
+    kind: int = UNSET  # the first seen
+    records: int = 0  # that have the key
+    kindless: bool = False
+    fewest: int = 2**63
+    most: int = 0
+    # Of the NumPy arrays written, with None for any other value. Two are enough to tell.
+    shapes: set[tuple[int, ...] | None] = field(default_factory=set)
+    dtypes: set[str | None] = field(default_factory=set)
+
+    def add(self, kind: int, count: int) -> None:
+        if kind == UNSET:
+            self.kindless = True
+        elif self.kind == UNSET:
+            self.kind = kind
+        self.fewest, self.most = min(self.fewest, count), max(self.most, count)
+
+    def add_many(self, kinds: Array, counts: Array) -> None:
+        if len(kinds):
+            known = kinds[kinds != UNSET]
+            self.add(int(known[0]) if len(known) else UNSET, int(counts.min()))
+            self.add(self.kind if len(known) == len(kinds) else UNSET, int(counts.max()))
+
+    def spec(self, always_present: bool) -> Spec:
+        dtype = (next(iter(self.dtypes)) if len(self.dtypes) == 1 else None) or DTYPE_OF_KIND.get(
+            self.kind, "float32"
+        )
+        if not always_present or self.kindless or self.fewest != self.most:
+            return Ragged(dtype)
+        shape = next(iter(self.shapes)) if len(self.shapes) == 1 else None
+        if shape is None:
+            shape = () if self.most == 1 else (self.most,)
+        return Fixed(dtype, shape)
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.records = 0
+        self.tallies: dict[Slot, Tally] = {}
+
+    def add_written(self, encoded: Mapping[Slot, Encoded]) -> None:
+        self.records += 1
+        for slot, value in encoded.items():
+            tally = self._tally(slot)
+            tally.records += 1
+            for step in value.steps if slot.in_lists else (value,):
+                tally.add(step.kind, step.size)
+                if len(tally.shapes) < 2:
+                    tally.shapes.add(step.shape)
+                if step.kind != UNSET:
+                    tally.dtypes.add(step.dtype)
+
+    def add_records(self, records: Records) -> Records:
+        """Takes in the sound Examples among `records`. Returns the sound records that are none."""
+        records = records[np.flatnonzero(records.refs[:, SIZE] >= 0)]
+        others: list[int] = []
+        start, step = 0, 1
+        while start < len(records):
+            rows = range(start, min(len(records), start + step))
+            if native.enabled() and self.tallies:
+                irregular = [start + row for row in self._add_natively(records[start : rows.stop])]
+            else:
+                irregular = list(rows)
+            for row, payload in zip(irregular, records[irregular].payloads(), strict=True):
+                if (stored := example.parse_all(payload)) is None:
+                    others.append(row)
+                else:
+                    self._add_stored(stored)
+            # New keys send records to protobuf, so take small steps until they stop coming.
+            start, step = rows.stop, min(8 * step, 1 + _MOST_CELLS // (1 + len(self.tallies)))
+        return records[others]
+
+    def features(self) -> Features:
+        features: Features = {}
+        for slot, tally in self.tallies.items():
+            always = tally.records == self.records
+            if not slot.in_lists:
+                features[slot.key] = tally.spec(always)
+            else:
+                name = example.column_name(slot, self.tallies)
+                key = None if name == slot.key else slot.key
+                features[name] = FeatureList(tally.spec(True), not always, key=key)
+        return dict(sorted(features.items()))
+
+    def _tally(self, slot: Slot) -> Tally:
+        if (tally := self.tallies.get(slot)) is None:
+            tally = Tally()
+            if len(self.tallies) <= MAX_FEATURES:  # one over, so that the excess shows
+                self.tallies[slot] = tally
+        return tally
+
+    def _add_stored(self, stored: Mapping[Slot, Stored]) -> None:
+        self.records += 1
+        for slot, value in stored.items():
+            tally = self._tally(slot)
+            tally.records += 1
+            for kind, values in value.values if value.kind == STEPS else (value,):
+                tally.add(kind, len(values))
+
+    def _add_natively(self, records: Records) -> list[int]:
+        """Takes in the records that have only known keys. Returns the others' rows."""
+        schema = native.ext.compile(tuple(map(cell_field, self.tallies)), True)
+        tables = np.empty((len(self.tallies), len(records), CELL_WIDTH), np.int64)
+        buffers = records.buffers()
+        irregular = native.ext.parse(schema, buffers, records.refs, list(tables))
+        if irregular:
+            tables = np.ascontiguousarray(np.delete(tables, irregular, axis=1))
+        self.records += len(records) - len(irregular)
+        for (slot, tally), table in zip(self.tallies.items(), tables, strict=True):
+            cells: Cells = NativeCells(buffers, table)
+            tally.records += int(np.count_nonzero(cells.kinds != ABSENT))
+            if slot.in_lists:
+                cells = cells.steps()
+            present = cells.kinds != ABSENT
+            tally.add_many(cells.kinds[present], cells.counts[present])
+        return irregular
+
+
+def widened(features: Features, stored: Mapping[Slot, Stored]) -> Features:
+    """Inferred `features`, loosened so that they also fit this record.
+
+    A feature that changes its kind fits no spec, and is left out.
+    """
+    loose: Features = {}
+    for name, spec in features.items():
+        in_lists = isinstance(spec, FeatureList)
+        step = spec.spec if isinstance(spec, FeatureList) else spec
+        value = stored.get(Slot(name if spec.key is None else spec.key, in_lists), example.NOTHING)
+        if isinstance(step, Fixed | Ragged):
+            lists = value.values if in_lists else [value]
+            if any(DTYPE_OF_KIND.get(kind, step.dtype) != step.dtype for kind, _ in lists):
+                continue
+            if isinstance(step, Fixed) and any(len(v) != np.prod(step.shape) for _, v in lists):
+                step = Ragged(step.dtype, key=step.key)
+        if isinstance(spec, FeatureList):
+            missing = spec.allow_missing or value.kind == ABSENT
+            step = dataclasses.replace(spec, spec=step, allow_missing=missing)
+        loose[name] = step
+    return loose

@@ -1,0 +1,83 @@
+"""The TensorProto that `tf.io.serialize_tensor` writes."""
+
+import math
+
+import numpy as np
+
+from . import protos
+from .arrays import Array, object_array
+from .encoding import field, varint
+
+# dtype: its code, and the field that holds values when there is no raw content.
+_DTYPES = {
+    "float32": (1, "float_val"),
+    "float64": (2, "double_val"),
+    "int32": (3, "int_val"),
+    "uint8": (4, "int_val"),
+    "int16": (5, "int_val"),
+    "int8": (6, "int_val"),
+    "bytes": (7, "string_val"),
+    "complex64": (8, "scomplex_val"),
+    "int64": (9, "int64_val"),
+    "bool": (10, "bool_val"),
+    "uint16": (17, "int_val"),
+    "complex128": (18, "dcomplex_val"),
+    "float16": (19, "half_val"),
+    "uint32": (22, "uint32_val"),
+    "uint64": (23, "uint64_val"),
+}
+_DTYPE_OF_CODE = {code: name for name, (code, _) in _DTYPES.items()}
+
+
+def usual_prefix(dtype: str, shape: tuple[int, ...]) -> bytes:
+    """What TensorFlow writes before the raw content of a numeric tensor."""
+    dims = b"".join(field(2, b"\x08" + varint(size) if size else b"") for size in shape)
+    content_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    content = b"\x22" + varint(content_bytes) if content_bytes else b""
+    return b"\x08" + varint(_DTYPES[dtype][0]) + field(2, dims) + content
+
+
+def describe_tensor(data: bytes) -> tuple[str, tuple[int, ...]] | None:
+    """The dtype and shape that `data` claims, if it reads as a tensor."""
+    tensor = protos.parse("Tensor", data)
+    if tensor is None or tensor.dtype not in _DTYPE_OF_CODE or not tensor.HasField("shape"):
+        return None
+    return _DTYPE_OF_CODE[tensor.dtype], tuple(dim.size for dim in tensor.shape.dim)
+
+
+def parse_tensor(data: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
+    """The tensor, which must have this dtype and shape, or `ValueError`."""
+    tensor = protos.parse("Tensor", data)
+    if tensor is None or not tensor.dtype:
+        raise ValueError("it is not a serialized tensor; Raw reads tobytes() data")
+    found_dtype = _DTYPE_OF_CODE.get(tensor.dtype, f"TensorFlow's type {tensor.dtype}")
+    found_shape = tuple(dim.size for dim in tensor.shape.dim)
+    if (found_dtype, found_shape) != (dtype, shape):
+        raise ValueError(
+            f"it is a tensor of {found_dtype} {found_shape[:32]}, but its spec says {dtype} {shape}"
+        )
+    count = math.prod(shape)
+    if tensor.content:
+        if dtype == "bytes" or len(tensor.content) != count * np.dtype(dtype).itemsize:
+            raise ValueError(f"{len(tensor.content)} bytes are not a tensor of {dtype} {shape}")
+        return np.frombuffer(tensor.content, dtype).reshape(shape)
+    values = _listed_values(list(getattr(tensor, _DTYPES[dtype][1])), dtype)
+    if len(values) > count:
+        raise ValueError(f"{len(values)} values are too many for a tensor of shape {shape}")
+    # As in TensorFlow, the last value fills the rest.
+    out = np.empty(count, values.dtype)
+    out.fill(values[-1] if len(values) else b"" if dtype == "bytes" else 0)
+    out[: len(values)] = values
+    return out.reshape(shape)
+
+
+def _listed_values(values: list[object], dtype: str) -> Array:
+    if dtype == "bytes":
+        return object_array(values)
+    if dtype == "float16":
+        return np.array(values, np.int64).astype(np.uint16).view(np.float16)
+    if dtype.startswith("complex"):
+        if len(values) % 2:
+            raise ValueError("a complex tensor needs an even number of values")
+        return np.array(values, np.float64).view(np.complex128).astype(dtype)
+    return np.array(values, np.uint64 if dtype == "uint64" else None).astype(dtype)

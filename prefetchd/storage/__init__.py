@@ -1,0 +1,1 @@
+"""Files: their names, compression and indexes, the sources, and the Writer."""

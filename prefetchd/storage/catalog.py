@@ -1,0 +1,138 @@
+"""Finds what is already known about a file's records, and decides whether to trust it."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from ..codec.arrays import Array
+from ..errors import DataError, printable
+from . import foreign, index
+from .cache import IndexCache
+from .compression import Compression
+from .files import File
+from .index import BadIndex, Entry, ShardFacts, StoredOffsets
+from .shard_names import metadata_name, parse_shard, split_extension
+
+T = TypeVar("T")
+
+logger = logging.getLogger("prefetchd")
+
+
+class Known(NamedTuple):
+    """A file's record count, who says so, and the offsets if they say that too."""
+
+    records: int
+    authority: str
+    offsets: StoredOffsets | Array | None = None
+    compression: Compression = None  # known only along with the offsets
+    header: dict[str, Any] | None = None  # of a Writer's metadata
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.cache = IndexCache()
+        self._shared: dict[tuple[str, str], Any] = {}
+        self._lock = threading.RLock()
+        self._doubted: set[str] = set()
+
+    def look_up(self, file: File, probe: bool) -> Known | None:
+        """Without `probe`, an entry is matched by size and version, with no read of the file."""
+        if file.is_pipe:
+            return None
+        return (
+            self.written(file, probe)
+            or self.cached(file, probe)
+            or self._from_idx(file)
+            or self._from_tfds(file)
+        )
+
+    def written(self, file: File, probe: bool) -> Known | None:
+        name = metadata_name(file.basename)
+        metadata = self._beside(file, name, index.read_index)
+        if not metadata or not (entry := metadata.entries.get(file.basename)):
+            return None
+        # It has no version to go by, so a local file is always probed.
+        if not _matches(entry, file, probe or not file.is_remote):
+            self.doubt(name, f"{printable(file.name)} has changed since")
+            return None
+        return Known(entry.records, name, entry.offsets, entry.compression, metadata.header)
+
+    def cached(self, file: File, probe: bool) -> Known | None:
+        entry = self.cache.load(file)
+        return self._of_cache(entry) if entry and _matches(entry, file, probe) else None
+
+    def remember(self, file: File, compression: Compression, offsets: Array) -> Known:
+        facts = ShardFacts(file.basename, file.size, file.fingerprint(), compression, offsets)
+        if entry := self.cache.save(file, facts):
+            return self._of_cache(entry)
+        return Known(len(offsets) - 1, "an earlier scan", offsets, compression)
+
+    def doubt(self, name: str, reason: object) -> None:
+        if name not in self._doubted:
+            self._doubted.add(name)
+            logger.warning("not using %s: %s", printable(name), reason)
+
+    def _of_cache(self, entry: Entry) -> Known:
+        authority = f"the index cached in {self.cache.folder}"
+        return Known(entry.records, authority, entry.offsets, entry.compression)
+
+    def _from_idx(self, file: File) -> Known | None:
+        folder = file.store.split(file.path)[0]
+        for name in foreign.idx_names(file.basename):
+            if idx := file.store.find(file.store.join(folder, name)):
+                try:
+                    offsets = foreign.read_idx(idx, file)
+                except (BadIndex, PermissionError) as reason:
+                    self.doubt(idx.name, reason)
+                    continue
+                if len(offsets) < 1 << 16:
+                    return Known(len(offsets) - 1, idx.name, offsets)
+                # Text is slow to parse, and a large table should be mapped.
+                return self.remember(file, None, offsets)
+        return None
+
+    def _from_tfds(self, file: File) -> Known | None:
+        if not (shard := parse_shard(file.basename)):
+            return None
+        shards, number = shard
+        splits = self._beside(file, foreign.TFDS_INFO, foreign.read_tfds) or {}
+        split = splits.get(split_extension(shards.prefix)[0])
+        if not split or len(split.counts) != shards.total or number >= shards.total:
+            return None
+        folder = file.store.split(file.path)[0]
+
+        def fits() -> bool:
+            parsed = ((parse_shard(f.basename), f) for f in file.store.files_in(folder))
+            files = [f for found, f in parsed if found and found[0] == shards]
+            return len(files) < shards.total or split.fits(files)
+
+        if not self._once((folder, str(shards)), fits) or 16 * split.counts[number] > file.size:
+            self.doubt(foreign.TFDS_INFO, f"it does not match the size of {printable(str(shards))}")
+            return None
+        return Known(split.counts[number], foreign.TFDS_INFO)
+
+    def _beside(self, file: File, name: str, read: Callable[[File], T]) -> T | None:
+        folder = file.store.split(file.path)[0]
+
+        def load() -> T | None:
+            if not (found := file.store.find(file.store.join(folder, name))):
+                return None
+            try:
+                return read(found)
+            except (BadIndex, PermissionError, DataError) as reason:
+                self.doubt(found.name, reason)
+                return None
+
+        return self._once((folder, name), load)
+
+    def _once(self, key: tuple[str, str], load: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._shared:
+                self._shared[key] = load()
+            result: T = self._shared[key]
+            return result
+
+
+def _matches(entry: Entry, file: File, probe: bool) -> bool:
+    return entry.size == file.size and (not probe or entry.fingerprint == file.fingerprint())

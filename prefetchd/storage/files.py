@@ -1,0 +1,137 @@
+"""What the rest of prefetchd needs from a place that holds files, on disk or remote."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+from ..errors import DataError
+
+StorageOptions = Mapping[str, Any] | None
+
+FINGERPRINT_BYTES = 4096
+
+
+class Stream(Protocol):
+    def readinto(self, out: memoryview, /) -> int:
+        """Reads at least one byte, or returns 0 at the end."""
+
+    def close(self) -> None: ...
+
+
+class Sink(Protocol):
+    def write(self, data: bytes | memoryview, /) -> None: ...
+
+    def finish(self) -> None:
+        """Makes the file whole and durable."""
+
+    def abort(self) -> None: ...
+
+
+class File(ABC):
+    """One version of a file. Reading fails, and never mixes, if another has taken its place."""
+
+    # Requests are slow, so many should be in flight.
+    is_remote = False
+    # It can be read only once and in order, and `size` means nothing.
+    is_pipe = False
+
+    def __init__(self, store: "Store", path: str, name: str, size: int, version: str) -> None:
+        self.store = store
+        self.path = path  # what `store` opens, from any working directory
+        self.name = name  # what people are shown: as given, and free of secrets
+        self.size = size
+        self.version = version  # changes whenever the content may have
+        self._fingerprint: str | None = None
+
+    @property
+    def basename(self) -> str:
+        return self.store.split(self.path)[1]
+
+    @property
+    def address(self) -> str:
+        """Names this file among all on this machine, without secrets."""
+        return self.name
+
+    @abstractmethod
+    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
+        """The bytes from `start` to `stop`. It may fetch `ahead_bytes` before they are asked for."""
+
+    @abstractmethod
+    def read(self, offset: int, size: int) -> bytes:
+        """`size` bytes, or fewer only at the file's end."""
+
+    def fingerprint(self) -> str:
+        """A digest of the size and both ends, which stays when the file is moved."""
+        if self._fingerprint is None:
+            head = tail = b"" if self.is_pipe else self.read(0, FINGERPRINT_BYTES)
+            if self.size > FINGERPRINT_BYTES and not self.is_pipe:
+                tail = self.read(self.size - FINGERPRINT_BYTES, FINGERPRINT_BYTES)
+            self._fingerprint = fingerprint(self.size, head, tail)
+        return self._fingerprint
+
+    def changed(self) -> DataError:
+        return DataError("the file was changed or replaced after it was opened", self.name)
+
+
+class Store(ABC):
+    """Paths use `/`. Only a store that can be written to overrides the last four methods."""
+
+    @abstractmethod
+    def file(self, path: str) -> File:
+        """Raises `FileNotFoundError` if `path` is no file."""
+
+    @abstractmethod
+    def files_in(self, folder: str) -> list[File]:
+        """The files directly in a folder, in name order. Nothing if there is no such folder."""
+
+    @abstractmethod
+    def glob(self, pattern: str) -> list[File]:
+        """The files that match, in name order."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> Iterable[str]:
+        """The paths of all files below a folder, relative to it. A folder may end in `/`."""
+
+    def has_wildcards(self, path: str) -> bool:
+        return any(character in path for character in "*?[")
+
+    def split(self, path: str) -> tuple[str, str]:
+        """The folder and the last name."""
+        folder, slash, name = path.rpartition("/")
+        return folder or slash, name
+
+    def join(self, folder: str, name: str) -> str:
+        return f"{folder.rstrip('/')}/{name}" if folder else name
+
+    def shown(self, path: str) -> str:
+        """`path` without secrets."""
+        return path
+
+    def find(self, path: str) -> File | None:
+        """An optional file, such as an index."""
+        try:
+            return self.file(path)
+        except (FileNotFoundError, PermissionError):
+            return None
+
+    def absolute(self, path: str) -> str:
+        return path
+
+    def create(self, path: str) -> Sink:
+        """A new file, in a folder that is made if need be."""
+        raise ValueError(f"{self.shown(path)} cannot be written to")
+
+    def rename(self, path: str, target: str) -> None:
+        raise NotImplementedError
+
+    def remove(self, path: str) -> None:
+        """Removes a file if it exists."""
+        raise NotImplementedError
+
+    def sync(self, folder: str) -> None:  # noqa: B027
+        """Makes the renames in a folder durable."""
+
+
+def fingerprint(size: int, head: bytes, tail: bytes) -> str:
+    return hashlib.blake2b(size.to_bytes(8, "little") + head + tail, digest_size=8).hexdigest()

@@ -1,0 +1,88 @@
+"""One TFRecord file of a data set, and what is learnt about it."""
+
+import contextlib
+from typing import Literal
+
+from ..codec.arrays import Array
+from ..errors import DataError
+from . import compression as compressions
+from .catalog import Catalog, Known
+from .compression import Compression
+from .files import File
+from .index import BadIndex, StoredOffsets
+
+_UNUSABLE = (BadIndex, DataError, FileNotFoundError)
+
+
+class Shard:
+    def __init__(
+        self,
+        file: File,
+        compression: Compression | Literal["auto"],
+        catalog: Catalog,
+        probe: bool = True,
+        look: bool = True,
+    ) -> None:
+        self.file = file
+        self.compression = compression  # "auto" until it is judged
+        self.catalog = catalog
+        self.probe = probe
+        self.known: Known | None = None
+        self._looked = not look
+
+    def look_up(self) -> Known | None:
+        """What is stored about the file. It never scans."""
+        if not self._looked and self.known is None:
+            self.learn(self.catalog.look_up(self.file, self.probe))
+            self._looked = True
+        return self.known
+
+    def learn(self, known: Known | None) -> None:
+        if known is None:
+            return
+        if known.offsets is not None:
+            if self.compression not in ("auto", known.compression):
+                return  # the user's word stands, and reading will show who is right
+            self.compression = known.compression
+        if self.known and self.known.records != known.records:
+            raise self.contradicts(f"it holds {known.records} records")
+        self.known = known
+
+    def judge_compression(self) -> Compression:
+        if self.compression == "auto":
+            self.compression = compressions.detect(self.file.read(0, compressions.HEAD_BYTES))
+        return self.compression
+
+    def offsets(self, check: bool = True) -> Array | None:
+        """Where each record starts and the last one ends, if that is known."""
+        if (known := self.known) is None:
+            return None
+        try:
+            return _load(known, check)
+        except _UNUSABLE as reason:
+            failure = reason.with_traceback(None)
+        # Another process may have written the cache's entry anew.
+        with contextlib.suppress(*_UNUSABLE):
+            if (cached := self.catalog.cached(self.file, True)) and cached.records == known.records:
+                offsets = _load(cached, check=True)
+                self.known = cached
+                return offsets
+        self.catalog.doubt(known.authority, failure)
+        self.known = known._replace(offsets=None)
+        return None
+
+    def contradicts(
+        self, finding: str, record: int | None = None, at: int | None = None
+    ) -> DataError:
+        assert self.known
+        return DataError(
+            f"{finding}, which contradicts {self.known.authority} ({self.known.records} records); "
+            "remove that, and the file will be scanned",
+            self.file.name,
+            record,
+            at,
+        )
+
+
+def _load(known: Known, check: bool) -> Array | None:
+    return known.offsets.load(check) if isinstance(known.offsets, StoredOffsets) else known.offsets

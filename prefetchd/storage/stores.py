@@ -1,0 +1,19 @@
+"""Which store a path belongs to."""
+
+import os
+import re
+
+from .files import StorageOptions, Store
+from .local import LOCAL
+
+PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+def locate(path: PathLike, storage_options: StorageOptions = None) -> tuple[Store, str]:
+    """The store, and the path as it takes it."""
+    text = os.fsdecode(path).removeprefix("file://")
+    if not _URL.match(text):
+        return LOCAL, os.path.expanduser(text)
+    raise ValueError(f"{text.partition('://')[0]}:// is not a kind of URL that prefetchd reads")

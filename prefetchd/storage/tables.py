@@ -1,0 +1,213 @@
+"""Arrays and whole files as data sets. Their rows become Examples, so one decoder serves all."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..codec import encoding, specs
+from ..codec.arrays import Allocator, Array, byte_view
+from ..codec.columns import column_for
+from ..codec.example import BYTES, FLOAT, INT, Slot
+from ..codec.framing import MAX_RECORD_BYTES
+from ..codec.records import RECORD_OVERHEAD, ROW, SIZE, START, Block, Origin, Records
+from ..codec.spec_tables import nearest
+from ..codec.specs import Features, Spec
+from ..errors import DataError
+from .dataset import Dataset, Sample, spread_over
+from .files import File, StorageOptions
+from .stores import locate
+from .threads import parallel_map
+
+_SAMPLED_ROWS = 16
+_IDENTIFYING_BYTES = 16 << 20
+
+
+class Table(Dataset):
+    """One record for each row of some arrays."""
+
+    def __init__(self, columns: Mapping[str, Array], rows: int) -> None:
+        self._columns = columns
+        self._rows = rows
+        # How each wanted column is stored: as numbers, as raw bytes, or (None) as strings.
+        self._kinds: dict[str, int | None] = {}
+
+    def total(self) -> int:
+        return self._rows
+
+    def identity(self) -> str:
+        digest = hashlib.blake2b(digest_size=8)
+        for name, column in sorted(self._columns.items()):
+            step = 1 + column.nbytes // _IDENTIFYING_BYTES
+            some = np.ascontiguousarray(column[::step])
+            digest.update(repr((name, column.dtype.str, column.shape)).encode())
+            digest.update(repr(some.tolist()).encode() if some.dtype.hasobject else some.tobytes())
+        return f"{self._rows} rows, content {digest.hexdigest()}"
+
+    def sample(self, with_keys: bool = False) -> Sample:
+        mean = RECORD_OVERHEAD + self._row_bytes()
+        return Sample(mean, mean * self._rows, [Slot(key) for key in self._keys()])
+
+    def stored_features(self) -> Features:
+        return {name: _natural_spec(column) for name, column in self._columns.items()}
+
+    def provide(self, features: Features) -> None:
+        for name, spec in features.items():
+            key = name if spec.key is None else spec.key
+            if isinstance(spec, specs.Key | specs.Payload):
+                continue
+            if key not in self._keys():
+                if column_for(name, spec).is_optional:
+                    continue
+                raise ValueError(f"the source has no column {key!r}; {nearest(key, self._keys())}")
+            column = self._columns.get(key)
+            self._kinds[key] = None if column is None else _kind_for(key, column, spec)
+
+    def pick(self, numbers: Array, allocator: Allocator) -> Records:
+        def origin(row: int, start: int) -> Origin:
+            return self._origin(int(numbers[row]))
+
+        fixed = self._fixed_part(numbers, allocator)
+        if None in self._kinds.values():
+            return Records.of(self._with_strings(numbers, fixed), origin)
+        refs = np.zeros((len(numbers), 4), np.int64)
+        refs[:, ROW] = np.arange(len(numbers))
+        refs[:, START], refs[:, SIZE] = refs[:, ROW] * fixed.shape[1], fixed.shape[1]
+        return Records([Block(fixed.reshape(-1).data, origin)], refs)
+
+    def _keys(self) -> list[str]:
+        return list(self._columns)
+
+    def _row_bytes(self) -> int:
+        return sum(column.nbytes for column in self._columns.values()) // max(1, self._rows)
+
+    def _origin(self, number: int) -> Origin:
+        return Origin("Slices", number, None)
+
+    def _fixed_part(self, numbers: Array, allocator: Allocator) -> Array:
+        """Each row's columns of a fixed size. Examples end to end read as one."""
+        parts = []
+        for key, kind in self._kinds.items():
+            if kind is not None:
+                values = np.ascontiguousarray(self._columns[key][numbers])
+                if kind != BYTES:
+                    values = encoding.wide_varints(values) if kind == INT else values.astype("<f4")
+                content = byte_view(values).reshape(len(numbers), -1 if values.size else 0)
+                parts += [np.frombuffer(_prefix(key, kind, content.shape[1]), np.uint8), content]
+        width = sum(part.shape[-1] for part in parts)
+        fixed, at = allocator.empty((len(numbers), width), np.dtype(np.uint8)), 0
+        for part in parts:
+            fixed[:, at : at + part.shape[-1]] = part
+            at += part.shape[-1]
+        return fixed
+
+    def _with_strings(self, numbers: Array, fixed: Array) -> list[bytes | DataError]:
+        keys = [key for key, kind in self._kinds.items() if kind is None]
+
+        def payload(row: int) -> bytes | DataError:
+            try:
+                values = {key: self._value(key, int(numbers[row])) for key in keys}
+            except DataError as fault:
+                return fault.with_traceback(None)
+            return fixed[row].tobytes() + encoding.assemble(encoding.encode_features(values))
+
+        return parallel_map(payload, range(len(numbers)), 8 if self.is_remote else 1)
+
+    def _value(self, key: str, number: int) -> object:
+        return self._columns[key][number]
+
+
+class WholeFiles(Table):
+    """One record for each file: its path, its bytes under `data_key`, and a row of the columns."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        columns: Mapping[str, Array],
+        data_key: str,
+        storage_options: StorageOptions,
+    ) -> None:
+        super().__init__(columns, len(paths))
+        self._paths = paths
+        self._data_key = data_key
+        self._options = storage_options
+        self._folder = os.getcwd()
+        self.is_remote = self._file(0).is_remote
+        rows = spread_over(range(len(paths)), _SAMPLED_ROWS)
+        self._sampled = parallel_map(self._file, rows, _SAMPLED_ROWS if self.is_remote else 1)
+
+    def identity(self) -> str:
+        prints = parallel_map(
+            File.fingerprint, self._sampled, _SAMPLED_ROWS if self.is_remote else 1
+        )
+        described = repr((super().identity(), prints)).encode()
+        return (
+            f"{self._rows} files, content {hashlib.blake2b(described, digest_size=8).hexdigest()}"
+        )
+
+    def stored_features(self) -> Features:
+        own: Features = {"path": specs.Text()} if self._data_key == "data" else {}
+        return {**own, self._data_key: specs.Fixed("bytes"), **super().stored_features()}
+
+    def _keys(self) -> list[str]:
+        return ["path", self._data_key, *self._columns]
+
+    def _row_bytes(self) -> int:
+        return super()._row_bytes() + sum(file.size for file in self._sampled) // len(self._sampled)
+
+    def _file(self, number: int) -> File:
+        store, path = locate(self._paths[number], self._options)
+        return store.file(path if "://" in path else os.path.join(self._folder, path))
+
+    def _origin(self, number: int) -> Origin:
+        store, path = locate(self._paths[number], self._options)
+        return Origin(store.shown(path), 0, 0)
+
+    def _value(self, key: str, number: int) -> object:
+        if key == "path":
+            return os.fsencode(self._origin(number).path)
+        if key != self._data_key:
+            return super()._value(key, number)
+        file = self._file(number)
+        if file.size > MAX_RECORD_BYTES - (1 << 20):
+            cause = f"the file has {file.size} bytes, and a record holds under 2 GiB"
+            raise DataError(cause, *self._origin(number))
+        return file.read(0, file.size)
+
+
+def _natural_spec(column: Array) -> Spec:
+    if not column.dtype.hasobject:
+        return specs.Raw(column.dtype, column.shape[1:])
+    if column.ndim == 1 and all(isinstance(item, str) for item in column):
+        return specs.Text()
+    if all(isinstance(item, bytes | str) for item in column.flat):
+        return specs.Fixed("bytes", column.shape[1:])
+    kinds = {np.asarray(item).dtype.kind for item in column.flat if np.size(item)}
+    return specs.Ragged("float32" if "f" in kinds else "bytes" if kinds & set("SU") else "int64")
+
+
+def _kind_for(key: str, column: Array, spec: Spec) -> int | None:
+    if column.dtype.hasobject:
+        return None
+    if isinstance(spec, specs.Raw):
+        return None if column.dtype.kind == "S" and spec.dtype != column.dtype.str else BYTES
+    if column.dtype.kind in "biu":
+        return INT
+    if column.dtype.kind != "f":
+        return None
+    if column.itemsize > 4 and getattr(spec, "dtype", None) == column.dtype.name:
+        raise ValueError(
+            f"{spec!r} would round {key!r} to float32 on the way; use {_natural_spec(column)!r}"
+        )
+    return FLOAT
+
+
+def _prefix(key: str, kind: int, size: int) -> bytes:
+    """What comes before `size` bytes of values, in an Example of one feature."""
+
+    def wrapped(number: int, start: bytes) -> bytes:
+        return bytes([number << 3 | 2]) + encoding.varint(len(start) + size) + start
+
+    feature = wrapped(kind, wrapped(1, b""))
+    return wrapped(1, wrapped(1, encoding.field(1, key.encode()) + wrapped(2, feature)))
