@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `prefetchd --help` imports neither NumPy nor asyncio.
 _HOMES = {
     "DataError": "errors",
+    "EncodedImage": "codec.specs",
     "FeatureList": "codec.specs",
     "Files": "storage.sources",
     "Fixed": "codec.specs",
@@ -24,11 +25,16 @@ _HOMES = {
     "SidecarError": "errors",
     "Slices": "storage.sources",
     "Writer": "storage.writer",
+    "connect": "sidecar.client",
+    "convert": "tools.convert",
+    "pack": "tools.pack",
     "read_examples": "storage.access",
     "read_records": "storage.access",
+    "verify": "tools.verify",
 }
 
 if TYPE_CHECKING:
+    from .codec.specs import EncodedImage as EncodedImage
     from .codec.specs import FeatureList as FeatureList
     from .codec.specs import Fixed as Fixed
     from .codec.specs import Key as Key
@@ -40,6 +46,7 @@ if TYPE_CHECKING:
     from .errors import DataError as DataError
     from .errors import SidecarError as SidecarError
     from .pipeline.loader import Loader as Loader
+    from .sidecar.client import connect as connect
     from .storage.access import RandomAccess as RandomAccess
     from .storage.access import read_examples as read_examples
     from .storage.access import read_records as read_records
@@ -48,6 +55,9 @@ if TYPE_CHECKING:
     from .storage.sources import Mix as Mix
     from .storage.sources import Slices as Slices
     from .storage.writer import Writer as Writer
+    from .tools.convert import convert as convert
+    from .tools.pack import pack as pack
+    from .tools.verify import verify as verify
 else:
     __all__ = list(_HOMES)
 

@@ -1,0 +1,1 @@
+"""The pipeline: filename queue, producers, record queue, consumers, compute loop."""

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("repeatable")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("PREFETCHD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    for name in ("RANK", "WORLD_SIZE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real public files, which are not part of the project."""
+    if not (SHARED / "corpus").is_dir():
+        pytest.skip("../shared is absent")
+    return SHARED
+
+
+@pytest.fixture(params=["native", "portable"])
+def path_kind(request, monkeypatch):
+    monkeypatch.setenv("PREFETCHD_NATIVE", "1" if request.param == "native" else "0")
+    return request.param
