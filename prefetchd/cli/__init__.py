@@ -1,0 +1,134 @@
+"""The `prefetchd` command: finds the subcommands, and turns errors into exit codes."""
+
+import contextlib
+import importlib
+import importlib.util
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from .. import __version__
+from ..errors import DataError, printable
+from . import output
+
+COMMANDS = (
+    "demo",
+    "pack",
+    "convert",
+    "inspect",
+    "head",
+    "verify",
+    "index",
+    "compare",
+    "serve",
+    "status",
+)
+
+FAILURE, BAD_USAGE = 1, 2
+_MISUSE = (
+    FileExistsError,
+    FileNotFoundError,
+    ImportError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+    TypeError,
+    ValueError,
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = f"{__name__}.{cmd_name}"
+        if cmd_name not in COMMANDS or not importlib.util.find_spec(module):
+            return None
+        command: click.Command = importlib.import_module(module).command
+        command.name = cmd_name
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        output.prepare_streams()
+        try:
+            with _logging_to_stderr(), _unwinding_on_sigterm():
+                try:
+                    return super().invoke(ctx)
+                finally:
+                    sys.stdout.flush()
+        except KeyboardInterrupt:
+            output.note("Interrupted.")
+            ctx.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            _drop_stdout()
+            ctx.exit(128 + signal.SIGPIPE)
+        except (DataError, OSError, MemoryError, *_MISUSE) as error:
+            if os.environ.get("PREFETCHD_TRACEBACK") == "1":
+                raise
+            output.note(f"Error: {_message(error)}")
+            try:
+                sys.stdout.flush()
+            except OSError:
+                _drop_stdout()
+            ctx.exit(BAD_USAGE if isinstance(error, _MISUSE) else FAILURE)
+
+
+def _message(error: BaseException) -> str:
+    text = str(error) or type(error).__name__
+    if isinstance(error, OSError) and error.strerror:
+        text = error.strerror
+        if isinstance(error.filename, str | bytes | os.PathLike):
+            text += f": {printable(os.fsdecode(error.filename))}"
+    return "\n".join([text, *getattr(error, "__notes__", ())])
+
+
+def _drop_stdout() -> None:
+    """Python flushes stdout once more at exit, and would report the same failure again."""
+    with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.title()}: " if record.levelno >= logging.WARNING else ""
+        output.note(level + self.format(record))
+
+
+@contextlib.contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("prefetchd"), _LogHandler()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Lets a command that is told to stop remove its unfinished files."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="prefetchd", message="%(prog)s %(version)s")
+def main() -> None:
+    """Make, examine, mend and serve TFRecord files.
+
+    Results go to stdout, and progress and errors to stderr. The exit code is 0 for success, 1 for
+    bad data or a failure, and 2 for bad usage.
+    """
