@@ -118,7 +118,7 @@ class Records:
 
     def origin(self, row: int) -> Origin:
         block, start, _, block_row = self.refs[row].tolist()
-        return self.blocks[block].locate(block_row, start)
+        return self.blocks[int(block)].locate(block_row, start)
 
     def error(self, row: int, cause: str, feature: str | None = None) -> DataError:
         return DataError(cause, *self.origin(row), feature)

@@ -12,7 +12,7 @@ def parse_bytes(size: object, what: str) -> int:
         if len(size) > 40 or not (match := _SIZE.fullmatch(size)):
             raise ValueError(f'{what} must be a size such as "512MB" or "1GiB", not {size!r}')
         power = " kmgt".index((match[2] or " ").lower())
-        count = float(match[1]) * (1024 if match[3] else 1000) ** power
+        count: float = float(match[1]) * (1024 if match[3] else 1000) ** power
     elif isinstance(size, numbers.Real) and not isinstance(size, bool):
         count = float(size)
     else:

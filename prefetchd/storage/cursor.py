@@ -91,7 +91,7 @@ class Cursor:
         return not self.data and not self._failure and (self._ended or self.offset == self.end)
 
     def fill(self, least: int, stride: int = 1) -> bool:
-        """Whether `data` could be brought to `least` bytes. It reads on to a multiple of `stride`."""
+        """Whether `data` now has `least` bytes. It reads on to a multiple of `stride`."""
         while len(self.data) < least:
             if self._failure:
                 raise self._failure

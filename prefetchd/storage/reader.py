@@ -95,9 +95,9 @@ class SpanReader:
                 _, error.record, error.offset = self._here()
             raise
         # Seeing the end now saves a call, unless there is an error to raise after these records.
-        if self.record == stop and self._stop_offset in (None, cursor.offset):
-            self.close()
-        elif cursor.at_end and self.span.stop is None and self._expected() == self.record:
+        at_stop = self.record == stop and self._stop_offset in (None, cursor.offset)
+        at_end = cursor.at_end and self.span.stop is None and self._expected() == self.record
+        if at_stop or at_end:
             self.close()
         return records
 

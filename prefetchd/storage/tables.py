@@ -110,7 +110,7 @@ class Table(Dataset):
                 values = {key: self._value(key, int(numbers[row])) for key in keys}
             except DataError as fault:
                 return fault.with_traceback(None)
-            return fixed[row].tobytes() + encoding.assemble(encoding.encode_features(values))
+            return bytes(fixed[row]) + encoding.assemble(encoding.encode_features(values))
 
         return parallel_map(payload, range(len(numbers)), 8 if self.is_remote else 1)
 
