@@ -7,6 +7,7 @@ from .arrays import Batch, object_array
 from .cells import Cells
 from .column import MISSING, Column, Rows, Unfit, filled, refuse
 from .example import ABSENT, Slot
+from .image_column import ImageColumn
 from .string_columns import RawColumn, TensorColumn, TextColumn
 from .value_columns import INT64, FixedColumn, PaddedColumn, RaggedColumn
 
@@ -27,6 +28,8 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
             return RawColumn(name, slot, spec)
         case specs.SerializedTensor():
             return TensorColumn(name, slot, spec)
+        case specs.EncodedImage():
+            return ImageColumn(name, slot, spec)
         case specs.Text():
             return TextColumn(name, slot)
         case specs.FeatureList():

@@ -14,6 +14,7 @@ _TYPES: dict[str, type[Spec]] = {
     "padded": specs.Padded,
     "raw": specs.Raw,
     "serialized_tensor": specs.SerializedTensor,
+    "encoded_image": specs.EncodedImage,
     "feature_list": specs.FeatureList,
     "key": specs.Key,
     "payload": specs.Payload,

@@ -49,3 +49,20 @@ def gather(files: tuple[tuple[bytes, int, int], ...], picks: _Buffer, out: _Buff
 
 def hop(fd: int, start: int, stop: int, end: int, least: int, refs: _Buffer, /) -> tuple[int, int]:
     """List large records by their headers. Returns how many, and the offset after them."""
+
+def resize(
+    pixels: _Buffer,
+    shape: tuple[int, ...],
+    box: tuple[int, int, int, int],
+    out: _Buffer,
+    out_shape: tuple[int, int, int],
+    flip: bool,
+    antialias: bool,
+    channels_first: bool,
+    levels: _Buffer,
+    /,
+) -> None:
+    """Resize a box (top, left, height, width) of pixels. Shapes are (height, width, channels).
+
+    `levels` has 256 float32 for each channel, or is empty for an `out` of bytes.
+    """

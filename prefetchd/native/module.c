@@ -1,100 +1,21 @@
 /* The one file that speaks the Python API. It checks every index and size that Python passes,
  * then releases the GIL around the plain C. `_ext.pyi` describes the functions. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-#include <stdlib.h>
+#include "arguments.h"
 
 #include "cells.h"
 #include "crc32c.h"
 #include "framing.h"
 #include "order.h"
 #include "reads.h"
+#include "resize.h"
 
-/* Winning the GIL back from a busy thread takes 5 ms, so brief work keeps it. */
-enum { BRIEF_BYTES = 128 << 10, BRIEF_ROWS = 1 << 15, PREFETCH_BYTES = 1024 };
-#define RELEASE_GIL_IF(slow) PyThreadState *thread = (slow) ? PyEval_SaveThread() : NULL
-#define RETAKE_GIL() if (thread) PyEval_RestoreThread(thread)
-
-static void release_view(Py_buffer *view) { if (view->obj) PyBuffer_Release(view); }
-static void release_memory(void *pointer) { free(*(void **)pointer); }
-#define VIEW(name) Py_buffer name __attribute__((cleanup(release_view))) = {0}
-#define OWNED __attribute__((cleanup(release_memory)))
-#define ROWS(view, type) ((size_t)(view).len / sizeof(type))
-
-static slice as_slice(const Py_buffer *view) { return (slice){view->buf, (size_t)view->len}; }
-
-static void *refuse(const char *what) {
-    if (!PyErr_Occurred()) PyErr_Format(PyExc_ValueError, "inconsistent %s", what);
-    return NULL;
-}
-
-static bool within(int64_t start, int64_t size, int64_t total) {
-    return start >= 0 && size >= 0 && start <= total && size <= total - start;
-}
-
-static bool is_int_size(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
-
-/* The buffers in a list, each acquired when first needed. */
-typedef struct {
-    PyObject *list;
-    Py_buffer *views;
-    Py_ssize_t count;
-} buffers;
-
-static void release_buffers(buffers *all) {
-    for (Py_ssize_t i = 0; all->views && i < all->count; i++) release_view(&all->views[i]);
-    free(all->views);
-}
-#define BUFFERS(name) buffers name __attribute__((cleanup(release_buffers))) = {0}
-
-static int list_of_buffers(PyObject *list, void *address) {
-    buffers *all = address;
-    if ((all->count = PyList_Size(list)) < 0) return 0;
-    all->list = list;
-    if (!(all->views = calloc((size_t)all->count + 1, sizeof(Py_buffer)))) PyErr_NoMemory();
-    return all->views != NULL;
-}
-
-static Py_buffer *acquire(buffers *all, int64_t number, int flags) {
-    if (number < 0 || number >= all->count) return refuse("block number");
-    Py_buffer *view = &all->views[number];
-    if (view->obj) return view;
-    return PyObject_GetBuffer(PyList_GetItem(all->list, number), view, flags) ? NULL : view;
-}
-
-/* Acquires the blocks that the cells point into. Returns the cells' bytes, or -1. */
-static int64_t acquire_cells(buffers *blocks, const Py_buffer *table) {
-    const cell *cells = table->buf;
-    int64_t total = 0;
-    for (size_t i = 0; i < ROWS(*table, cell); i++) {
-        Py_buffer *view = acquire(blocks, cells[i].block, PyBUF_SIMPLE);
-        if (!view || !within(cells[i].start, cells[i].size, view->len) ||
-            !within(0, cells[i].count, cells[i].size + 1))
-            return refuse("cell"), -1;
-        total += cells[i].size;
-    }
-    return total;
-}
-
-static slice cell_data(const buffers *blocks, const cell *c) {
-    return (slice){(uint8_t *)blocks->views[c->block].buf + c->start, (size_t)c->size};
-}
-
-static PyObject *flagged_rows(const uint8_t *flags, size_t count) {
-    PyObject *rows = PyList_New(0);
-    for (size_t i = 0; rows && i < count; i++) {
-        if (!flags[i]) continue;
-        PyObject *row = PyLong_FromSize_t(i);
-        if (!row || PyList_Append(rows, row)) Py_CLEAR(rows);
-        Py_XDECREF(row);
-    }
-    return rows;
-}
+enum { PREFETCH_BYTES = 1024 };
 
 static PyObject *py_select_cpu(PyObject *self, PyObject *args) {
     int plain;
     if (!PyArg_ParseTuple(args, "p", &plain)) return NULL;
     varint_init(plain);
+    resize_init(plain);
     return PyUnicode_FromString(crc32c_init(plain));
 }
 
@@ -424,12 +345,45 @@ static PyObject *py_hop(PyObject *self, PyObject *args) {
     return Py_BuildValue("nL", (Py_ssize_t)count, (long long)offset);
 }
 
+static bool is_side(int pixels) { return 0 < pixels && pixels <= MAX_IMAGE_SIDE; }
+
+static PyObject *py_resize(PyObject *self, PyObject *args) {
+    VIEW(pixels);
+    VIEW(out);
+    VIEW(levels);
+    picture from;
+    frame to;
+    int height, width, top, left;
+    if (!PyArg_ParseTuple(args, "y*(iii)(iiii)w*(iii)pppy*", &pixels, &height, &width, &from.depth,
+                          &top, &left, &from.height, &from.width, &out, &to.height, &to.width,
+                          &to.channels, &to.flip, &to.antialias, &to.channels_first, &levels))
+        return NULL;
+    if (!is_side(height) || !is_side(width) || !is_side(from.height) || !is_side(from.width) ||
+        !within(top, from.height, height) || !within(left, from.width, width) ||
+        (from.depth != 1 && from.depth != 4) || (int64_t)height * width * from.depth != pixels.len)
+        return refuse("pixels");
+    if (!is_side(to.height) || !is_side(to.width) ||
+        (to.channels != from.depth && (to.channels != 3 || from.depth != 4)) ||
+        (levels.len && (levels.len != 1024 * to.channels ||
+                        ((uintptr_t)levels.buf | (uintptr_t)out.buf) % sizeof(float))) ||
+        (int64_t)to.height * to.width * to.channels * (levels.len ? 4 : 1) != out.len)
+        return refuse("frame");
+    from.stride = (size_t)width * (size_t)from.depth;
+    from.data = (uint8_t *)pixels.buf + (size_t)top * from.stride + left * from.depth;
+    to.data = out.buf;
+    to.levels = levels.len ? levels.buf : NULL;
+    RELEASE_GIL_IF(pixels.len + out.len > BRIEF_BYTES);
+    bool done = resize_picture(&from, &to);
+    RETAKE_GIL();
+    return done ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
 #define METHOD(name) {#name, py_##name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
     METHOD(select_cpu), METHOD(crc32c),  METHOD(scan),    METHOD(find_header), METHOD(compile),
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
-    METHOD(total_size), {NULL, NULL, 0, NULL}};
+    METHOD(total_size), METHOD(resize),  {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef module = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};
@@ -437,5 +391,6 @@ static struct PyModuleDef module = {
 PyMODINIT_FUNC PyInit__ext(void) {
     crc32c_init(false);
     varint_init(false);
+    resize_init(false);
     return PyModule_Create(&module);
 }
