@@ -1,0 +1,1 @@
+"""The pipeline in a process of its own, and its batches through shared memory."""

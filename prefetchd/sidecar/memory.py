@@ -1,0 +1,115 @@
+"""Shared memory that has no name to leak, and whose pages exist before anything touches them."""
+
+import fcntl
+import mmap
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..codec.sizes import format_bytes
+from ..errors import SidecarError
+
+_F_SEAL_FUTURE_WRITE = 0x10  # in `fcntl` only from Python 3.13
+_ZEROS_BYTES = 1 << 20
+
+# For each version of cgroups: its folder, the limit, the use, and the use that can be reclaimed.
+_CGROUP_2 = ("sys/fs/cgroup", "memory.max", "memory.current", "(?:in)?active_file")
+_CGROUP_1 = (
+    "sys/fs/cgroup/memory",
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    "total_(?:in)?active_file",
+)
+
+
+def create(size: int, others_write: bool) -> tuple[int, mmap.mmap]:
+    """A descriptor of `size` bytes that cannot shrink, and a writable mapping of it."""
+    # Past a container's limit, the kernel kills the process instead of refusing the pages.
+    if size > (room := available_bytes()):
+        raise _refusal(size, f"only {format_bytes(room)} of memory is available")
+    descriptor, is_memfd = _anonymous_file()
+    try:
+        if not is_memfd:
+            disk = os.fstatvfs(descriptor)
+            if size > (room := disk.f_bavail * disk.f_frsize):
+                raise _refusal(size, f"only {format_bytes(room)} is free in the temporary folder")
+        try:
+            _allocate(descriptor, size)
+            mapping = mmap.mmap(descriptor, size)
+        except OSError as error:
+            cause = f"the system refused it ({error.strerror}) with {format_bytes(room)} available"
+            raise _refusal(size, cause) from None
+        if is_memfd:
+            _seal(descriptor, others_write)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor, mapping
+
+
+def available_bytes(root: Path = Path("/")) -> int:
+    """The memory that this process can still take, on the machine and within its cgroups."""
+    try:
+        free = re.search(r"MemAvailable:\s*(\d+) kB", (root / "proc/meminfo").read_text())
+    except OSError:
+        free = None
+    machine = int(free[1]) << 10 if free else os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    return max(0, min([machine, *_cgroup_rooms(root)]))
+
+
+def _cgroup_rooms(root: Path) -> Iterator[int]:
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount, limit, used, cache = _CGROUP_1 if controllers else _CGROUP_2
+        group = Path(path.lstrip("/"))
+        for folder in (root / mount / level for level in (group, *group.parents)):
+            try:
+                room = int((folder / limit).read_text()) - int((folder / used).read_text())
+                stat = (folder / "memory.stat").read_text()
+            except (OSError, ValueError):
+                continue  # not mounted here, or no limit
+            yield room + sum(map(int, re.findall(rf"^{cache} (\d+)$", stat, re.MULTILINE)))
+
+
+def _refusal(size: int, cause: str) -> SidecarError:
+    return SidecarError(
+        f"the ring needs {format_bytes(size)} of shared memory, but {cause}; "
+        "lower batch_size, or give the sidecar more"
+    )
+
+
+def _anonymous_file() -> tuple[int, bool]:
+    try:
+        return os.memfd_create("prefetchd", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), True
+    except (AttributeError, OSError):  # macOS, or a sandbox that forbids the call
+        descriptor, path = tempfile.mkstemp(prefix="prefetchd-")
+        os.unlink(path)
+        return descriptor, False
+
+
+def _allocate(descriptor: int, size: int) -> None:
+    """A sparse file would fail only at the first write, with SIGBUS."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(descriptor, 0, size)
+        return
+    while size:
+        size -= os.write(descriptor, bytes(min(size, _ZEROS_BYTES)))
+
+
+def _seal(descriptor: int, others_write: bool) -> None:
+    assert sys.platform == "linux"
+    seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+    try:
+        fcntl.fcntl(
+            descriptor, fcntl.F_ADD_SEALS, seals | _F_SEAL_FUTURE_WRITE * (not others_write)
+        )
+    except OSError:  # before Linux 5.1
+        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)

@@ -1,0 +1,99 @@
+"""A batch as flat parts that can lie in shared memory, and back.
+
+A column of a fixed-size dtype is one part. An object column is one part too, of bytes: where each
+item ends, each item's kind, and the items end to end.
+"""
+
+import io
+import itertools
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..codec.arrays import Allocator, Array, Batch
+
+OBJECTS = "|O"
+
+_BYTES, _TEXT, _ARRAY, _JSON = range(4)
+_END = np.dtype("<i8")
+_UINT8 = np.dtype(np.uint8)
+
+
+def as_arrays(batch: object) -> Batch:
+    """What a transform returned, as the arrays that can cross."""
+    if not isinstance(batch, Mapping) or not all(isinstance(name, str) for name in batch):
+        raise TypeError(
+            "a transform in the sidecar must return a dict of column names to arrays, "
+            f"not {type(batch).__name__}"
+        )
+    return {name: _as_array(name, column) for name, column in batch.items()}
+
+
+def _as_array(name: str, column: Any) -> Array:
+    # NumPy's own string types would drop trailing NULs.
+    is_text = isinstance(column, list | tuple) and column and isinstance(column[0], bytes | str)
+    array = np.asarray(column, object if is_text or isinstance(column, bytes | str) else None)
+    if array.dtype.kind == "V":
+        raise TypeError(f"column {name!r} has dtype {array.dtype}, which the sidecar cannot send")
+    return array.astype(object) if array.dtype.kind == "T" else array
+
+
+def pack(name: str, column: Array, allocator: Allocator) -> Array:
+    """The column's part, copied once into memory from `allocator`."""
+    if not column.dtype.hasobject:
+        part = allocator.empty(column.shape, column.dtype)
+        part[...] = column
+        return part
+    items, kinds = column.reshape(-1).tolist(), bytearray(column.size)
+    for at, item in enumerate(items):
+        if type(item) is not bytes:
+            kinds[at], items[at] = _encoded(name, item)
+    ends = np.cumsum([len(item) for item in items], dtype=_END)
+    pieces = [ends.tobytes(), kinds, *items]
+    part = allocator.empty((sum(map(len, pieces)),), _UINT8)
+    target, start = part.data, 0
+    for piece in pieces:
+        target[start : start + len(piece)] = piece
+        start += len(piece)
+    return part
+
+
+def unpack_objects(part: memoryview, shape: tuple[int, ...]) -> Array:
+    """The object column that `pack` laid out at the start of `part`. It shares no memory."""
+    count = math.prod(shape)
+    kinds_at = count * _END.itemsize
+    ends = np.frombuffer(part[:kinds_at], _END).tolist()
+    kinds, data = bytes(part[kinds_at : kinds_at + count]), part[kinds_at + count :]
+    items: list[Any] = [data[start:end].tobytes() for start, end in itertools.pairwise([0, *ends])]
+    if any(kinds):
+        items = list(map(_decoded, kinds, items))
+    return np.fromiter(items, object, count).reshape(shape)
+
+
+def _encoded(name: str, item: Any) -> tuple[int, bytes]:
+    if isinstance(item, bytes | bytearray):
+        return _BYTES, bytes(item)
+    if isinstance(item, str):
+        return _TEXT, item.encode("utf-8", "surrogatepass")
+    try:
+        if not isinstance(item, np.ndarray | np.generic):
+            return _JSON, json.dumps(item).encode()
+        np.save(stream := io.BytesIO(), item, allow_pickle=False)
+        return _ARRAY, stream.getvalue()
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"column {name!r} holds a {type(item).__name__}, which the sidecar cannot send; "
+            "an object column may hold bytes, str, numeric arrays and what JSON can"
+        ) from None
+
+
+def _decoded(kind: int, data: bytes) -> Any:
+    if kind == _TEXT:
+        return data.decode("utf-8", "surrogatepass")
+    if kind == _ARRAY:
+        array = np.load(io.BytesIO(data), allow_pickle=False)
+        return array if array.ndim else array[()]
+    return json.loads(data) if kind == _JSON else data

@@ -1,0 +1,160 @@
+"""The ring: segments of shared memory, from which the consumers take slots for their columns.
+
+A slot is free once its array and every view of it are gone, so the server protects a batch just
+by keeping it. Taking a slot never waits: a ring with no room grows.
+"""
+
+import bisect
+import collections
+import itertools
+import math
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..codec.arrays import Array
+from . import memory
+
+_ALIGNMENT = 64
+_LEAST_SEGMENT_BYTES = 1 << 20
+
+
+class Segment:
+    """One piece of shared memory. Its descriptor is open for as long as this object lives."""
+
+    def __init__(self, number: int, size: int, clients_write: bool) -> None:
+        self.number = number
+        self.size = size
+        self.descriptor, self.mapping = memory.create(size, clients_write)
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
+        self.address = _address(np.frombuffer(self.mapping, np.uint8))
+        self.used = 0
+        self.is_retired = False
+        self._gaps = [(0, size)]
+
+    def take(self, size: int) -> int | None:
+        """The lowest offset with room, which keeps the pages in use few and warm."""
+        for at, (start, end) in enumerate(self._gaps):
+            if end - start >= size:
+                self._gaps[at : at + 1] = [(start + size, end)] if end - start > size else []
+                self.used += size
+                return start
+        return None
+
+    def give_back(self, start: int, size: int) -> None:
+        self.used -= size
+        gaps, end = self._gaps, start + size
+        first = last = bisect.bisect(gaps, (start, end))
+        if first and gaps[first - 1][1] == start:
+            first -= 1
+            start = gaps[first][0]
+        if last < len(gaps) and gaps[last][0] == end:
+            end = gaps[last][1]
+            last += 1
+        gaps[first:last] = [(start, end)]
+
+
+class Ring:
+    """An `Allocator` in shared memory. Unless `clients_write`, only this process can change it."""
+
+    def __init__(self, clients_write: bool) -> None:
+        # Replaced and never changed, so that it can be read without the lock.
+        self.segments: tuple[Segment, ...] = ()
+        self._clients_write = clients_write
+        self._reserved = 0
+        self._numbers = itertools.count()
+        self._slots: dict[int, tuple[weakref.ref[Array], Segment, int, int]] = {}
+        # The garbage collector can free a slot in the middle of any call, so it only queues it.
+        self._freed: collections.deque[weakref.ref[Array]] = collections.deque()
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def reserve(self, size: int) -> None:
+        """Takes `size` bytes from the system now, or raises `SidecarError`."""
+        with self._lock:
+            self._reserved = size
+            self._grow(0)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], /) -> Array:
+        count = math.prod(shape)
+        size = _rounded_up(count * dtype.itemsize, _ALIGNMENT)
+        if not size or dtype.hasobject:
+            return np.empty(shape, dtype)
+        with self._lock:
+            if self._is_closed:
+                return np.empty(shape, dtype)
+            self._collect()
+            segment, offset = self._find(size)
+            # Every view keeps this array alive.
+            owner = np.frombuffer(segment.mapping, dtype, count, offset)
+            watcher = weakref.ref(owner, self._freed.append)
+            self._slots[id(watcher)] = watcher, segment, offset, size
+        return owner.reshape(shape)
+
+    def locate(self, array: Array) -> tuple[Segment, int] | None:
+        """The segment and offset of an array that lies in the ring in one piece."""
+        if array.flags.c_contiguous:
+            address = _address(array)
+            for segment in self.segments:
+                if 0 <= (offset := address - segment.address) < segment.size:
+                    return segment, offset
+        return None
+
+    def retire(self, segments: Iterable[Segment]) -> None:
+        """Never reuses these, since a process that will not report back has views of them.
+
+        The system frees such a segment when that process lets go of it too.
+        """
+        for segment in segments:
+            segment.is_retired = True
+
+    def usage(self) -> tuple[int, int]:
+        """The bytes in use, and the ring's size."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._collect()
+            finally:
+                self._lock.release()
+        segments = self.segments
+        return sum(each.used for each in segments), sum(each.size for each in segments)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self.segments = ()
+            self._slots.clear()
+            self._freed.clear()
+
+    def _collect(self) -> None:
+        while self._freed:
+            _, segment, offset, size = self._slots.pop(id(self._freed.popleft()))
+            segment.give_back(offset, size)
+        if any(each.is_retired and not each.used for each in self.segments):
+            self.segments = tuple(s for s in self.segments if s.used or not s.is_retired)
+
+    def _find(self, size: int) -> tuple[Segment, int]:
+        while True:
+            for segment in self.segments:
+                if not segment.is_retired and (offset := segment.take(size)) is not None:
+                    return segment, offset
+            self._grow(size)
+
+    def _grow(self, slot_bytes: int) -> None:
+        have = sum(segment.size for segment in self.segments if not segment.is_retired)
+        size = max(self._reserved - have, have // 2, _LEAST_SEGMENT_BYTES)
+        size = _rounded_up(_rounded_up(size, slot_bytes or 1), mmap.PAGESIZE)
+        self.segments += (Segment(next(self._numbers), size, self._clients_write),)
+
+
+def _address(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def _rounded_up(size: int, step: int) -> int:
+    return -(-size // step) * step

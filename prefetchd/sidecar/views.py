@@ -1,0 +1,144 @@
+"""The client's side of the ring: arrays that are views of it, and news of when they are gone."""
+
+import collections
+import io
+import mmap
+import os
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ..codec.arrays import Array, Batch
+from . import packing
+from .protocol import Ack
+
+# Where a column lies: its segment, offset and size. An empty column lies nowhere.
+Part = tuple[int, int, int] | None
+
+_UINT8 = np.dtype(np.uint8)
+
+_all_views: "weakref.WeakSet[Views]" = weakref.WeakSet()
+
+
+class Views:
+    """Makes each batch's arrays. Beyond `most_held` batches in the caller's hands, it copies.
+
+    A stream's only client maps each segment once, for writing. On a shared stream each batch gets
+    a copy-on-write mapping of its own, so no write can show in another client or a later batch.
+    """
+
+    def __init__(self, is_shared: bool, most_held: int) -> None:
+        self._is_shared = is_shared
+        self._most_held = most_held
+        self._files: dict[int, io.FileIO] = {}
+        self._mappings: dict[int, mmap.mmap] = {}
+        self._layout: list[tuple[str, np.dtype[Any], tuple[int, ...]]] = []
+        # For each batch in the caller's hands, the watchers of the arrays behind its views.
+        self._held: dict[int, list[weakref.ref[Array]]] = {}
+        self._batch_of: dict[int, int] = {}
+        # The garbage collector can run on any thread at any time, so it only queues.
+        self._gone: collections.deque[weakref.ref[Array]] = collections.deque()
+        self._released: list[int] = []
+        self._forked: set[int] = set()
+        weakref.finalize(self, _close_files, self._files).atexit = False
+        _all_views.add(self)
+
+    def add_segment(self, number: int, descriptor: int) -> None:
+        file = io.FileIO(descriptor)
+        os.set_inheritable(descriptor, False)
+        if self._is_shared:
+            self._files[number] = file
+        else:
+            with file:
+                self._mappings[number] = mmap.mmap(descriptor, 0)
+
+    def forget_segment(self, number: int) -> None:
+        self._mappings.pop(number, None)
+        if file := self._files.pop(number, None):
+            file.close()
+
+    def set_layout(self, columns: list[Any]) -> None:
+        self._layout = [(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in columns]
+
+    def batch(self, number: int, parts: list[Part]) -> Batch:
+        self._collect()
+        must_copy = len(self._held) >= self._most_held
+        # Every view of a segment keeps its owner alive. An owner starts at the offset beside it.
+        owners = self._map_privately(parts) if self._is_shared else {}
+        batch: Batch = {}
+        for (name, dtype, shape), part in zip(self._layout, parts, strict=True):
+            if part is None:
+                batch[name] = np.empty(shape, dtype)
+                continue
+            segment, offset, size = part
+            if segment not in owners:
+                owners[segment] = np.frombuffer(self._mappings[segment], _UINT8), 0
+            owner, start = owners[segment]
+            if dtype.hasobject:
+                batch[name] = packing.unpack_objects(owner.data[offset - start :][:size], shape)
+            else:
+                view: Array = np.ndarray(shape, dtype, owner, offset - start)
+                batch[name] = view.copy() if must_copy else view
+        if not owners:
+            self.pass_over(number)
+            return batch
+        watchers = self._held[number] = []
+        for owner, _ in owners.values():
+            watchers.append(watcher := weakref.ref(owner, self._gone.append))
+            self._batch_of[id(watcher)] = number
+        return batch
+
+    def pass_over(self, number: int) -> None:
+        self._released.append(number)
+
+    def ack(self, taken: int) -> Ack:
+        """Gives up the batches whose views have gone since the last call."""
+        self._collect()
+        released, kept, self._released = self._released, [], []
+        if self._forked:
+            kept = [number for number in released if number in self._forked]
+            released = [number for number in released if number not in self._forked]
+            self._forked.difference_update(kept)
+        return Ack(taken, released, kept)
+
+    def close(self) -> None:
+        """Each mapping lasts until its last view is gone."""
+        self._mappings.clear()
+        _close_files(self._files)
+
+    def _collect(self) -> None:
+        while self._gone:
+            watcher = self._gone.popleft()
+            number = self._batch_of.pop(id(watcher))
+            self._held[number].remove(watcher)
+            if not self._held[number]:
+                del self._held[number]
+                self._released.append(number)
+
+    def _map_privately(self, parts: list[Part]) -> dict[int, tuple[Array, int]]:
+        spans: dict[int, tuple[int, int]] = {}
+        for segment, offset, size in filter(None, parts):
+            start, end = spans.get(segment, (offset, 0))
+            spans[segment] = min(start, offset), max(end, offset + size)
+        owners = {}
+        for segment, (start, end) in spans.items():
+            start -= start % mmap.ALLOCATIONGRANULARITY
+            descriptor = self._files[segment].fileno()
+            mapping = mmap.mmap(descriptor, end - start, access=mmap.ACCESS_COPY, offset=start)
+            owners[segment] = np.frombuffer(mapping, _UINT8), start
+        return owners
+
+
+def _close_files(files: dict[int, io.FileIO]) -> None:
+    while files:
+        files.popitem()[1].close()
+
+
+def _note_fork() -> None:
+    """A child has views of the batches held now, and will never say when it is done with them."""
+    for views in list(_all_views):
+        views._forked.update(list(views._held))
+
+
+os.register_at_fork(before=_note_fork)
