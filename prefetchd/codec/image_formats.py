@@ -62,7 +62,8 @@ def _jpeg_end(data: bytes) -> int:
 
 
 def _png_end(data: bytes) -> int:
-    at, name = 8, b""
+    at: int = 8
+    name = b""
     while name != b"IEND":
         size, name = struct.unpack_from(">I4s", data, at)
         at += size + 12

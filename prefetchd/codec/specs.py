@@ -181,7 +181,8 @@ class EncodedImage(Spec):
             raise ValueError(f'an image\'s dtype must be "uint8" or "float32", not {self.dtype!r}')
         if isinstance(self.channels, bool) or self.channels not in (1, 3, 4):
             raise ValueError(f"channels must be 1, 3 or 4, not {self.channels!r}")
-        checked = {"size": _image_size(self.size), "channels": int(self.channels), "dtype": dtype}
+        checked: dict[str, Any] = {"channels": int(self.channels), "dtype": dtype}
+        checked["size"] = _image_size(self.size)
         for name in ("flip", "antialias", "upright", "channels_first"):
             if (value := getattr(self, name)) not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {value!r}")

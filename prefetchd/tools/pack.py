@@ -1,0 +1,240 @@
+"""`pack`: folders of images to TFRecord shards."""
+
+import collections
+import contextlib
+import errno
+import functools
+import itertools
+import logging
+import math
+import operator
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..codec.hashing import draw, scramble
+from ..codec.sizes import parse_bytes
+from ..errors import DataError
+from ..storage.files import StorageOptions
+from ..storage.index import ShardFacts
+from ..storage.shard_names import is_named_like_records, metadata_name, parse_shard, split_extension
+from ..storage.sources import ImageFolder
+from ..storage.stores import PathLike, locate
+from ..storage.target import ShardWriter, Target
+from .pack_classes import read_classes
+from .pack_records import Packed, Packer, Photo, Recipe
+from .runner import Progress, map_tasks
+
+logger = logging.getLogger("prefetchd")
+
+_CHUNK_PHOTOS, _CHUNK_BYTES = 16, 4 << 20
+_LEAST_SAMPLE, _MOST_SAMPLE = 8, 256
+# A shard ends early if the sample misjudged its size by more than this.
+_OVERSIZE = 1.25
+
+
+class PackResult(NamedTuple):
+    paths: list[str]
+    classes: list[str]
+    counts: list[int]  # of each class's images
+    size_bytes: int
+    skipped: list[DataError]
+
+
+def pack(
+    source: PathLike,
+    output: PathLike,
+    *,
+    size: int | tuple[int, int] | None = None,
+    format: str | None = None,
+    dtype: Any = "uint8",
+    quality: int | None = None,
+    channels: int = 3,
+    crop: str | None = None,
+    antialias: bool = False,
+    upright: bool = False,
+    classes: Sequence[str] | PathLike | None = None,
+    shard_bytes: int | str = "150MB",
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    overwrite: bool = False,
+    workers: int | None = None,
+    ray: bool = False,
+    storage_options: StorageOptions = None,
+    progress: Progress | None = None,
+) -> PackResult:
+    """Writes the images under `source/<class>/`, shuffled, to `output-00000-of-0000N.tfrecord`.
+
+    With no `size` the files' bytes are kept. Otherwise they are resized as by `EncodedImage` and
+    stored as `format`: "jpeg" (the default), "png" or "raw". `classes` is a list of names, or
+    another pack whose classes to use. The shards appear only if all goes well: unreadable images
+    raise one `DataError` that names them all, unless `skip_unreadable`.
+    """
+    options = {"crop": crop, "antialias": antialias, "upright": upright}
+    recipe = Recipe.checked(size, format, quality, channels=channels, dtype=dtype, **options)
+    features, shard_bytes = recipe.features(), parse_bytes(shard_bytes, "shard_bytes")
+    target = _target(output, storage_options)
+    _earlier_files(target, overwrite)
+    if isinstance(classes, str | bytes | os.PathLike):
+        classes = read_classes(classes, storage_options=storage_options)
+    store, root = locate(source, storage_options)
+    root = store.absolute(root)
+    folder = ImageFolder(root, classes)
+    folder._storage_options = storage_options
+    photos = _shuffled_photos(folder, len(store.join(root, "")), seed)
+    packer = Packer(root, folder.classes, recipe, storage_options)
+    job = _Job(packer, target, shard_bytes, workers, ray)
+    try:
+        written = job.run(photos, progress)
+        skipped = sorted(written.faults, key=str)
+        if skipped and not (skip_unreadable and written.shards):
+            raise _unreadable(skipped, len(photos))
+        counts = [written.counts[label] for label in range(len(packer.classes))]
+        earlier = _earlier_files(target, overwrite)
+        about = {"classes": packer.classes, "class_counts": counts}
+        paths = target.publish(written.shards, True, features, about)
+        names = target.names(len(paths), numbered=True)
+        for name in earlier - {*names, metadata_name(names[0])}:
+            target.store.remove(target.path_of(name))
+    finally:
+        target.discard()
+    for fault in skipped:
+        logger.warning("skipped %s", fault)
+    if written.lost_orientations:
+        logger.warning(
+            "%d of the images have an EXIF orientation, and were stored unturned; "
+            "--upright (upright=True) turns them as a viewer would",
+            written.lost_orientations,
+        )
+    return PackResult(paths, packer.classes, counts, sum(s.size for s in written.shards), skipped)
+
+
+@dataclass
+class _Written:
+    shards: list[ShardFacts] = field(default_factory=list)
+    counts: collections.Counter[int] = field(default_factory=collections.Counter)
+    faults: list[DataError] = field(default_factory=list)
+    lost_orientations: int = 0
+
+    @staticmethod
+    def join(parts: Iterable["_Written"]) -> "_Written":
+        whole = _Written()
+        for part in parts:
+            whole.shards += part.shards
+            whole.counts.update(part.counts)
+            whole.faults += part.faults
+            whole.lost_orientations += part.lost_orientations
+        return whole
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Which photos share a shard follows from the photos alone, wherever the work is done."""
+
+    packer: Packer
+    target: Target
+    shard_bytes: int
+    workers: int | None
+    ray: bool
+
+    def run(self, photos: list[Photo], progress: Progress | None) -> _Written:
+        record_bytes = self._mean_record_bytes(photos)
+        count = min(len(photos), math.ceil(len(photos) * record_bytes / self.shard_bytes))
+        edges = (number * len(photos) // count for number in range(count + 1))
+        step = max(1, min(_CHUNK_PHOTOS, _CHUNK_BYTES // record_bytes))
+        shards = [_chunks(photos[start:end], step) for start, end in itertools.pairwise(edges)]
+        run = functools.partial(
+            map_tasks,
+            workers=self.workers,
+            on_advance=(lambda done: progress(done, len(photos))) if progress else None,
+        )
+        if self.ray:  # each worker writes whole shards, so that no image passes through here
+            with contextlib.closing(run(self._pack_shard, shards, ray=True)) as written:
+                return _Written.join(written)
+        # Here the cores share each shard, since there may be only one.
+        with contextlib.closing(run(self.packer, itertools.chain(*shards))) as chunks:
+            parts = (self._write(itertools.islice(chunks, len(shard))) for shard in shards)
+            return _Written.join(parts)
+
+    def _mean_record_bytes(self, photos: list[Photo]) -> int:
+        sample = photos[: min(max(len(photos) // 64, _LEAST_SAMPLE), _MOST_SAMPLE)]
+        chunks = map_tasks(self.packer, _chunks(sample, 4), workers=self.workers, ray=self.ray)
+        with contextlib.closing(chunks):
+            results = itertools.chain.from_iterable(chunks)
+            sizes = [len(result.framed) for result in results if isinstance(result, Packed)]
+        return sum(sizes) // len(sizes) if sizes else 1
+
+    def _pack_shard(self, chunks: list[list[Photo]]) -> _Written:
+        return self._write(map(self.packer, chunks))
+
+    def _write(self, chunks: Iterable[list[Packed | DataError]]) -> _Written:
+        written = _Written()
+        shard: ShardWriter | None = None
+        try:
+            for result in itertools.chain.from_iterable(chunks):
+                if isinstance(result, DataError):
+                    written.faults.append(result)
+                    continue
+                if shard and shard.framed_bytes + len(result.framed) > _OVERSIZE * self.shard_bytes:
+                    written.shards.append(shard.finish())
+                    shard = None
+                shard = shard or self.target.new_shard(None)
+                shard.write(result.framed)
+                written.counts[result.label] += 1
+                written.lost_orientations += result.lost_orientation
+            if shard:
+                written.shards.append(shard.finish())
+        except BaseException:
+            if shard:
+                shard.abort()
+            raise
+        return written
+
+
+def _chunks(photos: list[Photo], step: int) -> list[list[Photo]]:
+    return [photos[start : start + step] for start in range(0, len(photos), step)]
+
+
+def _shuffled_photos(folder: ImageFolder, root_length: int, seed: int) -> list[Photo]:
+    paths, labels = folder.labelled_paths()
+    ranks = draw(scramble(operator.index(seed)), np.arange(len(paths), dtype=np.uint64))
+    order = np.argsort(ranks, kind="stable").tolist()
+    return [Photo(paths[number][root_length:], int(labels[number])) for number in order]
+
+
+def _target(output: PathLike, storage_options: StorageOptions) -> Target:
+    target = Target(output, storage_options)
+    if parse_shard(target.name) or target.name.startswith("."):
+        raise ValueError(f"the output must be a prefix such as out/train, not {target.name!r}")
+    if is_named_like_records(target.name):
+        return target
+    return Target(target.path_of(f"{target.name}.tfrecord"), storage_options)
+
+
+def _earlier_files(target: Target, overwrite: bool) -> set[str]:
+    """The files that would be read along with the new pack, or in its place, and their metadata."""
+    stem = split_extension(target.name)[0]
+
+    def is_earlier(name: str) -> bool:
+        if shard := parse_shard(name):
+            return shard[0].prefix == stem and is_named_like_records(stem + shard[0].tail)
+        return name == target.name
+
+    names = [f.basename for f in target.store.files_in(target.folder) if is_earlier(f.basename)]
+    if names and not overwrite:
+        raise FileExistsError(
+            errno.EEXIST,
+            "A pack is in the way, and --overwrite (overwrite=True) would replace it",
+            target.store.shown(target.path_of(names[0])),
+        )
+    return {*names, *map(metadata_name, names)}
+
+
+def _unreadable(faults: list[DataError], total: int) -> DataError:
+    summary = f"{len(faults)} of {total} images cannot be read, so nothing was written"
+    if len(faults) < total:
+        summary += "; --skip-unreadable (skip_unreadable=True) packs the rest"
+    return DataError("\n".join([faults[0].cause, *map(str, faults[1:]), summary]), faults[0].path)

@@ -1,0 +1,34 @@
+"""The class names that are stored with a pack."""
+
+from ..errors import printable
+from ..storage import naming
+from ..storage.catalog import Catalog
+from ..storage.dataset import spread_over
+from ..storage.files import File, StorageOptions
+
+_CHECKED_FILES = 16
+
+
+def read_classes(source: naming.Paths, *, storage_options: StorageOptions = None) -> list[str]:
+    """The class names of shards that `pack` wrote. A label is its class's place in the list."""
+    catalog = Catalog()
+
+    def classes_of(file: File) -> list[str]:
+        known = catalog.written(file, probe=True)
+        about = known.header.get("about") if known and known.header else None
+        names = about.get("classes") if isinstance(about, dict) else None
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError(
+                f"no class names are stored for {printable(file.name)}; `prefetchd pack` puts them "
+                "in the .prefetchd file beside its shards"
+            )
+        return names
+
+    first, *others = spread_over(naming.resolve(source, storage_options), _CHECKED_FILES)
+    classes = classes_of(first)
+    for file in others:
+        if classes_of(file) != classes:
+            raise ValueError(
+                f"{printable(first.name)} and {printable(file.name)} have different classes"
+            )
+    return classes

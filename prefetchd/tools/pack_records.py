@@ -1,0 +1,171 @@
+"""Image files to the framed records that `pack` stores."""
+
+import io
+import operator
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..codec import encoding, framing
+from ..codec.arrays import Array
+from ..codec.image_column import crop_box
+from ..codec.image_formats import image_format
+from ..codec.image_resize import Resizer
+from ..codec.images import BadImage, ImageDecoder, orientation
+from ..codec.specs import EncodedImage, Features, Fixed, Raw, Spec
+from ..errors import DataError
+from ..storage.files import StorageOptions
+from ..storage.stores import locate
+from ..storage.threads import parallel_map
+from .runner import advance
+
+_ENCODED_KEY, _RAW_KEY, _LABEL_KEY = "image/encoded", "image/raw", "image/class/label"
+_MAX_FILE_BYTES = framing.MAX_RECORD_BYTES - (1 << 20)
+_MAX_JPEG_SIDE = 65_500
+_DEFAULT_QUALITY = 95
+_REMOTE_READS = 16
+
+
+class Photo(NamedTuple):
+    name: str  # below the root
+    label: int
+
+
+class Packed(NamedTuple):
+    """One photo's record."""
+
+    framed: bytes
+    label: int
+    lost_orientation: bool
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How an image is stored. With no `spec.size` and no `format`, as it is."""
+
+    spec: EncodedImage
+    format: str | None
+    quality: int
+
+    @staticmethod
+    def checked(size: Any, format: str | None, quality: int | None, **options: Any) -> "Recipe":
+        """`options` are those of `EncodedImage`."""
+        if size is None:
+            asked = [
+                name for name, value in options.items() if value != getattr(EncodedImage, name)
+            ]
+            asked += ["format"] * (format is not None) + ["quality"] * (quality is not None)
+            if asked:
+                raise ValueError(
+                    f"{asked[0]} needs a size; without one, the original bytes are kept"
+                )
+            return Recipe(EncodedImage(), None, 0)
+        spec = EncodedImage(size, **options)
+        if spec.crop == "random":
+            raise ValueError('crop must be None or "center"; crop at random when loading')
+        format = str(format or ("raw" if spec.dtype == "float32" else "jpeg")).lower()
+        format = "jpeg" if format == "jpg" else format
+        if format not in ("jpeg", "png", "raw"):
+            raise ValueError(f'format must be "jpeg", "png" or "raw", not {format!r}')
+        if spec.dtype == "float32" and format != "raw":
+            raise ValueError(f'{format.upper()} cannot hold float32; the format "raw" can')
+        if format == "jpeg" and (spec.channels == 4 or max(spec.size) > _MAX_JPEG_SIDE):
+            raise ValueError('JPEG has no alpha and no side above 65,500; the format "png" has')
+        if quality is not None and format != "jpeg":
+            raise ValueError(f'quality is for the format "jpeg", not "{format}"')
+        if quality is not None and not 1 <= operator.index(quality) <= 100:
+            raise ValueError(f"quality must be 1 to 100, not {quality}")
+        return Recipe(spec, format, quality or _DEFAULT_QUALITY)
+
+    def features(self) -> Features:
+        """What a Loader gives by default."""
+        spec = self.spec
+        image: Spec = Fixed("bytes", key=_ENCODED_KEY)
+        if self.format == "raw":
+            image = Raw(spec.dtype, (*spec.size, spec.channels), key=_RAW_KEY)
+        elif self.format:
+            image = EncodedImage(spec.size, spec.channels, key=_ENCODED_KEY)
+        return {"image": image, "label": Fixed("int64", key=_LABEL_KEY)}
+
+
+@dataclass(frozen=True)
+class Packer:
+    """Makes a record of each photo, or names its fault. It can be sent to other machines."""
+
+    root: str
+    classes: list[str]
+    recipe: Recipe
+    storage_options: StorageOptions
+
+    def __call__(self, photos: Sequence[Photo]) -> list[Packed | DataError]:
+        store, root = locate(self.root, self.storage_options)
+        decoder, resizer = ImageDecoder(self.recipe.spec), Resizer(self.recipe.spec)
+
+        def fault(photo: Photo, cause: object) -> DataError:
+            return DataError(str(cause), store.shown(store.join(root, photo.name)))
+
+        def read(photo: Photo) -> bytes | DataError:
+            try:
+                file = store.file(store.join(root, photo.name))
+                if file.is_pipe or file.size > _MAX_FILE_BYTES:
+                    return fault(photo, "it is not a regular file of under 2 GiB")
+                return file.read(0, file.size)
+            except (FileNotFoundError, PermissionError) as error:
+                return fault(photo, error.strerror or error)
+
+        files = parallel_map(read, photos, _REMOTE_READS) if "://" in root else map(read, photos)
+        results: list[Packed | DataError] = []
+        for photo, data in zip(photos, files, strict=True):
+            advance(1)
+            if isinstance(data, DataError):
+                results.append(data)
+                continue
+            try:
+                results.append(self._record(photo, data, decoder, resizer))
+            except BadImage as error:
+                results.append(fault(photo, error))
+        return results
+
+    def _record(self, photo: Photo, data: bytes, decoder: ImageDecoder, resizer: Resizer) -> Packed:
+        spec, format = self.recipe.spec, self.recipe.format
+        # Also when the bytes are kept, so that a bad image is found now and not in training.
+        pixels = decoder.decode(data)
+        height, width, _ = pixels.shape
+        lost_orientation = bool(format) and not spec.upright and orientation(data) != 1
+        if format:
+            resized = np.empty(resizer.shape(*spec.size), spec.dtype)
+            resizer.resize(pixels, crop_box(spec, height, width), False, resized)
+            data, (height, width) = _encode(resized, format, self.recipe.quality), spec.size
+        values = {
+            _RAW_KEY if format == "raw" else _ENCODED_KEY: data,
+            "image/format": format or str(image_format(data)).lower(),
+            "image/height": height,
+            "image/width": width,
+            **({"image/channels": spec.channels} if format else {}),
+            "image/filename": os.fsencode(photo.name),
+            _LABEL_KEY: photo.label,
+            "image/class/text": os.fsencode(self.classes[photo.label]),
+        }
+        payload = encoding.assemble(encoding.encode_features(values))
+        return Packed(framing.frame(payload), photo.label, lost_orientation)
+
+
+def _encode(pixels: Array, format: str, quality: int) -> bytes:
+    is_grey = pixels.shape[2] == 1
+    if format == "jpeg":
+        import simplejpeg
+
+        layout = ("GRAY", "Gray") if is_grey else ("RGB", "420")
+        jpeg: bytes = simplejpeg.encode_jpeg(pixels, quality, *layout, fastdct=False)
+        return jpeg
+    if format == "png":
+        from PIL import Image
+
+        png = io.BytesIO()
+        # Higher levels take several times as long, for photos that are a few percent smaller.
+        Image.fromarray(pixels[..., 0] if is_grey else pixels).save(png, "PNG", compress_level=1)
+        return png.getvalue()
+    return pixels.astype(pixels.dtype.newbyteorder("<"), copy=False).tobytes()
