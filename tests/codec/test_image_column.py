@@ -1,0 +1,185 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import prefetchd
+from prefetchd import DataError, EncodedImage, FeatureList, Fixed, ImageFolder
+from prefetchd.codec import spec_tables
+from prefetchd.codec.image_column import crop_box
+from tests.pictures import bilinear, decode, decode_batch, encoded, gap, noise, opened, write_pets
+
+PIXELS = noise(20, 40)
+PNG = encoded(PIXELS)
+RANDOM = EncodedImage(8, crop="random", flip=True)
+
+
+def test_size_is_height_then_width(path_kind):
+    assert gap(decode(EncodedImage((7, 50)), PNG), bilinear(PIXELS, 7, 50)) < 1
+
+
+def test_jpegs_of_growing_and_shrinking_sizes_share_a_batch(path_kind):
+    files = [encoded(noise(side, 30, seed=side), "JPEG") for side in (9, 40, 9, 41, 1)]
+    column, _ = decode_batch(EncodedImage(12), files)
+    assert column.flags.c_contiguous and column.flags.writeable
+    assert gap(column, np.stack([bilinear(opened(data), 12, 12) for data in files])) < 1
+
+
+def test_float32_is_tensorflows_conversion(path_kind):
+    expected = PIXELS * np.float32(1 / 255)
+    assert np.array_equal(decode(EncodedImage(dtype="float32"), PNG), expected)
+
+
+@pytest.mark.parametrize(("mean", "std"), [((0.4, 0.5, 0.6), (0.1, 0.2, 0.3)), (0.5, None)])
+def test_mean_std_and_channels_first(path_kind, mean, std):
+    spec = EncodedImage(dtype=np.float32, mean=mean, std=std, channels_first=True)
+    assert gap(decode(spec, PNG), ((PIXELS / 255 - mean) / (std or 1)).transpose(2, 0, 1)) < 1e-5
+
+
+def test_center_crop(path_kind):
+    assert np.array_equal(decode(EncodedImage(20, crop="center"), PNG), PIXELS[:, 10:30])
+    assert np.array_equal(decode(EncodedImage((10, 40), crop="centre"), PNG), PIXELS[5:15])
+    half = EncodedImage(10, crop="center", crop_fraction=0.5)
+    assert np.array_equal(decode(half, PNG), PIXELS[5:15, 15:25])
+
+
+def test_flip_mirrors_about_half(path_kind):
+    column, _ = decode_batch(EncodedImage(flip=True), [PNG] * 200)
+    mirrored = (column == PIXELS[:, ::-1]).all(axis=(1, 2, 3))
+    assert (column[~mirrored] == PIXELS).all()
+    assert 70 < mirrored.sum() < 130
+
+
+@given(st.integers(1, 3000), st.integers(1, 3000), st.integers(0, 2**64 - 1))
+def test_a_crop_lies_inside_the_image(height, width, key):
+    for spec in (RANDOM, EncodedImage((1, 900), crop="center", crop_fraction=0.01)):
+        box = crop_box(spec, height, width, key)
+        assert 0 <= box.top < box.top + box.height <= height
+        assert 0 <= box.left < box.left + box.width <= width
+
+
+def test_random_crops_cover_their_ranges():
+    spec = EncodedImage(8, crop="random", crop_area=(0.1, 0.3), crop_ratio=(0.5, 2))
+    top, left, height, width = np.array([crop_box(spec, 1000, 1000, k) for k in range(2000)]).T
+    quantiles = [0, 0.5, 1]
+    assert np.quantile(height * width / 1e6, quantiles) == pytest.approx([0.1, 0.2, 0.3], abs=0.01)
+    assert np.quantile(width / height, quantiles) == pytest.approx([0.5, 1, 2], abs=0.05)
+    for place in (top / (1000 - height), left / (1000 - width)):
+        assert np.quantile(place, quantiles) == pytest.approx(quantiles, abs=0.05)
+
+
+def test_a_skipped_row_leaves_the_others_choices_alone(path_kind):
+    whole, _ = decode_batch(RANDOM, [PNG] * 5, key=7)
+    short, faults = decode_batch(RANDOM, [PNG, PNG[:99], PNG, b"", PNG], key=7)
+    assert np.array_equal(short, whole[::2])
+    assert [(fault.path, fault.record) for fault in faults] == [("photos", 1), ("photos", 3)]
+
+
+@pytest.mark.parametrize(("size", "shape"), [(8, (0, 8, 8, 3)), (None, (0, 0, 0, 3))])
+def test_a_batch_of_only_bad_images_is_empty(size, shape):
+    assert decode_batch(EncodedImage(size), [b"no"])[0].shape == shape
+
+
+def test_differing_sizes_show_what_to_write():
+    _, faults = decode_batch(EncodedImage(channels=1), [PNG, encoded(noise(3, 4))])
+    assert "(3, 4)" in faults[0].cause
+    assert faults[0].cause.endswith("EncodedImage((20, 40), channels=1)")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        EncodedImage(),
+        EncodedImage(dtype="float32", mean=[0.1, 0.2, 0.3], std=np.float32(2), key="image/encoded"),
+        EncodedImage(np.array([3, 4]), 1, crop="center", crop_fraction=0.875, antialias=True),
+        EncodedImage(5, crop="random", crop_area=[0.5, 1], flip=True, channels_first=True),
+        FeatureList(EncodedImage(5, upright=True)),
+    ],
+    ids=repr,
+)
+def test_specs_survive_tables_and_printing(spec):
+    assert spec_tables.from_table(json.loads(json.dumps(spec_tables.to_table(spec)))) == spec
+    assert eval(repr(spec), {"EncodedImage": EncodedImage, "FeatureList": FeatureList}) == spec
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"size": 0},
+        {"size": 2.5},
+        {"size": "22"},
+        {"size": (1, 2, 3)},
+        {"size": 20_000},
+        {"channels": 2},
+        {"dtype": "int8"},
+        {"crop": "center"},
+        {"size": 8, "crop": "left"},
+        {"size": 8, "crop_fraction": 0.5},
+        {"size": 8, "crop": "center", "crop_area": (0.5, 1)},
+        {"size": 8, "crop": "random", "crop_area": (0.5, 0.1)},
+        {"size": 8, "crop": "random", "crop_ratio": 1},
+        {"flip": "no"},
+        {"mean": 0.5},
+        {"dtype": "float32", "mean": (1, 2)},
+        {"dtype": "float32", "mean": float("nan")},
+        {"dtype": "float32", "std": 0},
+    ],
+    ids=str,
+)
+def test_bad_arguments_are_named(arguments):
+    with pytest.raises((TypeError, ValueError), match=list(arguments)[-1]):
+        EncodedImage(**arguments)
+
+
+def write(path, files):
+    with prefetchd.Writer(path) as writer:
+        for data in files:
+            writer.write({"image": data})
+    return path
+
+
+def images(source, spec, **options):
+    with prefetchd.Loader(source, 4, features={"image": spec}, **options) as loader:
+        return np.concatenate([batch["image"] for batch in loader])
+
+
+def test_randomness_follows_seed_epoch_and_position(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.tfrecord", [PNG] * 10)
+    first = images(path, RANDOM, epochs=2)
+    assert len({image.tobytes() for image in [*first, *images(path, RANDOM, seed=1)]}) == 30
+    assert np.array_equal(images(path, RANDOM, epochs=2, workers=3), first)
+    monkeypatch.setenv("PREFETCHD_NATIVE", "0")
+    assert np.array_equal(images(path, RANDOM, epochs=2, strategy="serial"), first)
+
+
+def test_bad_images_count_for_max_skipped(tmp_path):
+    path = write(tmp_path / "a.tfrecord", [PNG, PNG[:-20], PNG, PNG, PNG, b"junk"])
+    assert len(images(path, EncodedImage(4), max_skipped=2)) == 4
+    padded = images(path, EncodedImage(), max_skipped=2, remainder="pad")
+    assert padded.any(axis=(1, 2, 3)).tolist() == [1, 0, 1, 1, 1, 0, 0, 0]
+    with pytest.raises(DataError) as caught:
+        images(path, EncodedImage(4), max_skipped=1)
+    assert (caught.value.path, caught.value.record) == (str(path), 5)
+
+
+def test_a_videos_frames_are_cropped_alike(tmp_path):
+    with prefetchd.Writer(tmp_path / "a.tfrecord") as writer:
+        for _ in range(2):
+            writer.write({}, {"image": [PNG] * 3})
+    videos = images(tmp_path / "a.tfrecord", FeatureList(RANDOM))
+    assert videos.shape == (2, 3, 8, 8, 3)
+    assert (videos == videos[:, :1]).all() and (videos[0] != videos[1]).any()
+
+
+def test_image_folder(tmp_path, path_kind):
+    root = write_pets(tmp_path, 3)
+    (root / "dog/bad.JPG").write_bytes(PNG[:50])
+    features = {"image": EncodedImage(8), "label": Fixed("int64")}
+    with prefetchd.Loader(ImageFolder(root), 8, features=features, max_skipped=1) as loader:
+        [batch] = loader
+        assert [fault.path for fault in loader.skipped] == [str(root / "dog/bad.JPG")]
+    assert batch["label"].tolist() == [0, 0, 0, 1, 1, 1]
+    expected = [bilinear(opened(path.read_bytes()), 8, 8) for path in sorted(root.glob("*/*.jpg"))]
+    assert gap(batch["image"], np.stack(expected)) < 1
