@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 from ..codec.sizes import format_bytes
-from ..errors import printable
+from ..errors import DataError, printable
 
 _REDRAW_SECONDS = 0.1
 _CLEAR_LINE = "\r\x1b[K"
@@ -40,6 +40,13 @@ ray_option = click.option(
 workers_option = click.option(
     "--workers", type=click.IntRange(min=1), help="Tasks at a time.  [default: one for each core]"
 )
+files_argument = click.argument("source", metavar="FILES...", nargs=-1, required=True)
+input_compression_option = click.option(
+    "--compression",
+    type=click.Choice(["auto", "none", "gzip", "zlib"], case_sensitive=False),
+    default="auto",
+    help="Of the files.  [default: judged from each one's content]",
+)
 storage_option = click.option(
     "--storage-option",
     "storage_options",
@@ -55,17 +62,13 @@ def prepare_streams() -> None:
 
     def escape(error: UnicodeError) -> tuple[str, int]:
         assert isinstance(error, UnicodeEncodeError)
-        return "".join(map(unicode_escape, error.object[error.start : error.end])), error.end
+        code = ord(error.object[error.start])
+        return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}", error.start + 1
 
     codecs.register_error("prefetchd.escape", escape)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="prefetchd.escape")
-
-
-def unicode_escape(character: str) -> str:
-    code = ord(character)
-    return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
 
 
 def show(text: str = "") -> None:
@@ -83,7 +86,7 @@ def note(text: str) -> None:
 
 
 def show_json(value: Any, *, one_line: bool = False) -> None:
-    """Prints strict JSON, in which a float that is not finite is "NaN", "Infinity" or "-Infinity"."""
+    """Prints strict JSON: a float that is not finite becomes "NaN", "Infinity" or "-Infinity"."""
     show(json.dumps(_strict(value), indent=None if one_line else 2, allow_nan=False))
 
 
@@ -99,6 +102,18 @@ def show_table(
         gaps = [" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)]
         cells = [gaps[at] + c if at in right else c + gaps[at] for at, c in enumerate(line)]
         show("  ".join(cells).rstrip())
+
+
+def fault_fields(fault: DataError) -> dict[str, Any]:
+    """A fault as it stands in JSON."""
+    return {name: getattr(fault, name) for name in ("path", "record", "offset", "feature", "cause")}
+
+
+def show_faults(faults: Sequence[DataError], count: int) -> None:
+    for fault in faults:
+        show(printable(str(fault)))
+    if count > len(faults):
+        show(f"... and {count - len(faults):,} more")
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,0 +1,155 @@
+"""`prefetchd head`."""
+
+import base64
+import io
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..errors import printable
+from . import output
+
+if TYPE_CHECKING:
+    from ..codec.example import Stored
+    from ..tools.head import Record
+
+_RECORDS, _IMAGES = 5, 24
+_MOST_VALUES, _MOST_STEPS, _MOST_CHARACTERS = 8, 3, 120
+
+
+@click.command()
+@output.files_argument
+@click.option(
+    "-n",
+    "--count",
+    type=click.IntRange(0, 2**62),
+    help=f"How many records.  [default: {_RECORDS}, or {_IMAGES} with --images]",
+)
+@click.option(
+    "--images", metavar="FILE", help="Draw the images, labelled, in this PNG or JPEG file."
+)
+@click.option("--feature", metavar="NAME", help="The feature that --images draws.")
+@output.input_compression_option
+@output.storage_option
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print each record in full, as a line of JSON."
+)
+def command(
+    source: tuple[str, ...],
+    count: int | None,
+    images: str | None,
+    feature: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Print the first records, or draw their images.
+
+    FILES are paths, folders, globs or URLs.
+    """
+    from ..tools.head import head
+
+    if images is not None:
+        _draw(source, _IMAGES if count is None else count, images, feature, as_json, options)
+        return
+    if feature is not None:
+        raise click.UsageError("--feature goes with --images")
+    for record in head(source, _RECORDS if count is None else count, **options):
+        if as_json:
+            output.show_json(_as_json(record), one_line=True)
+        else:
+            _show(record)
+
+
+def _draw(
+    source: tuple[str, ...],
+    count: int,
+    target: str,
+    feature: str | None,
+    as_json: bool,
+    options: dict[str, Any],
+) -> None:
+    from ..storage.stores import locate
+    from ..tools.contact_sheet import contact_sheet, picture_format
+    from ..tools.replacing import write_whole
+
+    store, path = locate(target, options["storage_options"])
+    shown, encoded = store.shown(path), io.BytesIO()
+    kind = picture_format(shown)
+    sheet = contact_sheet(source, count, feature=feature, **options)
+    sheet.picture.save(encoded, kind)
+    write_whole(store, path, [encoded.getvalue()])
+    if as_json:
+        faults = [output.fault_fields(fault) for fault in sheet.faults]
+        drawn = {"path": shown, "feature": sheet.feature, "captions": sheet.captions}
+        output.show_json({**drawn, "faults": faults}, one_line=True)
+    else:
+        output.show_faults(sheet.faults, len(sheet.faults))
+        images = output.counted(len(sheet.captions) - len(sheet.faults), "image")
+        output.show(f"Drew {images} of {sheet.feature!r} in {printable(shown)}")
+    if sheet.faults:
+        raise click.exceptions.Exit(1)
+
+
+def _show(record: "Record") -> None:
+    from ..codec import example
+
+    path, number, offset = record.origin
+    output.show(f"{printable(path)}, record {number}, offset {offset}, {len(record.payload):,} B")
+    if record.features is None:
+        output.show(f"  not an Example: {_brief_string(record.payload)}")
+        return
+    rows = []
+    for slot, stored in record.features.items():
+        kind = example.DTYPE_OF_KIND.get(stored.kind, "steps" if slot.in_lists else "none")
+        rows.append((f"  {slot.key}", f"{kind}[{len(stored.values)}]", _brief(stored)))
+    output.show_table(None, rows)
+
+
+def _brief(stored: "Stored") -> str:
+    from ..codec.example import BYTES, STEPS
+
+    if stored.kind == STEPS:
+        parts = [f"[{_brief(step)}]" for step in stored.values[:_MOST_STEPS]]
+    else:
+        parts = []
+        for value in stored.values[:_MOST_VALUES]:
+            parts.append(_brief_string(value) if stored.kind == BYTES else str(value))
+            if sum(map(len, parts)) > _MOST_CHARACTERS // 2 and stored.kind == BYTES:
+                break
+    return ", ".join(parts + ["..."] * (len(stored.values) > len(parts)))
+
+
+def _brief_string(value: bytes) -> str:
+    from ..tools import contents
+
+    if (text := contents.as_text(value)) is None:
+        return f"<{contents.describe(value)}>"
+    rest = f"... ({len(value):,} B)" if len(text) > _MOST_CHARACTERS else ""
+    return repr(text[:_MOST_CHARACTERS]) + rest
+
+
+def _as_json(record: "Record") -> dict[str, Any]:
+    line: dict[str, Any] = record.origin._asdict()
+    if record.features is None:
+        return {**line, "payload": _whole_string(record.payload)}
+    line["features"] = {}
+    for slot, stored in record.features.items():
+        group = line.setdefault("feature_lists" if slot.in_lists else "features", {})
+        group[slot.key] = _whole(stored)
+    return line
+
+
+def _whole(stored: "Stored") -> list[Any]:
+    from ..codec.example import BYTES, STEPS
+    from ..tools.inspect import plain_number
+
+    if stored.kind == STEPS:
+        return [_whole(step) for step in stored.values]
+    return list(map(_whole_string if stored.kind == BYTES else plain_number, stored.values))
+
+
+def _whole_string(value: bytes) -> str | dict[str, str]:
+    from ..tools.contents import as_text
+
+    text = as_text(value)
+    return {"base64": base64.b64encode(value).decode()} if text is None else text

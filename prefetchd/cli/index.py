@@ -1,0 +1,51 @@
+"""`prefetchd index`."""
+
+import collections
+import logging
+from typing import Any
+
+import click
+
+from ..errors import printable
+from . import output
+from .output import counted
+
+
+@click.command()
+@output.files_argument
+@click.option("--idx", is_flag=True, help="Also write DALI's FILE.idx beside each file.")
+@click.option("--idx-folder", metavar="FOLDER", help="Write the .idx files there instead.")
+@output.input_compression_option
+@output.storage_option
+@output.json_option
+def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Count and locate the records ahead of time.
+
+    Ranks, len(), Mix and global shuffles need that, and otherwise do it on first use. The index
+    goes to the cache folder, which PREFETCHD_CACHE_DIR can name.
+    """
+    from ..tools.index import index
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "`prefetchd index`" not in str(record.msg)
+
+    logger = logging.getLogger("prefetchd")
+    logger.addFilter(is_news)
+    try:
+        with output.progress("Indexing") as update:
+            files = index(source, progress=update, **options)
+    finally:
+        logger.removeFilter(is_news)
+    records = sum(file.records for file in files)
+    if as_json:
+        output.show_json({"records": records, "files": [vars(file) for file in files]})
+        return
+    scanned = sum(file.was_scanned for file in files)
+    output.show(
+        f"{counted(records, 'record')} in {counted(len(files), 'file')}, {scanned:,} scanned"
+    )
+    for place, count in collections.Counter(file.index for file in files).most_common(5):
+        output.show(f"Offsets of {counted(count, 'file')}: {printable(place)}")
+    if files[0].idx:
+        more = f" and {len(files) - 1:,} more" if files[1:] else ""
+        output.show(f"Wrote {printable(files[0].idx)}{more}")

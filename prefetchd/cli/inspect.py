@@ -1,0 +1,97 @@
+"""`prefetchd inspect`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..codec.sizes import format_bytes
+from ..errors import printable
+from . import output
+from .output import counted
+
+if TYPE_CHECKING:
+    from ..tools.inspect import Feature, Inspection
+
+_MOST_CLASSES = 20
+
+
+@click.command()
+@output.files_argument
+@output.input_compression_option
+@output.storage_option
+@output.json_option
+def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Say what the files hold, and how to load them.
+
+    FILES are paths, folders, globs or URLs. Above 32 MB, only a sample of the records is read.
+    """
+    from ..codec import spec_tables
+    from ..tools import snippets
+    from ..tools.inspect import inspect
+
+    found = inspect(source, **options)
+    python = snippets.python_features(found.features)
+    sources = snippets.config_sources(source, found.files, options["storage_options"])
+    config = snippets.sidecar_config(sources, found.features, options["compression"])
+    if as_json:
+        plain = {
+            "files": len(found.files),
+            "contents": [vars(feature) for feature in found.contents],
+            "features": spec_tables.to_tables(found.features),
+            "faults": [output.fault_fields(fault) for fault in found.faults],
+        }
+        output.show_json({**vars(found), **plain, "python": python, "config": config})
+    else:
+        output.show_table(None, _overview(found))
+        if found.contents:
+            output.show()
+            header = ["feature", "kind", "present", "values", "content"]
+            rows = [_row(feature, found.sampled_records) for feature in found.contents]
+            output.show_table(header, rows, right=[2])
+        for note in found.notes:
+            output.show(f"\n{printable(note)}")
+        output.show(f"\n# For prefetchd.Loader\n{python}\n\n# For prefetchd serve\n{config}")
+    for fault in found.faults:
+        output.note(f"Error: {printable(str(fault))}")
+    if found.faults:
+        output.note("`prefetchd verify` lists every fault.")
+        raise click.exceptions.Exit(1)
+
+
+def _overview(found: "Inspection") -> list[tuple[str, str]]:
+    size = "" if found.size is None else f", {format_bytes(found.size)}"
+    records = f"{'about ' * found.is_estimate}{found.records:,}"
+    if found.size is None and found.is_estimate:
+        records = f"at least {found.records:,}"
+    rows = [("files", f"{len(found.files):,}{size}")]
+    if found.compression:
+        rows.append(("compression", ", ".join(name or "none" for name in found.compression)))
+    rows.append(("records", f"{records} ({found.kind})" if found.kind else records))
+    if found.record_bytes:
+        least, mean, most = map(format_bytes, found.record_bytes)
+        rows.append(("record size", mean if least == most else f"{least} to {most}, mean {mean}"))
+    if found.classes:
+        shown = ", ".join(found.classes[:_MOST_CLASSES]) + ", ..." * bool(
+            found.classes[_MOST_CLASSES:]
+        )
+        rows.append(("classes", f"{len(found.classes):,}: {shown}"))
+    if found.is_sample:
+        sample = counted(found.sampled_records, "record")
+        rows.append(("sampled", f"{sample}; others may differ from what follows"))
+    return rows
+
+
+def _row(feature: "Feature", records: int) -> list[str]:
+    from ..tools.contents import span
+
+    share = f"{min(max(feature.present / records, 0.001), 0.999):.1%}"
+    values = span(*feature.lengths)
+    if feature.steps:
+        values += f" in each of {span(*feature.steps)} steps"
+    content = [span(*feature.range)] if feature.range else []
+    if feature.nans:
+        content.append(f"{feature.nans:,} NaN")
+    if feature.sizes and feature.seems:
+        content += [feature.seems, f"{span(*feature.sizes)} B"]
+    present = "all" if feature.present == records else share
+    return [feature.name, feature.kind or "none", present, values, "; ".join(content)]

@@ -1,0 +1,43 @@
+"""`prefetchd verify`."""
+
+from typing import Any
+
+import click
+
+from ..codec.sizes import format_bytes
+from . import output
+from .output import counted
+
+
+@click.command()
+@output.files_argument
+@click.option("--images", is_flag=True, help="Also decode every image.")
+@output.input_compression_option
+@output.workers_option
+@output.ray_option
+@output.storage_option
+@output.json_option
+def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Check every record, and list each fault.
+
+    FILES are paths, folders, globs or URLs. The exit code is 1 if there is any fault.
+    """
+    from ..tools.verify import verify
+
+    with output.progress("Verifying") as update:
+        found = verify(source, progress=update, **options)
+    if options["images"] and not found.images and found.ok:
+        output.note("Warning: no feature seems to hold encoded images.")
+    if as_json:
+        faults = [output.fault_fields(fault) for fault in found.faults]
+        output.show_json({"ok": found.ok, **vars(found), "faults": faults})
+    else:
+        output.show_faults(found.faults, found.fault_count)
+        verdict = "OK" if found.ok else counted(found.fault_count, "fault")
+        images = f" and {counted(found.images, 'image')}" if options["images"] else ""
+        output.show(
+            f"{verdict}: {counted(found.records, 'sound record')}{images} in "
+            f"{counted(found.files, 'file')}, {format_bytes(found.size)}"
+        )
+    if not found.ok:
+        raise click.exceptions.Exit(1)

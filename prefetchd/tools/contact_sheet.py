@@ -1,0 +1,158 @@
+"""A picture of a data set's first images, each with its record's number and its label."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..codec import example, tensors
+from ..codec.arrays import Array
+from ..codec.example import BYTES, FLOAT, STEPS, Slot, Stored
+from ..codec.image_formats import image_format
+from ..codec.images import decode_image
+from ..codec.specs import FeatureList, Raw, SerializedTensor
+from ..errors import DataError, printable
+from ..storage.files import StorageOptions
+from ..storage.naming import Paths
+from . import contents, pieces
+from .head import records_of
+from .inspect import Inspection, examine
+
+MOST_IMAGES = 1024
+
+_SIDE, _GAP, _CAPTION = 160, 8, 18
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+# The endings of a label's key, the most telling first.
+_LABELS = ("class/text", "class_name", "label_name", "label", "labels", "class", "target")
+
+
+class Sheet(NamedTuple):
+    picture: Image.Image
+    feature: str
+    captions: list[str]
+    faults: list[DataError]  # of the images that are drawn as crosses
+
+
+def picture_format(path: str) -> str:
+    if not (found := _FORMATS.get(os.path.splitext(path)[1].lower())):
+        raise ValueError(f"the picture's name must end in {', '.join(_FORMATS)}: {printable(path)}")
+    return found
+
+
+def contact_sheet(
+    source: Paths,
+    count: int = 24,
+    *,
+    feature: str | None = None,
+    compression: str | None = "auto",
+    storage_options: StorageOptions = None,
+) -> Sheet:
+    """Draws each record's first image: of `feature`, or of the first feature that has pixels."""
+    if not 1 <= count <= MOST_IMAGES:
+        raise ValueError(f"a contact sheet holds 1 to {MOST_IMAGES} images, not {count}")
+    data = pieces.open_files(source, compression, storage_options)
+    if any(shard.file.is_pipe for shard in data.shards):
+        raise ValueError("a pipe can be read only once, so its images cannot be found first")
+    found = examine(data)
+    choices = dict(_pictured(found))
+    if not (slot := next((slot for slot in choices if feature in (None, slot.key)), None)):
+        named = ", ".join(repr(slot.key) for slot in choices)
+        cause = f"{feature!r} is not one of the image features: {named}"
+        raise ValueError(cause if choices else "no feature seems to hold images")
+    tiles, captions, faults = [], [], []
+    for record in itertools.islice(records_of(data), count):
+        stored = record.features or {}
+        label = _label(stored, found.classes)
+        captions.append(f"{record.origin.record}: {label}" if label else str(record.origin.record))
+        try:
+            tiles.append(_tile(_pixels(stored.get(slot, example.NOTHING), choices[slot])))
+        except ValueError as error:
+            faults.append(DataError(str(error), *record.origin, slot.key))
+            tiles.append(_cross())
+    return Sheet(_arranged(tiles, captions), slot.key, captions, faults)
+
+
+def _pictured(found: Inspection) -> Iterator[tuple[Slot, Raw | SerializedTensor | None]]:
+    """The features with pixels, and for those that are not encoded, their layout."""
+    for feature in found.contents:
+        if feature.holds_images:
+            yield Slot(feature.name, feature.is_list), None
+    for name, spec in found.features.items():
+        step = spec.spec if isinstance(spec, FeatureList) else spec
+        if isinstance(step, Raw | SerializedTensor) and step.dtype != "bytes":
+            is_picture = len(step.shape) > 1 and step.shape[2:] in ((), (1,), (3,), (4,))
+            if is_picture and all(step.shape) and np.dtype(step.dtype).kind in "biuf":
+                yield Slot(spec.key or name, step is not spec), step
+
+
+def _pixels(stored: Stored, layout: Raw | SerializedTensor | None) -> Array:
+    if stored.kind == STEPS and stored.values:
+        stored = stored.values[0]
+    if stored.kind != BYTES or not stored.values:
+        raise ValueError("the record has no image")
+    value: bytes = stored.values[0]
+    if layout is None or image_format(value):
+        return decode_image(value)
+    if isinstance(layout, SerializedTensor):
+        values = tensors.parse_tensor(value, layout.dtype, layout.shape)
+    elif len(value) == math.prod(layout.shape) * np.dtype(layout.dtype).itemsize:
+        values = np.frombuffer(value, layout.dtype).reshape(layout.shape)
+    else:
+        raise ValueError(f"its {len(value)} bytes do not fit {layout!r}")
+    if values.dtype != np.uint8:
+        values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+        low, high = min(0, values.min()), values.max()
+        high = 1 if high <= 1 else 255 if high <= 255 and low == 0 else high
+        values = ((values - low) / (high - low) * 255).round().astype(np.uint8)
+    colours = np.atleast_3d(values)[..., :3]
+    return np.ascontiguousarray(np.broadcast_to(colours, (*colours.shape[:2], 3)))
+
+
+def _label(stored: Mapping[Slot, Stored], classes: Sequence[str] | None) -> str:
+    for ending in _LABELS:
+        for slot, (kind, values) in stored.items():
+            if slot.key.lower().endswith(ending) and kind != STEPS and len(values):
+                if kind == BYTES:
+                    names = [contents.as_text(value) or "?" for value in values[:8]]
+                elif kind != FLOAT and classes:
+                    names = [classes[n] if 0 <= n < len(classes) else str(n) for n in values[:8]]
+                else:
+                    names = list(map(str, values[:8]))
+                return printable(", ".join(names)[:80])
+    return ""
+
+
+def _tile(pixels: Array) -> Image.Image:
+    height, width, _ = pixels.shape
+    scale = _SIDE / max(height, width)
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    method = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS
+    return Image.fromarray(pixels).resize(size, method)
+
+
+def _cross() -> Image.Image:
+    tile = Image.new("RGB", (_SIDE, _SIDE), "lightgrey")
+    for ends in ((0, 0, _SIDE, _SIDE), (0, _SIDE, _SIDE, 0)):
+        ImageDraw.Draw(tile).line(ends, "firebrick", 3)
+    return tile
+
+
+def _arranged(tiles: Sequence[Image.Image], captions: Sequence[str]) -> Image.Image:
+    columns = min(len(tiles), math.ceil(math.sqrt(1.5 * len(tiles))))
+    across, down = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
+    size = _GAP + columns * across, _GAP + math.ceil(len(tiles) / columns) * down
+    sheet, font = Image.new("RGB", size, "white"), ImageFont.load_default(13)
+    pen = ImageDraw.Draw(sheet)
+    for number, (tile, caption) in enumerate(zip(tiles, captions, strict=True)):
+        left, top = _GAP + number % columns * across, _GAP + number // columns * down
+        sheet.paste(tile, (left + (_SIDE - tile.width) // 2, top + _SIDE - tile.height))
+        # Pillow's own font has only ASCII for sure, and an escape says more than a box.
+        text = caption.encode("ascii", "backslashreplace").decode()
+        while pen.textlength(text, font) > _SIDE:
+            text = text.removesuffix("...")[:-1] + "..."
+        pen.text((left + _SIDE // 2, top + _SIDE + 2), text, "black", font, "ma")
+    return sheet

@@ -1,0 +1,55 @@
+"""`head`: a data set's first records."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..codec import example
+from ..codec.example import UNSET, Slot, Stored
+from ..codec.records import Origin
+from ..storage.files import StorageOptions
+from ..storage.naming import Paths
+from ..storage.tfrecords import TFRecords
+from . import pieces
+from .sampling import browse
+
+
+class Record(NamedTuple):
+    origin: Origin
+    payload: bytes
+    features: dict[Slot, Stored] | None  # None if it is no Example
+
+
+def head(
+    source: Paths,
+    count: int = 5,
+    *,
+    compression: str | None = "auto",
+    storage_options: StorageOptions = None,
+) -> Iterator[Record]:
+    """Raises at a damaged record, after those before it."""
+    return itertools.islice(
+        records_of(pieces.open_files(source, compression, storage_options)), count
+    )
+
+
+def records_of(data: TFRecords) -> Iterator[Record]:
+    for shard in data.shards:
+        for records in browse(pieces.cut(shard)[0]):
+            for row, payload in enumerate(records.payloads()):
+                yield Record(records.origin(row), payload, _features(payload))
+
+
+def _features(payload: bytes) -> dict[Slot, Stored] | None:
+    stored = example.parse_all(payload)
+    if not stored:
+        return stored if payload in (b"", b"\x0a\x00") else None
+    is_nonsense = all(
+        value.kind == UNSET and not is_plausible_name(slot.key) for slot, value in stored.items()
+    )
+    return None if is_nonsense else stored
+
+
+def is_plausible_name(key: str) -> bool:
+    """Many another message parses as an Example, with no features or with nonsense for names."""
+    return bool(key) and key.isprintable()

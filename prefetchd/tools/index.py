@@ -1,0 +1,90 @@
+"""`index`: finds every record's offset ahead of time, and can write DALI's `.idx` files."""
+
+import os
+import threading
+from dataclasses import dataclass
+
+from ..errors import printable
+from ..storage import foreign
+from ..storage.files import StorageOptions
+from ..storage.index import StoredOffsets
+from ..storage.naming import Paths
+from ..storage.scanning import index_shards, sure_offsets
+from ..storage.shard import Shard
+from ..storage.stores import PathLike, locate
+from . import pieces, replacing
+from .runner import Progress
+
+
+@dataclass(frozen=True)
+class Indexed:
+    path: str
+    records: int
+    index: str  # where its offsets are kept
+    was_scanned: bool
+    idx: str | None  # the `.idx` that was written
+
+
+def index(
+    source: Paths,
+    *,
+    idx: bool = False,
+    idx_folder: PathLike | None = None,
+    compression: str | None = "auto",
+    storage_options: StorageOptions = None,
+    progress: Progress | None = None,
+) -> list[Indexed]:
+    """Scans into the cache each file that has no offsets yet.
+
+    `idx` also writes `<file>.idx` beside each file, and `idx_folder` writes them there instead.
+    """
+    data = pieces.open_files(source, compression, storage_options)
+    shards = data.shards
+    if pipe := next((shard.file for shard in shards if shard.file.is_pipe), None):
+        raise ValueError(f"{printable(pipe.name)} is a pipe, so it cannot be indexed")
+    wanted = idx or idx_folder is not None
+    paths = _idx_paths(shards, idx_folder) if wanted else [None] * len(shards)
+    pieces.look_up(shards)
+    is_new = [shard.offsets() is None for shard in shards]
+    lock, done = threading.Lock(), 0
+
+    def on_shard(shard: Shard) -> None:
+        nonlocal done
+        with lock:
+            done += shard.file.size
+            if progress:
+                progress(done, data.size)
+
+    if progress:
+        progress(0, data.size)
+    index_shards(shards, need_offsets=True, on_shard=on_shard)
+    indexed = []
+    for shard, was_scanned, path in zip(shards, is_new, paths, strict=True):
+        assert shard.known
+        if was_scanned and not wanted and not isinstance(shard.known.offsets, StoredOffsets):
+            raise OSError(f"the index could not be saved in {shard.catalog.cache.folder}")
+        if path is not None:
+            store, path = locate(path, storage_options)
+            replacing.write_whole(store, path, foreign.idx_text(sure_offsets(shard)))
+            path = store.shown(path)
+        known = shard.known
+        indexed.append(Indexed(shard.file.name, known.records, known.authority, was_scanned, path))
+    return indexed
+
+
+def _idx_paths(shards: list[Shard], folder: PathLike | None) -> list[str]:
+    owners: dict[str, str] = {}
+    paths = []
+    for shard in shards:
+        file = shard.file
+        if compression := shard.judge_compression():
+            raise ValueError(
+                f"{printable(file.name)} is {compression.upper()}, and an .idx fits only a plain "
+                "file; `prefetchd convert` makes one"
+            )
+        place = file.store.split(file.path)[0] if folder is None else os.fsdecode(folder)
+        paths.append(file.store.join(place, foreign.idx_names(file.basename)[0]))
+        if (owner := owners.setdefault(paths[-1], file.address)) != file.address:
+            names = printable(f"{owner} and {file.address}")
+            raise ValueError(f"{names} have the same name, so their .idx files need two folders")
+    return paths
