@@ -28,6 +28,7 @@ _HOMES = {
     "connect": "sidecar.client",
     "convert": "tools.convert",
     "pack": "tools.pack",
+    "read_classes": "tools.pack_classes",
     "read_examples": "storage.access",
     "read_records": "storage.access",
     "verify": "tools.verify",
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from .storage.writer import Writer as Writer
     from .tools.convert import convert as convert
     from .tools.pack import pack as pack
+    from .tools.pack_classes import read_classes as read_classes
     from .tools.verify import verify as verify
 else:
     __all__ = list(_HOMES)

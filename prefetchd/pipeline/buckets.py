@@ -1,0 +1,71 @@
+"""`bucket_by`: sorts a window of records by length, and shuffles the batches cut from it."""
+
+from collections.abc import Awaitable, Callable
+
+import numpy as np
+
+from ..codec.arrays import Array
+from ..codec.cells import CellFinder
+from ..codec.example import Slot
+from ..codec.hashing import derive
+from ..codec.records import SIZE, Backlog, Records
+from .permutations import Permutation
+from .streams import Stream, Wrapper
+
+# In batches. A tail shorter than the least joins the window before it.
+_WINDOW, _LEAST = 32, 16
+LARGEST_WINDOW = _WINDOW + _LEAST
+
+
+def window_start(position: int, batch_size: int) -> int:
+    """Where a window surely starts, in a stream that reaches the batch before `position`."""
+    return max(0, position // batch_size - 1 - _LEAST) // _WINDOW * _WINDOW * batch_size
+
+
+def lengths_of(records: Records, slot: Slot) -> Array:
+    """0 for a damaged record, whose error comes with its batch."""
+    lengths = np.zeros(len(records), np.int64)
+    sound = np.flatnonzero(records.refs[:, SIZE] >= 0)
+    lengths[sound] = CellFinder([slot]).find(records[sound])[0][slot].counts
+    return lengths
+
+
+class Bucketed(Wrapper):
+    def __init__(
+        self,
+        inner: Stream,
+        position: int,
+        batch_size: int,
+        key: int,
+        measure: Callable[[Records], Awaitable[Array]],
+    ) -> None:
+        super().__init__(inner)
+        self._position = position  # of the next window
+        self._batch_size = batch_size
+        self._key = key
+        self._measure = measure
+        self._arrived = Backlog()
+        self._window = Backlog()
+
+    async def take(self, most: int) -> Records:
+        if not self._window.count:
+            goes_on = await self._inner.fill(self._arrived, LARGEST_WINDOW * self._batch_size)
+            window = self._arrived.pop(
+                _WINDOW * self._batch_size if goes_on else self._arrived.count
+            )
+            if len(window):
+                self._window.push(window[self._order(await self._measure(window))])
+                self._position += len(window)
+        return self._window.pop_piece(most)
+
+    def close(self) -> None:
+        self._arrived, self._window = Backlog(), Backlog()
+        super().close()
+
+    def _order(self, lengths: Array) -> Array:
+        # The short batch stays last and unsorted, so that "drop" favours no length.
+        batches = len(lengths) // self._batch_size
+        whole = batches * self._batch_size
+        rows = np.argsort(lengths[:whole], kind="stable").reshape(batches, self._batch_size)
+        turns = Permutation(batches, derive(self._key, self._position))(np.arange(batches))
+        return np.concatenate([rows[turns].reshape(-1), np.arange(whole, len(lengths))])

@@ -1,0 +1,137 @@
+"""A loader's source, opened: its data sets, their features, and what they will ask of memory."""
+
+import difflib
+import hashlib
+import logging
+import math
+
+from ..codec.decoder import Decoder, list_keys
+from ..storage.dataset import Dataset, Sample
+from ..storage.inference import settle_features
+from ..storage.sources import Mix, open_dataset
+from ..storage.tfrecords import TFRecords
+from . import buckets
+from .budget import Demand
+from .mixing import Blend
+from .options import Options
+
+logger = logging.getLogger("prefetchd")
+
+# A saved order depends on these.
+_WINDOW_BYTES, _LEAST_WINDOW_BATCHES = 32 << 20, 5
+_MOST_LANES, _MOST_LANES_OF_A_MIX = 8, 16
+
+_MOST_FILES_GLANCED_AT = 64
+
+
+class Data:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        mix = options.source if isinstance(options.source, Mix) else None
+        sources, weights = (mix.sources, mix.weights) if mix else ([options.source], [1.0])
+        opened = [open_dataset(s, options.compression, options.storage_options) for s in sources]
+        self.datasets = [data for data, weight in zip(opened, weights, strict=True) if weight]
+        drawn = [weight for weight in weights if weight]
+        self.fractions = [weight / math.fsum(drawn) for weight in drawn]
+        self.blend = Blend(drawn) if mix else None
+        self.is_remote = any(dataset.is_remote for dataset in self.datasets)
+        self.has_pipe = any(s.file.is_pipe for data in self._files() for s in data.shards)
+        if self.has_pipe and options.epochs != 1:
+            raise ValueError("a pipe can be read only once, so epochs must be 1")
+        if options.shuffle == "global":
+            for dataset in self.datasets:
+                dataset.prepare_picks()
+        self.decoder: Decoder = options.decoder(*settle_features(self.datasets, options.features))
+        self.samples = [self._sample(dataset) for dataset in self.datasets]
+        self.record_bytes = math.ceil(
+            sum(s.record_bytes * part for s, part in zip(self.samples, self.fractions, strict=True))
+        )
+        # One rank streams its files as they come, and needs no counts.
+        self.is_streamed = bool(self._files()) and not mix and options.shuffle != "global"
+        self._epoch_size = self._size_of_mix(mix, opened) if mix else None
+
+    def epoch_records(self) -> int:
+        """Over all ranks. It may take a scan."""
+        return self.datasets[0].total() if self._epoch_size is None else self._epoch_size
+
+    def records_if_known(self) -> int | None:
+        if not self.is_streamed or self._options.world_size > 1:
+            return self.epoch_records()
+        shards = self._files()[0].shards
+        if self.is_remote or self.has_pipe or len(shards) > _MOST_FILES_GLANCED_AT:
+            return None
+        written = [shard.catalog.written(shard.file, shard.probe) for shard in shards]
+        return sum(known.records for known in written if known) if all(written) else None
+
+    def identity(self) -> str:
+        identities = [dataset.identity() for dataset in self.datasets]
+        if self.blend is None:
+            return identities[0]
+        described = repr((identities, [str(part) for part in self.blend.proportions]))
+        digest = hashlib.blake2b(described.encode(), digest_size=8).hexdigest()
+        return f"a Mix of {len(identities)} sources, {self._epoch_size} records, content {digest}"
+
+    def default_window(self) -> int | None:
+        """The shuffle buffer, or None where the order uses none."""
+        if self._options.shuffle is not True or not self._files():
+            return None
+        least = _LEAST_WINDOW_BATCHES * self._options.batch_size
+        return self._options.shuffle_buffer or max(_WINDOW_BYTES // self.record_bytes, least)
+
+    def window_of(self, source: int, window: int) -> int:
+        return math.ceil(window * self.fractions[source])
+
+    def most_lanes(self) -> int:
+        if self._options.shuffle is not True:
+            return 1
+        return max(1, min(_MOST_LANES, _MOST_LANES_OF_A_MIX // len(self.datasets)))
+
+    def demand(self, window: int | None) -> Demand:
+        options, windows, lanes = self._options, {}, 0
+        for number, (dataset, sample) in enumerate(zip(self.datasets, self.samples, strict=True)):
+            if window and isinstance(dataset, TFRecords):
+                longest = self.window_of(number, window) * sample.record_bytes * 5 // 4
+                windows[f"source {number}"] = min(longest, sample.least_total_bytes)
+                lanes += min(self.most_lanes(), len(dataset.shards))
+            else:
+                lanes += 1
+        rows = self._epoch_size or -(-self.samples[0].least_total_bytes // self.record_bytes)
+        if options.bucket_by is not None:
+            held = min(rows, buckets.LARGEST_WINDOW * options.batch_size)
+            windows["buckets"] = held * self.record_bytes
+        rows = min(rows, options.batch_size)
+        decoded = self.decoder.row_bytes * (
+            options.batch_size if options.remainder == "pad" else rows
+        )
+        stored = rows * self.record_bytes
+        return Demand(
+            windows,
+            1 if options.shuffle == "global" else lanes,
+            self.record_bytes,
+            stored,
+            decoded if self.decoder.is_direct else max(decoded, stored),
+            self.is_remote,
+        )
+
+    def _files(self) -> list[TFRecords]:
+        return [dataset for dataset in self.datasets if isinstance(dataset, TFRecords)]
+
+    def _size_of_mix(self, mix: Mix, opened: list[Dataset]) -> int:
+        for number, (dataset, weight) in enumerate(zip(opened, mix.weights, strict=True)):
+            if weight and not dataset.total():
+                raise ValueError(f"source {number} of the Mix has a weight, but no records")
+        return mix.epoch_size or sum(dataset.total() for dataset in opened)
+
+    def _sample(self, dataset: Dataset) -> Sample:
+        """A misspelt key that may be missing raises no error, so this is where it shows."""
+        optional = [c.slot for c in self.decoder.columns if c.is_optional and c.slot]
+        if not self._options.features:
+            optional = []
+        sample = dataset.sample(with_keys=bool(optional))
+        asked = {column.slot for column in self.decoder.columns}
+        unasked = [slot.key for slot in sample.slots if slot not in asked]
+        for slot in sorted(set(optional) - set(sample.slots))[:10]:
+            if difflib.get_close_matches(slot.key, unasked, 1):
+                listing = list_keys(slot, sample.slots)
+                logger.warning("a sample of the data has no feature %r; %s", slot.key, listing)
+        return sample

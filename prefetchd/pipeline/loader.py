@@ -1,0 +1,85 @@
+"""`Loader`: the pipeline in this process."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ..codec.specs import Spec
+from ..storage.sources import Source
+from .batches import Batches
+from .feed import Feed
+from .options import Transform, checked_options
+
+
+class Loader(Batches):
+    """Batches of checked records, as dicts of NumPy arrays, under `for` or `async for`.
+
+    Making one only checks its arguments. Files are opened at `with`, `async with` or first use.
+
+    Args:
+        source: TFRecord files (a path, folder, glob, `name@N`, URL or a list of them), or a
+            `Files`, `ImageFolder`, `Slices` or `Mix`.
+        batch_size: Records in a batch, on this rank.
+        features: Each column's spec. None means the stored schema, or else an inferred one.
+        compression: "auto" judges each file by its content; None, "gzip" or "zlib" overrides it.
+        epochs: Whole epochs in one `for`. None is endless.
+        shuffle: True mixes files and a buffer of records; "global" permutes all records.
+        shuffle_buffer: Records to mix among. None is about 32 MiB, and at least 5 batches.
+        seed: Decides the order, and every other random choice.
+        remainder: For the last short batch: "keep", "drop", or "pad", which adds `valid`.
+        transform: `transform(batch, rng) -> batch`, run in several threads at once.
+        max_skipped: Damaged records to skip in each epoch, on this rank, before raising.
+        rank: This process's share. "env" takes it and `world_size` from torchrun's variables.
+        world_size: The number of ranks.
+        bucket_by: A `Padded` column, whose records of like length are batched together.
+        strategy: How far reading runs ahead. It never changes a batch; nor do the next two.
+        workers: Threads that decode. None suits the usable cores.
+        memory: A bound on buffers, such as "512MB". None is 256 MB, or the least that fits.
+        storage_options: Credentials, endpoints and caching for remote files.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        batch_size: int,
+        *,
+        features: Mapping[str, Spec] | None = None,
+        compression: str | None = "auto",
+        epochs: int | None = 1,
+        shuffle: bool | Literal["global"] = False,
+        shuffle_buffer: int | None = None,
+        seed: int = 0,
+        remainder: Literal["keep", "drop", "pad"] = "keep",
+        transform: Transform | None = None,
+        max_skipped: int = 0,
+        rank: int | Literal["env"] | None = None,
+        world_size: int | None = None,
+        bucket_by: str | None = None,
+        strategy: Literal["serial", "memory_queue", "file_queue"] = "file_queue",
+        workers: int | None = None,
+        memory: int | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self._options = checked_options(
+            source,
+            batch_size,
+            features=features,
+            compression=compression,
+            epochs=epochs,
+            shuffle=shuffle,
+            shuffle_buffer=shuffle_buffer,
+            seed=seed,
+            remainder=remainder,
+            transform=transform,
+            max_skipped=max_skipped,
+            rank=rank,
+            world_size=world_size,
+            bucket_by=bucket_by,
+            strategy=strategy,
+            workers=workers,
+            memory=memory,
+            storage_options=storage_options,
+        )
+
+    def _open(self) -> Feed:
+        return Feed(self._options)

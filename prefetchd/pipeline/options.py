@@ -1,0 +1,169 @@
+"""A Loader's arguments, checked."""
+
+import operator
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..codec.decoder import Decoder
+from ..codec.sizes import parse_bytes
+from ..codec.spec_tables import nearest
+from ..codec.specs import FeatureList, Features, Padded, checked_features
+from ..storage.compression import checked_compression
+from ..storage.files import StorageOptions
+from ..storage.sources import Source, checked_source
+from .steps import REMAINDERS, Layout
+
+STRATEGIES = ("serial", "memory_queue", "file_queue")
+MAX_COUNT = 2**31 - 1
+MAX_WORKERS = 1024
+
+Transform = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    source: Source
+    batch_size: int
+    features: Features | None
+    compression: str | None
+    epochs: int | None
+    shuffle: bool | Literal["global"]
+    shuffle_buffer: int | None
+    seed: int
+    remainder: str
+    transform: Transform | None
+    max_skipped: int
+    rank: int
+    world_size: int
+    bucket_by: str | None
+    strategy: str
+    workers: int | None
+    memory: int | None
+    storage_options: StorageOptions
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.world_size, self.batch_size, self.remainder)
+
+    def decoder(self, features: Features, inferred: bool = False) -> Decoder:
+        if self.bucket_by is not None:
+            usable = [n for n, spec in features.items() if isinstance(spec, Padded | FeatureList)]
+            if self.bucket_by not in usable:
+                advice = nearest(self.bucket_by, usable) if usable else "features= has none"
+                raise ValueError(
+                    f"bucket_by must name a Padded column, not {self.bucket_by!r}; {advice}"
+                )
+        return Decoder(features, self.batch_size if self.remainder == "pad" else None, inferred)
+
+
+def checked_options(
+    source: object,
+    batch_size: object,
+    *,
+    features: object = None,
+    compression: Any = "auto",
+    epochs: object = 1,
+    shuffle: Any = False,
+    shuffle_buffer: object = None,
+    seed: object = 0,
+    remainder: object = "keep",
+    transform: Any = None,
+    max_skipped: object = 0,
+    rank: object = None,
+    world_size: object = None,
+    bucket_by: object = None,
+    strategy: object = "file_queue",
+    workers: object = None,
+    memory: object = None,
+    storage_options: object = None,
+) -> Options:
+    if shuffle not in (False, True, "global"):
+        raise ValueError(f'shuffle must be False, True or "global", not {shuffle!r}')
+    if transform is not None and not callable(transform):
+        raise TypeError(f"transform must be a function of (batch, rng), not {transform!r}")
+    if bucket_by is not None and not isinstance(bucket_by, str):
+        raise TypeError(f"bucket_by must be a column's name, not {bucket_by!r}")
+    if storage_options is not None and not isinstance(storage_options, Mapping):
+        raise TypeError(f"storage_options must be a dict, not a {type(storage_options).__name__}")
+    own_rank, ranks = checked_ranks(rank, world_size)
+    options = Options(
+        source=checked_source(source),
+        batch_size=whole_number(batch_size, "batch_size", 1),
+        features=None if features is None else checked_features(features),
+        compression=checked_compression(compression, auto=True),
+        epochs=_optional(epochs, "epochs", 2**62),
+        shuffle="global" if shuffle == "global" else bool(shuffle),
+        shuffle_buffer=_optional(shuffle_buffer, "shuffle_buffer"),
+        seed=whole_number(seed, "seed", -(2**63), 2**64 - 1),
+        remainder=_choice(remainder, "remainder", REMAINDERS),
+        transform=transform,
+        max_skipped=whole_number(max_skipped, "max_skipped", 0, 2**63),
+        rank=own_rank,
+        world_size=ranks,
+        bucket_by=bucket_by,
+        strategy=_choice(strategy, "strategy", STRATEGIES),
+        workers=_optional(workers, "workers", MAX_WORKERS),
+        memory=None if memory is None else parse_bytes(memory, "memory"),
+        storage_options=None if storage_options is None else dict(storage_options),
+    )
+    if options.features:
+        options.decoder(options.features)
+    return options
+
+
+def checked_ranks(rank: object, world_size: object) -> tuple[int, int]:
+    """The rank and the world size, from numbers, None or "env"."""
+    if rank == "env":
+        rank, launched = _from_environment("RANK"), _from_environment("WORLD_SIZE")
+        if world_size not in (None, "env", launched):
+            raise ValueError(f"world_size is {world_size!r}, but WORLD_SIZE is {launched}")
+        world_size = launched
+    elif rank is None and world_size is None:
+        launched_text = os.environ.get("WORLD_SIZE", "")
+        if launched_text.isdecimal() and int(launched_text) > 1:
+            warnings.warn(
+                f"WORLD_SIZE is {launched_text}, but rank is unset, so every process reads all the "
+                'data. Pass rank="env" to share it out, or rank=0, world_size=1 if you mean that.',
+                stacklevel=4,
+            )
+    ranks = 1 if world_size is None else whole_number(world_size, "world_size", 1)
+    if rank is None and ranks > 1:
+        raise ValueError(f'world_size={ranks} needs a rank: 0 to {ranks - 1}, or "env"')
+    own_rank = 0 if rank is None else whole_number(rank, "rank", 0)
+    if own_rank >= ranks:
+        raise ValueError(f"rank must be below world_size, which is {ranks}, not {own_rank}")
+    return own_rank, ranks
+
+
+def whole_number(value: Any, name: str, least: int, most: int = MAX_COUNT) -> int:
+    try:
+        number = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r:.80}") from None
+    if not least <= number <= most:
+        bound = f"at least {least}" if number < least else f"at most {most}"
+        raise ValueError(f"{name} must be {bound}, not {number}")
+    return number
+
+
+def _optional(value: object, name: str, most: int = MAX_COUNT) -> int | None:
+    return None if value is None else whole_number(value, name, 1, most)
+
+
+def _choice(value: object, name: str, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def _from_environment(name: str) -> int:
+    text = os.environ.get(name, "").strip()
+    if not text.isdecimal():
+        found = f"is {text!r}" if text else "is not set"
+        raise ValueError(
+            f'rank="env" needs a number in {name}, as torchrun sets it, but it {found}'
+        )
+    return int(text)
