@@ -2,7 +2,7 @@
 #include "crc32c.h"
 
 #if defined(__x86_64__)
-#include <nmmintrin.h>
+#include <immintrin.h>
 #define HARDWARE __attribute__((target("sse4.2")))
 #define HARDWARE_NAME "sse4.2"
 #define step64(crc, word) _mm_crc32_u64(crc, word)
@@ -77,6 +77,13 @@ HARDWARE INLINE uint64_t three_stretches(uint64_t first, const uint8_t *data, si
 
 HARDWARE static uint32_t extend_by_cpu(uint32_t start, const uint8_t *data, size_t size) {
     uint64_t crc = ~start;
+    if (size >= 8) {
+        /* The odd bytes go first, as a word with leading zeros, since a loop would mispredict. */
+        size_t odd = size % 8;
+        crc = step64(0, (load64(data) ^ crc) << 1 << (63 - 8 * odd)) ^ crc >> 8 * odd;
+        data += odd;
+        size -= odd;
+    }
     for (; size >= 3 * LONG_STRETCH; data += 3 * LONG_STRETCH, size -= 3 * LONG_STRETCH)
         crc = three_stretches(crc, data, LONG_STRETCH, skip_long);
     for (; size >= 3 * MEDIUM_STRETCH; data += 3 * MEDIUM_STRETCH, size -= 3 * MEDIUM_STRETCH)
@@ -86,6 +93,71 @@ HARDWARE static uint32_t extend_by_cpu(uint32_t start, const uint8_t *data, size
     for (; size >= 8; data += 8, size -= 8) crc = step64(crc, load64(data));
     while (size--) crc = step8(crc, *data++);
     return ~(uint32_t)crc;
+}
+#endif
+
+#if defined(__x86_64__)
+/* Carry-less multiplication has its own execution unit, so it folds four more stretches into
+ * vectors while the CRC instruction takes its three. */
+#define FOLDING __attribute__((target("sse4.2,avx2,pclmul,vpclmulqdq")))
+typedef uint64_t fold_factors[4];
+static fold_factors over_128, over_32;
+
+static uint32_t power_of_x(size_t exponent) {
+    uint32_t power = 1u << 31;
+    while (exponent--) power = (power >> 1) ^ (power & 1 ? POLYNOMIAL : 0);
+    return power;
+}
+
+static void fill_factors(fold_factors factors, size_t bytes) {
+    factors[0] = factors[2] = power_of_x(8 * bytes + 31);
+    factors[1] = factors[3] = power_of_x(8 * bytes - 33);
+}
+
+FOLDING INLINE __m256i load256(const void *p) { return _mm256_loadu_si256((const __m256i *)p); }
+
+/* Moves `sum` forward by the distance that `factors` stand for, on to `next`. */
+FOLDING INLINE __m256i fold(__m256i sum, __m256i factors, __m256i next) {
+    return _mm256_clmulepi64_epi128(sum, factors, 0x00) ^
+           _mm256_clmulepi64_epi128(sum, factors, 0x11) ^ next;
+}
+
+FOLDING INLINE uint64_t seven_stretches(uint64_t crc, const uint8_t *data, size_t stretch,
+                                        skip_table table) {
+    const uint8_t *rest = data + 4 * stretch;
+    uint64_t crcs[3] = {0, 0, 0};
+    __m256i sums[4], factors = load256(over_128);
+    for (int i = 0; i < 4; i++) sums[i] = load256(data + 32 * i);
+    sums[0] ^= _mm256_set_epi64x(0, 0, 0, (long long)crc);
+    for (size_t at = 0;;) {
+        for (int word = 0; word < 4; word++, at += 8)
+            for (size_t i = 0; i < 3; i++)
+                crcs[i] = step64(crcs[i], load64(rest + i * stretch + at));
+        if (at == stretch) break;
+        for (int i = 0; i < 4; i++)
+            sums[i] = fold(sums[i], factors, load256(data + 4 * at + 32 * i));
+    }
+    for (int i = 1; i < 4; i++) sums[0] = fold(sums[0], load256(over_32), sums[i]);
+    crc = 0;
+    for (int word = 0; word < 4; word++) crc = step64(crc, (uint64_t)sums[0][word]);
+    for (int i = 0; i < 3; i++) crc = skip(table, crc) ^ crcs[i];
+    return crc;
+}
+
+/* It calls nothing, so that GCC clears the vectors' upper halves when it returns. */
+FOLDING static uint32_t extend_by_sevens(uint32_t start, const uint8_t *data, size_t size) {
+    uint64_t crc = ~start;
+    for (; size >= 7 * LONG_STRETCH; data += 7 * LONG_STRETCH, size -= 7 * LONG_STRETCH)
+        crc = seven_stretches(crc, data, LONG_STRETCH, skip_long);
+    for (; size; data += 7 * MEDIUM_STRETCH, size -= 7 * MEDIUM_STRETCH)
+        crc = seven_stretches(crc, data, MEDIUM_STRETCH, skip_medium);
+    return ~(uint32_t)crc;
+}
+
+static uint32_t extend_by_folding(uint32_t crc, const uint8_t *data, size_t size) {
+    if (size < 7 * MEDIUM_STRETCH) return extend_by_cpu(crc, data, size);
+    size_t rest = size % (7 * MEDIUM_STRETCH);
+    return extend_by_cpu(extend_by_sevens(crc, data, size - rest), data + size - rest, rest);
 }
 #endif
 
@@ -100,6 +172,14 @@ const char *crc32c_init(bool plain) {
         fill_skip_table(skip_long, LONG_STRETCH);
         fill_skip_table(skip_medium, MEDIUM_STRETCH);
         fill_skip_table(skip_short, SHORT_STRETCH);
+#if defined(__x86_64__)
+        if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) {
+            fill_factors(over_128, 128);
+            fill_factors(over_32, 32);
+            crc32c_extend = extend_by_folding;
+            return HARDWARE_NAME "+vpclmulqdq";
+        }
+#endif
         crc32c_extend = extend_by_cpu;
         return HARDWARE_NAME;
     }

@@ -5,7 +5,11 @@
 #include <stdlib.h>
 
 /* The short route reads whole words, so it needs this much of the block from an entry's start. */
-enum { SHORT_ENTRY_REACH = 144 };
+enum { SHORT_ENTRY_REACH = 144, MOST_SCALAR_KEY_BYTES = 109 };
+
+/* The 6 bytes between a short entry's key and its values, less the kind and the values' size. */
+#define SHORT_TAGS 0x000a02020412ull
+#define SHORT_SIZES 0x010001000100ull
 
 typedef struct {
     slice text;
@@ -18,6 +22,7 @@ typedef struct {
     slice block;
     int64_t block_number, row;
     const uint8_t *placed;
+    output *latest; /* of the last scalar */
 } cursor;
 
 /* Needs 8 readable bytes at the key's start, however short it is. */
@@ -78,8 +83,12 @@ bool schema_prepare(schema *wanted) {
         key name = key_anywhere(f->key);
         f->head = name.head;
         f->tail = name.tail;
-        bool is_int64 = f->kind == KIND_INT && f->type.bytes == 8 && f->type.is_signed;
-        f->scalar_kind = f->count == 1 && (is_int64 || f->kind == KIND_FLOAT) ? f->kind : 0;
+        f->is_scalar = f->count == 1 && (f->kind == KIND_INT || f->kind == KIND_FLOAT) &&
+                       !f->prefix.size && f->key.size <= MOST_SCALAR_KEY_BYTES;
+        f->key_mask = low_bytes(f->key.size < 8 ? f->key.size : 8);
+        f->tail_at = f->key.size < 8 ? 0 : f->key.size - 8;
+        f->tags = SHORT_TAGS | (uint64_t)f->kind << 19;
+        f->range = range_of(f->type);
         wanted->reads_lists |= f->in_lists;
     }
     /* A collision costs a mispredicted branch in every record, so look for a table without. */
@@ -129,12 +138,13 @@ static bool store_row(const field *f, const feature *found, uint8_t *row) {
     return true;
 }
 
-static bool store(const cursor *at, size_t number, feature *found) {
+INLINE bool store(const cursor *at, size_t number, feature *found) {
     const field *f = &at->wanted->fields[number];
     output *out = &at->outputs[number];
     uint8_t *row = out->column + (size_t)at->row * f->row_bytes;
     out->seen_in = at->row;
-    if (f->kind) return found->data.data == at->placed || store_row(f, found, row);
+    if (at->placed && found->data.data == at->placed) return true;
+    if (f->kind) return store_row(f, found, row);
     if (!count_values(found)) return false;
     cell place = {at->block_number, found->data.data - at->block.data, (int64_t)found->data.size,
                   found->count, found->kind};
@@ -167,48 +177,106 @@ INLINE bool is_one_varint(uint64_t word, size_t size) {
     return (word & CONTINUATION_BITS) == (low_bytes(size - 1) & CONTINUATION_BITS);
 }
 
-/* Takes entries that are one small number each, the bulk of tabular data. All their lengths are
+INLINE bool is_well_formed(int kind, slice values) {
+    if (kind != KIND_INT) return kind == KIND_BYTES || values.size % 4 == 0;
+    if (LIKELY(values.size - 1 < 9)) return values.data[values.size - 1] < 0x80;
+    return count_varints(values) >= 0;
+}
+
+/* Stores the `size` bytes at `value` if they are one number that fits. Reads 10 bytes. */
+INLINE bool store_scalar(const field *f, output *out, int64_t row, const uint8_t *value,
+                         size_t size) {
+    if (f->kind == KIND_FLOAT) {
+        if (size != 4) return false;
+        memcpy(out->column + 4 * row, value, 4);
+        out->seen_in = row;
+        return true;
+    }
+    uint64_t number = load64(value);
+    if (LIKELY(size - 1 < 8)) {
+        number &= low_bytes(size);
+        if (!is_one_varint(number, size)) return false;
+        number = squeeze_varint(number);
+    } else { /* a negative number, or a hash */
+        if (size - 9 > 1 || ~number & CONTINUATION_BITS) return false;
+        uint64_t tenth = value[9] * (size - 9);
+        if (value[8] >> 7 != size - 9 || tenth > 1) return false;
+        number = squeeze_varint(number) | (uint64_t)(value[8] & 0x7f) << 56 | tenth << 63;
+    }
+    if ((number + f->range.bias) & f->range.excess) return false;
+    if (LIKELY(f->row_bytes == 8)) memcpy(out->column + 8 * row, &number, 8);
+    else if (f->row_bytes == 4) memcpy(out->column + 4 * row, &number, 4);
+    else if (f->row_bytes == 2) memcpy(out->column + 2 * row, &number, 2);
+    else out->column[row] = (uint8_t)number;
+    out->seen_in = row;
+    return true;
+}
+
+/* Takes scalars, the bulk of tabular data, for as long as their keys come in the last record's
+ * order. Entries may start before `limit`, and must end by `end`. */
+static __attribute__((noinline)) const uint8_t *
+parse_expected(output **latest, int64_t row, const uint8_t *p, const uint8_t *limit,
+               const uint8_t *end) {
+    output *out = *latest;
+    for (const field *f; p < limit && (f = out->next_field); out = out->next) {
+        size_t entry_size = p[1], size = entry_size - f->key.size - 8;
+        const uint8_t *name = p + 4, *tags = name + f->key.size, *next = p + 2 + entry_size;
+        uint64_t differs = (load64(name) ^ f->head) | (load64(name + f->tail_at) ^ f->tail);
+        if (differs & f->key_mask) break;
+        if ((load32(p) & 0xffff00ff) != (f->key.size << 24 | TAG_1 << 16 | TAG_1)) break;
+        if ((load64(tags) - size * SHORT_SIZES - f->tags) << 16 || next > end) break;
+        if (UNLIKELY(f->key.size > 16) && memcmp(name, f->key.data, f->key.size)) break;
+        if (!store_scalar(f, out->next, row, tags + 6, size)) break;
+        p = next;
+    }
+    *latest = out;
+    return p;
+}
+
+/* Takes entries of under 128 bytes that hold one string or one packed list. All their lengths are
  * single bytes that follow from the first, so one comparison checks them. */
-INLINE const uint8_t *parse_scalars(const cursor *at, const uint8_t *p, const uint8_t *end) {
+INLINE const uint8_t *parse_short(cursor *at, const uint8_t *p, const uint8_t *end) {
     if (at->block.size < SHORT_ENTRY_REACH) return p;
-    const uint8_t *last = at->block.data + at->block.size - SHORT_ENTRY_REACH;
+    const uint8_t *limit = at->block.data + at->block.size - SHORT_ENTRY_REACH;
     const schema wanted = *at->wanted;
-    output *outputs = at->outputs;
-    const int64_t row = at->row;
-    while (p < end && p <= last) {
+    if (limit > end) limit = end;
+    while (p < limit) {
         size_t entry_size = p[1], key_size = p[3], size = entry_size - key_size - 8;
-        if ((load32(p) & 0x00ff80ff) != (TAG_1 << 16 | TAG_1) || size - 1 >= 8) break;
-        const uint8_t *next = p + 2 + entry_size, *value = p + 4 + key_size;
-        if (next > end) break;
-        uint64_t tags = (load64(value) & low_bytes(6)) - size * 0x010001000100ull;
-        uint64_t word = load64(value + 6) & low_bytes(size);
-        bool is_int = tags == 0x000a021a0412ull && is_one_varint(word, size);
-        if (!is_int && !(tags == 0x000a02120412ull && size == 4)) break;
+        if ((load32(p) & 0x00ff80ff) != (TAG_1 << 16 | TAG_1) || size > entry_size) break;
+        const uint8_t *next = p + 2 + entry_size, *value = p + 10 + key_size;
+        uint64_t tags = (load64(value - 6) - size * SHORT_SIZES - SHORT_TAGS) & low_bytes(6);
+        int kind = (int)(tags >> 19);
+        if (next > end || !tags || tags & ~(3ull << 19)) break;
 
         key name = key_in_place((slice){p + 4, key_size});
         int64_t number = find_field(&wanted, name, false);
         if (number < 0) {
-            if (!may_ignore(&wanted, name)) break;
-        } else {
-            output *out = &outputs[number];
-            if (wanted.fields[number].scalar_kind != (is_int ? KIND_INT : KIND_FLOAT)) break;
-            out->seen_in = row;
-            if (is_int) {
-                word = squeeze_varint(word);
-                memcpy(out->column + 8 * row, &word, 8);
-            } else {
-                memcpy(out->column + 4 * row, &word, 4);
-            }
+            if (!may_ignore(&wanted, name) || !is_well_formed(kind, (slice){value, size})) break;
+            p = next;
+            continue;
         }
+        const field *f = &wanted.fields[number];
+        output *out = &at->outputs[number], *before = at->latest;
+        if (f->is_scalar) {
+            if (kind != f->kind || !store_scalar(f, out, at->row, value, size)) break;
+            bool was_expected = before->next == out;
+            before->next_field = f;
+            before->next = at->latest = out;
+            p = was_expected ? parse_expected(&at->latest, at->row, next, limit, end) : next;
+            continue;
+        }
+        feature found = {{value, size}, kind == KIND_INT ? -1 : 1, kind};
+        if (kind == KIND_FLOAT) found.count = (int64_t)size / 4;
+        if ((kind == KIND_FLOAT && size % 4) || !store(at, (size_t)number, &found)) break;
         p = next;
     }
     return p;
 }
 
-static bool parse_map(const cursor *at, slice map, bool in_lists) {
+static bool parse_map(cursor *at, slice map, bool in_lists) {
     const uint8_t *end = map.data + map.size;
     for (slice entry;;) {
-        if (!in_lists) map.data = parse_scalars(at, map.data, end);
+        if (!in_lists) map.data = parse_short(at, map.data, end);
         if (!(map.size = (size_t)(end - map.data))) return true;
         if (!take_field(&map, TAG_1, &entry) || !parse_entry(at, entry, in_lists)) return false;
     }
@@ -216,7 +284,7 @@ static bool parse_map(const cursor *at, slice map, bool in_lists) {
 
 bool parse_example(const schema *wanted, slice block, const record_ref *ref, int64_t row,
                    output *outputs, const uint8_t *placed) {
-    cursor at = {wanted, outputs, block, ref->block, row, placed};
+    cursor at = {wanted, outputs, block, ref->block, row, placed, &outputs[wanted->count]};
     slice rest = {block.data + ref->start, (size_t)ref->size}, map;
     while (rest.size) {
         if (take_field(&rest, TAG_1, &map)) {

@@ -13,8 +13,10 @@ typedef struct {
     uint64_t head, tail; /* the key's first and last 8 bytes */
     slice key;
     int kind;
-    int scalar_kind; /* `kind` if a row is one int64 or float32, else 0 */
     bool in_lists;
+    bool is_scalar; /* a row is one number, and its entry is short */
+    uint64_t key_mask, tail_at, tags; /* what a scalar's entry is compared with */
+    int_range range;
     int_type type;
     size_t count, row_bytes;
     slice prefix;   /* what a string holds before the row's bytes */
@@ -31,10 +33,13 @@ typedef struct {
     bool closed;      /* a feature that is not wanted makes a record irregular */
 } schema;
 
-/* Per field: its column, and the last row in which it was seen. */
-typedef struct {
+/* Per field: its column, and the last row in which it was seen. The rest starts as zeros. */
+typedef struct output {
     uint8_t *column;
     int64_t seen_in;
+    /* The scalar that came after this field last time. Most files keep one order of keys. */
+    const field *next_field;
+    struct output *next;
 } output;
 
 /* Completes a schema whose fields are set. False if memory ran out. */
@@ -43,6 +48,7 @@ bool schema_prepare(schema *wanted);
 const field *schema_find(const schema *wanted, slice key);
 
 /* Fills `row` of every output. False: the record is irregular, and the row is undefined.
+ * `outputs` has one to spare, for the start of a record.
  * `placed`, unless NULL, is where the record lacks a string that is in its row already. */
 bool parse_example(const schema *wanted, slice block, const record_ref *ref, int64_t row,
                    output *outputs, const uint8_t *placed);

@@ -12,8 +12,8 @@ bool header_is_sound(const uint8_t *header) {
 }
 
 bool record_is_sound(const uint8_t *record, size_t size) {
-    return size >= FRAME_BYTES && load64(record) == size - FRAME_BYTES &&
-           header_is_sound(record) && followed_by_its_crc(record + HEADER_BYTES, size - FRAME_BYTES);
+    return size >= FRAME_BYTES && load64(record) == size - FRAME_BYTES && header_is_sound(record) &&
+           followed_by_its_crc(record + HEADER_BYTES, size - FRAME_BYTES);
 }
 
 size_t scan_records(slice data, size_t *position, record_ref *refs, size_t capacity,
@@ -33,7 +33,11 @@ size_t scan_records(slice data, size_t *position, record_ref *refs, size_t capac
 }
 
 int64_t find_header(slice data, size_t position) {
-    for (; position + HEADER_BYTES <= data.size; position++)
-        if (header_is_sound(data.data + position)) return (int64_t)position;
+    for (; position + HEADER_BYTES <= data.size; position++) {
+        const uint8_t *header = data.data + position;
+        /* Lost pages read as zeros, which would cost a CRC for each byte. */
+        if ((load64(header) | load32(header + 8)) && header_is_sound(header))
+            return (int64_t)position;
+    }
     return -1;
 }

@@ -11,6 +11,17 @@ typedef struct {
     bool is_signed;
 } int_type;
 
+/* A value fits its type if adding `bias` leaves none of the `excess` bits set. */
+typedef struct {
+    uint64_t bias, excess;
+} int_range;
+
+INLINE int_range range_of(int_type type) {
+    if (type.bytes == 8) return (int_range){0, type.is_signed ? 0 : 1ull << 63};
+    int bits = 8 * type.bytes;
+    return (int_range){type.is_signed ? 1ull << (bits - 1) : 0, UINT64_MAX << bits};
+}
+
 /* Picks the vector decoder where the CPU has one, unless `plain`. */
 void varint_init(bool plain);
 
