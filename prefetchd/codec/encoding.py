@@ -1,6 +1,5 @@
 """Python and NumPy values to Example bytes, in the usual layout and in the order given."""
 
-import math
 import struct
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -64,7 +63,7 @@ def encode_features(
                 raise TypeError(f"a feature's name must be a str, not {key!r}")
             try:
                 encoded[Slot(key, bool(in_lists))] = (_steps if in_lists else encode_value)(value)
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, OverflowError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"feature {key!r}: {error}") from None
     return encoded
@@ -118,8 +117,8 @@ def _sequence(items: Any) -> Encoded:
         array = np.asarray(items)
     except ValueError:
         raise ValueError("rows of differing lengths need feature_lists=") from None
-    if array.dtype.kind in "SU":
-        # NumPy would turn numbers into text and drop trailing NULs.
+    # NumPy would turn numbers into text, drop trailing NULs, and make floats of huge integers.
+    if array.dtype.kind in "SU" or (array.dtype == np.float64 and (array >= 2.0**63).any()):
         array = np.array(items, object)
     return _array(array)._replace(shape=array.shape if array.ndim > 1 else None)
 
@@ -141,15 +140,16 @@ def _array(array: Array) -> Encoded:
         if all(isinstance(item, _STRINGS) for item in items):
             return _strings(items)
         if all(isinstance(item, int | float | np.number) for item in items):
-            numbers = np.array(items)
-            return _ints(items) if numbers.dtype.hasobject else _array(numbers)
+            if all(isinstance(item, int | np.integer) for item in items):
+                return _ints(list(map(int, items)))
+            return _array(np.array(items, np.float64))
         raise TypeError("the values must be all numbers, or all text or bytes")
     raise TypeError(f"an Example cannot hold {array.dtype}; store tobytes() and read it with Raw")
 
 
 def _ints(values: Any) -> Encoded:
     for value in (min(values, default=0), max(values, default=0)):
-        if not math.isfinite(value) or not -(2**63) <= value < 2**63:
+        if not -(2**63) <= value < 2**63:
             raise ValueError(f"{value} does not fit int64")
     if len(values) >= 64:
         return _packed(INT, _varints(np.array(values, np.int64)), len(values))

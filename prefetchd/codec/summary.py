@@ -127,6 +127,8 @@ class Summary:
         buffers = records.buffers()
         irregular = native.ext.parse(schema, buffers, records.refs, list(tables))
         if irregular:
+            if any(tally.kind == UNSET for tally in self.tallies.values()):
+                return list(range(len(records)))  # the first kind decides, so keep the order
             tables = np.ascontiguousarray(np.delete(tables, irregular, axis=1))
         self.records += len(records) - len(irregular)
         for (slot, tally), table in zip(self.tallies.items(), tables, strict=True):

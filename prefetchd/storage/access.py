@@ -49,10 +49,11 @@ def read_examples(
     return (values for records in blocks for values in _examples(records))
 
 
-def _blocks(source: naming.Paths, compression: Any, options: StorageOptions) -> Iterator[Records]:
+def _blocks(source: naming.Paths, compression: Any, storage: StorageOptions) -> Iterator[Records]:
     compression = checked_compression(compression, auto=True)
-    shards = TFRecords(naming.resolve(source, options), compression).shards
-    readers = (SpanReader(Span(shard), ReadOptions(), _AHEAD_BYTES) for shard in shards)
+    shards = TFRecords(naming.resolve(source, storage), compression).shards
+    options = ReadOptions(allocator=BufferPool(4 << 20))
+    readers = (SpanReader(Span(shard), options, _AHEAD_BYTES) for shard in shards)
     return (records for reader in readers for records in reader)
 
 

@@ -6,17 +6,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from ..codec.arrays import Array
+from ..codec.framing import FRAME_BYTES
 from ..errors import DataError, printable
 from . import foreign, index
 from .cache import IndexCache
 from .compression import Compression
 from .files import File
 from .index import BadIndex, Entry, ShardFacts, StoredOffsets
-from .shard_names import metadata_name, parse_shard, split_extension
+from .shard_names import metadata_names, parse_shard, split_extension
 
 T = TypeVar("T")
 
 logger = logging.getLogger("prefetchd")
+
+# The last two: it was replaced or removed just now.
+_UNREADABLE = (BadIndex, PermissionError, DataError, FileNotFoundError)
 
 
 class Known(NamedTuple):
@@ -33,7 +37,7 @@ class Catalog:
     def __init__(self) -> None:
         self.cache = IndexCache()
         self._shared: dict[tuple[str, str], Any] = {}
-        self._lock = threading.RLock()
+        self._locks: dict[tuple[str, str], threading.Lock] = {}
         self._doubted: set[str] = set()
 
     def look_up(self, file: File, probe: bool) -> Known | None:
@@ -48,15 +52,15 @@ class Catalog:
         )
 
     def written(self, file: File, probe: bool) -> Known | None:
-        name = metadata_name(file.basename)
-        metadata = self._beside(file, name, index.read_index)
-        if not metadata or not (entry := metadata.entries.get(file.basename)):
-            return None
-        # It has no version to go by, so a local file is always probed.
-        if not _matches(entry, file, probe or not file.is_remote):
+        for name in metadata_names(file.basename):
+            metadata = self._beside(file, name, index.read_index)
+            if not metadata or not (entry := metadata.entries.get(file.basename)):
+                continue
+            # It has no version to go by, so a local file is always probed.
+            if _matches(entry, file, probe or not file.is_remote):
+                return Known(entry.records, name, entry.offsets, entry.compression, metadata.header)
             self.doubt(name, f"{printable(file.name)} has changed since")
-            return None
-        return Known(entry.records, name, entry.offsets, entry.compression, metadata.header)
+        return None
 
     def cached(self, file: File, probe: bool) -> Known | None:
         entry = self.cache.load(file)
@@ -83,7 +87,7 @@ class Catalog:
             if idx := file.store.find(file.store.join(folder, name)):
                 try:
                     offsets = foreign.read_idx(idx, file)
-                except (BadIndex, PermissionError) as reason:
+                except _UNREADABLE as reason:
                     self.doubt(idx.name, reason)
                     continue
                 if len(offsets) < 1 << 16:
@@ -107,7 +111,9 @@ class Catalog:
             files = [f for found, f in parsed if found and found[0] == shards]
             return len(files) < shards.total or split.fits(files)
 
-        if not self._once((folder, str(shards)), fits) or 16 * split.counts[number] > file.size:
+        # A file counted as empty would never be opened, and so never checked.
+        is_possible = min(1, file.size) <= FRAME_BYTES * split.counts[number] <= file.size
+        if not is_possible or not self._once((folder, str(shards)), fits):
             self.doubt(foreign.TFDS_INFO, f"it does not match the size of {printable(str(shards))}")
             return None
         return Known(split.counts[number], foreign.TFDS_INFO)
@@ -120,14 +126,15 @@ class Catalog:
                 return None
             try:
                 return read(found)
-            except (BadIndex, PermissionError, DataError) as reason:
+            except _UNREADABLE as reason:
                 self.doubt(found.name, reason)
                 return None
 
         return self._once((folder, name), load)
 
     def _once(self, key: tuple[str, str], load: Callable[[], T]) -> T:
-        with self._lock:
+        # A lock for each key, so that slow requests for different files overlap.
+        with self._locks.setdefault(key, threading.Lock()):
             if key not in self._shared:
                 self._shared[key] = load()
             result: T = self._shared[key]

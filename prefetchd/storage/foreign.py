@@ -54,7 +54,7 @@ def read_idx(idx: File, data: File) -> Array:
         raise BadIndex("it lists a record that is too short")
     rows = np.unique(np.linspace(0, len(sizes) - 1, min(_PROBES, len(sizes))).astype(int)).tolist()
     lengths = [framing.checked_length(data.read(int(starts[row]), 12)) for row in rows]
-    found = [(length, sizes[row]) for length, row in zip(lengths, rows, strict=True) if length]
+    found = [(n, sizes[row]) for n, row in zip(lengths, rows, strict=True) if n is not None]
     # One header may be the file's own damage, but a sound one never disagrees with its index.
     if lengths.count(None) > (len(rows) > 2) or any(n + framing.FRAME_BYTES != s for n, s in found):
         raise BadIndex("it describes another file")

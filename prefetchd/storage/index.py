@@ -42,8 +42,9 @@ class ShardFacts(NamedTuple):
 class StoredOffsets:
     """One shard's offsets, left in their file until they are wanted."""
 
-    def __init__(self, file: File, position: int, count: int, crc: int) -> None:
+    def __init__(self, file: File, position: int, count: int, crc: int, end: int | None) -> None:
         self._file = file
+        self._end = end  # a plain file's size
         self._position = position
         self._size = 8 * (count + 1)
         self._crc = crc
@@ -58,8 +59,8 @@ class StoredOffsets:
         if (check or self._file.is_remote) and not self._checked:
             if framing.crc32c(offsets.data.cast("B")) != self._crc:
                 raise BadIndex("its offsets fail their CRC")
-            if offsets[0] != 0 or not _ascending(offsets):
-                raise BadIndex("its offsets are out of order")
+            if offsets[0] != 0 or self._end not in (None, offsets[-1]) or not _ascending(offsets):
+                raise BadIndex("its offsets do not run from the file's start to its end")
             self._checked = True
         if self._file.is_remote:
             self._kept = offsets
@@ -132,7 +133,12 @@ def read_index(file: File) -> IndexFile:
                 raise ValueError(shard)
             if compression not in (None, "gzip", "zlib"):
                 raise ValueError(shard)
-            offsets = StoredOffsets(file, position, records, shard["offsets_crc"])
+            if type(shard["size"]) is not int or (
+                not records and not compression and shard["size"]
+            ):
+                raise ValueError(shard)
+            end = None if compression else shard["size"]
+            offsets = StoredOffsets(file, position, records, shard["offsets_crc"], end)
             entries[name] = Entry(
                 shard["size"], shard["fingerprint"], compression, records, offsets
             )

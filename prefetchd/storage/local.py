@@ -14,6 +14,8 @@ from ..codec.records import Origin
 from ..errors import DataError
 from .files import File, Sink, Store, Stream
 
+_NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
+
 
 @contextlib.contextmanager
 def naming(path: str) -> Iterator[None]:
@@ -142,7 +144,9 @@ class LocalStore(Store):
     def file(self, path: str) -> LocalFile:
         try:
             status = os.stat(path)
-        except NotADirectoryError:
+        except OSError as error:
+            if error.errno not in _NO_SUCH_NAME:
+                raise
             status = None
         if status is None or stat.S_ISDIR(status.st_mode):
             raise FileNotFoundError(errno.ENOENT, "No such file", path)
@@ -151,7 +155,9 @@ class LocalStore(Store):
     def files_in(self, folder: str) -> list[File]:
         try:
             names = os.listdir(folder or ".")
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError as error:
+            if error.errno not in _NO_SUCH_NAME:
+                raise
             return []
         return self._files([self.join(folder, name) for name in names])
 

@@ -144,11 +144,12 @@ def _check_one_whole_set(store: Store, folder: str, files: list[File]) -> None:
             f"name one of them: {', '.join(names[:20])}{', ...' * (len(names) > 20)}"
         )
     for shards, present in numbers.items():
-        if len(present) < shards.total:
-            first = int(shards.total in present)  # some tools count from 1
-            missing = next(n for n in range(first, shards.total + 1) if n not in present)
+        first = int(shards.total in present and 0 not in present)  # some tools count from 1
+        wanted = range(first, first + shards.total)
+        if lacking := shards.total - sum(number in wanted for number in present):
+            missing = next(number for number in wanted if number not in present)
             raise FileNotFoundError(
                 errno.ENOENT,
-                f"{shards.total - len(present)} of {shards.total} shards missing, first",
+                f"{lacking} of {shards.total} shards missing, first",
                 store.shown(store.join(folder, shards.name(missing))),
             )

@@ -24,7 +24,9 @@ from .shard import Shard
 DIRECT_RECORD_BYTES = 64 << 10
 _DIRECT_SPAN_BYTES = 8 << 20
 _MOST_HELD_FILES = 48
-_LARGEST_UNCHECKED_LENGTH = 16 << 20
+_LARGEST_UNCHECKED_LENGTH = 4 << 20
+# Of false starts while looking for the next record. Each costs a CRC of all that it claims.
+MOST_FALSE_HEADERS = 1000
 
 
 @dataclass
@@ -268,7 +270,7 @@ class SpanReader:
         if (length := framing.mended_length(cursor.data)) is not None:
             return length
         length = int.from_bytes(cursor.data[:8], "little")
-        if length <= min(_LARGEST_UNCHECKED_LENGTH, 4 * cursor.block_bytes):
+        if length <= _LARGEST_UNCHECKED_LENGTH:
             self._try_fill(cursor, length + FRAME_BYTES)
             return length if framing.payload_is_sound(cursor.data, length) else None
         return None
@@ -282,6 +284,7 @@ class SpanReader:
 
     def _resync(self, cursor: Cursor, skip: int) -> bool:
         """Moves to the next record with two good CRCs, or else to the end."""
+        origin, false_headers = self._here(), 0
         cursor.skip(skip)
         while self._try_fill(cursor, FRAME_BYTES):
             found = framing.find_header(cursor.data)
@@ -294,6 +297,12 @@ class SpanReader:
                 self._try_fill(cursor, length + FRAME_BYTES)
                 if framing.payload_is_sound(cursor.data, length):
                     return True
+                if (false_headers := false_headers + 1) > MOST_FALSE_HEADERS:
+                    raise DataError(
+                        "the file is damaged beyond repair: this header is bad, and over "
+                        f"{MOST_FALSE_HEADERS} after it lead to no sound record",
+                        *origin,
+                    )
             cursor.skip(1)
         cursor.skip(len(cursor.data))
         return False

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .index import SUFFIX
 
+_LONGEST_NAME_BYTES = 255
 _RECORDS = r"\.(?:tfrecords?|tfrec|tfr|records?)"
 _PACKED = r"\.(?:gz|gzip|zlib|zz|z)"
 _SHARD = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})(.*)", re.DOTALL | re.ASCII)
@@ -48,8 +49,19 @@ def split_extension(name: str) -> tuple[str, str]:
     return (stem, extension) if extension[1:].isalpha() else (name, "")
 
 
-def metadata_name(name: str) -> str:
-    """Of a file or a shard. The dots go, so that a glob for the data does not match it."""
-    if shard := parse_shard(name):
-        name = shard[0].prefix + shard[0].tail
+def own_metadata_name(name: str) -> str:
+    """For the name given to a Writer. The dots go, so that a glob for the data passes it over."""
+    while len(os.fsencode(name + SUFFIX)) > _LONGEST_NAME_BYTES:
+        name = name[:-1]
     return name.replace(".", "_") + SUFFIX
+
+
+def metadata_name(name: str) -> str:
+    """Of a file, or of a shard's whole set."""
+    shard = parse_shard(name)
+    return own_metadata_name(shard[0].prefix + shard[0].tail if shard else name)
+
+
+def metadata_names(name: str) -> list[str]:
+    """Where a file may be described: a shard can also have had a Writer to itself."""
+    return list(dict.fromkeys((metadata_name(name), own_metadata_name(name))))

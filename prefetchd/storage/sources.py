@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import logging
 import math
 import operator
 import os
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..codec.arrays import Array, object_array
+from ..errors import printable
 from . import naming
 from .dataset import Dataset
 from .files import File, StorageOptions
@@ -18,7 +20,10 @@ from .stores import PathLike, locate
 from .tables import Table, WholeFiles
 from .tfrecords import TFRecords
 
+logger = logging.getLogger("prefetchd")
+
 IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".gif", ".bmp", ".webp")
+_CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "Icon\r")
 
 
 class Slices:
@@ -72,7 +77,13 @@ class ImageFolder:
     Pass the training set's `.classes` to a validation set, so that their labels agree.
     """
 
-    def __init__(self, root: PathLike, classes: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        root: PathLike,
+        classes: Sequence[str] | None = None,
+        *,
+        storage_options: StorageOptions = None,
+    ) -> None:
         self.root = os.fsdecode(root)
         if classes is not None:
             if isinstance(classes, str) or not all(isinstance(name, str) for name in classes):
@@ -80,7 +91,7 @@ class ImageFolder:
             if len(set(classes)) != len(classes):
                 raise ValueError("classes names a class twice")
         self._classes = None if classes is None else list(classes)
-        self._storage_options: StorageOptions = None
+        self._storage_options = storage_options
 
     @property
     def classes(self) -> list[str]:
@@ -103,12 +114,24 @@ class ImageFolder:
     def _images(self) -> dict[str, list[str]]:
         store, root = locate(self.root, self._storage_options)
         images: dict[str, list[str]] = {}
+        others = []
         for relative in store.walk(root):
             parts = relative.split("/")
-            if len(parts) > 1 and not any(p.startswith(".") or p == "__MACOSX" for p in parts):
-                paths = images.setdefault(parts[0], [])
-                if relative.lower().endswith(IMAGE_EXTENSIONS):
-                    paths.append(store.join(root, relative))
+            if any(part.startswith(".") or part in _CLUTTER for part in parts):
+                continue
+            if len(parts) > 1:
+                images.setdefault(parts[0], [])
+            if len(parts) > 1 and relative.lower().endswith(IMAGE_EXTENSIONS):
+                images[parts[0]].append(store.join(root, relative))
+            elif parts[-1]:
+                others.append(relative)
+        if others:
+            logger.warning(
+                "passed over %d files under %s that are not images in a class folder, such as %r",
+                len(others),
+                printable(store.shown(root)),
+                min(others),
+            )
         return {name: sorted(paths) for name, paths in sorted(images.items())}
 
 
@@ -156,9 +179,10 @@ def open_dataset(source: Source, compression: Any, storage_options: StorageOptio
     if isinstance(source, Files):
         return WholeFiles(source._listed(storage_options), source.columns, "data", storage_options)
     if isinstance(source, ImageFolder):
-        source._storage_options = storage_options
+        if source._storage_options is None:
+            source._storage_options = storage_options
         paths, labels = source.labelled_paths()
-        return WholeFiles(paths, {"label": labels}, "image", storage_options)
+        return WholeFiles(paths, {"label": labels}, "image", source._storage_options)
     return TFRecords(naming.resolve(source, storage_options), compression)
 
 

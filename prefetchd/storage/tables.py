@@ -192,15 +192,24 @@ def _kind_for(key: str, column: Array, spec: Spec) -> int | None:
         return None
     if isinstance(spec, specs.Raw):
         return None if column.dtype.kind == "S" and spec.dtype != column.dtype.str else BYTES
-    if column.dtype.kind in "biu":
-        return INT
-    if column.dtype.kind != "f":
+    if column.dtype.kind not in "biuf":
         return None
-    if column.itemsize > 4 and getattr(spec, "dtype", None) == column.dtype.name:
+    if column.itemsize > 4 and column.dtype.kind != "i" and _would_change(column, spec):
         raise ValueError(
-            f"{spec!r} would round {key!r} to float32 on the way; use {_natural_spec(column)!r}"
+            f"{spec!r} would change {key!r}, since it passes through int64 or float32; "
+            f"use {_natural_spec(column)!r}"
         )
-    return FLOAT
+    return FLOAT if column.dtype.kind == "f" else INT
+
+
+def _would_change(column: Array, spec: Spec) -> bool:
+    if column.dtype.kind == "u":
+        return bool(column.max(initial=0) >= 2**63)
+    if getattr(spec, "dtype", None) == column.dtype.name:
+        return True
+    finite = np.isfinite(column)
+    low, high = column.min(initial=0, where=finite), column.max(initial=0, where=finite)
+    return bool(max(-low, high) > np.finfo(np.float32).max)
 
 
 def _prefix(key: str, kind: int, size: int) -> bytes:

@@ -15,7 +15,7 @@ from . import index
 from .compression import WINDOW_BITS, Compression
 from .files import FINGERPRINT_BYTES, StorageOptions, fingerprint
 from .index import BadIndex, ShardFacts
-from .shard_names import ShardSet, metadata_name, split_extension
+from .shard_names import ShardSet, own_metadata_name, split_extension
 from .stores import PathLike, locate
 
 _FLUSH_BYTES = 1 << 20
@@ -27,10 +27,12 @@ class Target:
     def __init__(self, path: PathLike, storage_options: StorageOptions = None) -> None:
         self._storage_options = storage_options
         self.store, path = locate(path, storage_options)
-        if path.endswith("/") or os.path.isdir(path):
-            raise IsADirectoryError(f"{self.store.shown(path)} is a folder; name a file in it")
+        if not path or path.endswith("/") or os.path.isdir(path):
+            raise IsADirectoryError(f"{self.store.shown(path)!r} is a folder; name a file in it")
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise ValueError(f"{path!r} is a pipe or a device, and only files can be written")
         self.folder, self.name = self.store.split(self.store.absolute(path))
-        self._hidden = f".{self.name[:100]}.{os.urandom(6).hex()}"
+        self._hidden = f".{self.name[:50]}.{os.urandom(6).hex()}"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "store"}
@@ -61,10 +63,8 @@ class Target:
         names = self.names(len(shards), numbered)
         named = [shard._replace(name=name) for shard, name in zip(shards, names, strict=True)]
         tables = spec_tables.to_tables(features) if features else None
-        metadata, temporary = (
-            self.path_of(metadata_name(names[0])),
-            self.path_of(f"{self._hidden}.tmp"),
-        )
+        metadata = self.path_of(own_metadata_name(self.name))
+        temporary = self.path_of(f"{self._hidden}.tmp")
         sink = self.store.create(temporary)
         try:
             for part in index.serialise(named, features=tables, about=dict(about or {})):
@@ -75,8 +75,7 @@ class Target:
             raise
         superseded = self._written_before(metadata) - set(names)
         self.store.remove(metadata)
-        for shard, name in zip(shards, names, strict=True):
-            self.store.rename(self.path_of(shard.name), self.path_of(name))
+        self._rename_all([shard.name for shard in shards], names)
         for name in superseded:
             self.store.remove(self.path_of(name))
         self.store.sync(self.folder)
@@ -90,6 +89,20 @@ class Target:
             for file in self.store.files_in(self.folder):
                 if file.basename.startswith(self._hidden):
                     self.store.remove(file.path)
+
+    def _rename_all(self, hidden: list[str], names: list[str]) -> None:
+        if len(names) > 1:
+            # A crash then leaves a set with a shard missing, never a whole one of old and new.
+            self.store.remove(self.path_of(names[-1]))
+        done = 0
+        try:
+            for done, name in enumerate(names):
+                self.store.rename(self.path_of(hidden[done]), self.path_of(name))
+        except BaseException:
+            with contextlib.suppress(OSError):
+                for name in names[:done]:
+                    self.store.remove(self.path_of(name))
+            raise
 
     def _written_before(self, metadata: str) -> set[str]:
         """The files of an earlier write to this target, if they are still as it left them."""

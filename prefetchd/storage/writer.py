@@ -92,6 +92,7 @@ class Writer:
             numbered = self._shard_bytes is not None
             self.paths = self._target.publish(self._finished, numbered, self._stored_features())
         except BaseException:
+            self._failed = True
             self._discard()
             raise
         self._shard = None
