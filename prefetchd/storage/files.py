@@ -1,15 +1,17 @@
 """What the rest of prefetchd needs from a place that holds files, on disk or remote."""
 
 import hashlib
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 from ..errors import DataError
 
 StorageOptions = Mapping[str, Any] | None
 
 FINGERPRINT_BYTES = 4096
+REMOTE_THREADS = 32
 
 
 class Stream(Protocol):
@@ -17,6 +19,12 @@ class Stream(Protocol):
         """Reads at least one byte, or returns 0 at the end."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Interruptible(Protocol):
+    def interrupt(self) -> None:
+        """From another thread: makes a stream give up its requests, and try none again."""
 
 
 class Sink(Protocol):
@@ -35,6 +43,8 @@ class File(ABC):
     is_remote = False
     # It can be read only once and in order, and `size` means nothing.
     is_pipe = False
+    # If not, every read costs all the bytes before it too.
+    takes_ranges = True
 
     def __init__(self, store: "Store", path: str, name: str, size: int, version: str) -> None:
         self.store = store
@@ -55,11 +65,23 @@ class File(ABC):
 
     @abstractmethod
     def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
-        """The bytes from `start` to `stop`. It may fetch `ahead_bytes` before they are asked for."""
+        """The bytes from `start` to `stop`. It may fetch `ahead_bytes` in advance."""
 
     @abstractmethod
     def read(self, offset: int, size: int) -> bytes:
         """`size` bytes, or fewer only at the file's end."""
+
+    def read_extents(self, extents: Sequence[tuple[int, int]]) -> list[bytes]:
+        """A `read` of each offset and size. They ascend, and one request may serve them all."""
+        return [self.read(offset, size) for offset, size in extents]
+
+    def fetch(self, offset: int, size: int, cancelled: threading.Event) -> bytes | memoryview:
+        """A `read` for a `RangedStream`, which may stop wanting it."""
+        return self.read(offset, size)
+
+    def request_unit(self) -> int:
+        """Requests that do not end at a multiple of this cost as much as if they did."""
+        return 1
 
     def fingerprint(self) -> str:
         """A digest of the size and both ends, which stays when the file is moved."""
@@ -77,6 +99,8 @@ class File(ABC):
 class Store(ABC):
     """Paths use `/`. Only a store that can be written to overrides the last four methods."""
 
+    is_remote = False
+
     @abstractmethod
     def file(self, path: str) -> File:
         """Raises `FileNotFoundError` if `path` is no file."""
@@ -92,6 +116,10 @@ class Store(ABC):
     @abstractmethod
     def walk(self, folder: str) -> Iterable[str]:
         """The paths of all files below a folder, relative to it. A folder may end in `/`."""
+
+    def files_starting(self, folder: str, prefix: str) -> list[File]:
+        """Those of `files_in` whose names start with `prefix`."""
+        return [file for file in self.files_in(folder) if file.basename.startswith(prefix)]
 
     def has_wildcards(self, path: str) -> bool:
         return any(character in path for character in "*?[")

@@ -1,5 +1,6 @@
 """Reads records by number, in any order, from plain files."""
 
+import logging
 import os
 from collections.abc import Sequence
 
@@ -10,15 +11,20 @@ from ..codec import framing
 from ..codec.arrays import Allocator, Array
 from ..codec.framing import FRAME_BYTES, HEADER_BYTES, MAX_RECORD_BYTES
 from ..codec.records import ROW, SIZE, START, Block, Origin, Records
-from ..errors import DataError
+from ..errors import DataError, printable
+from .files import REMOTE_THREADS
 from .local import LocalFile
 from .scanning import sure_offsets
 from .shard import Shard
 from .threads import parallel_map
 
+logger = logging.getLogger("prefetchd")
+
 # The offsets of up to this many records are kept in memory. More are mapped when wanted.
 _MOST_KEPT_OFFSETS = 1 << 20
-_REMOTE_THREADS = 8
+# Fetching this much more costs less than another request does.
+_BRIDGED_GAP_BYTES = 64 << 10
+_LONGEST_RUN_BYTES = 4 << 20
 
 
 class Picker:
@@ -33,6 +39,13 @@ class Picker:
             for file in (shard.file for shard in shards)
             if isinstance(file, LocalFile)
         )
+        self._threads = 1 if self._is_local else REMOTE_THREADS
+        if slow := next((shard.file for shard in shards if not shard.file.takes_ranges), None):
+            logger.warning(
+                "the server of %s ignores Range, so reading by number fetches a file again for "
+                "each batch; set the storage option cache_bytes, or use shuffle=True",
+                printable(slow.name),
+            )
         self._kept: Array | None = None
         if self._ends[-1] <= _MOST_KEPT_OFFSETS and self._is_local and len(shards) <= 256:
             self._kept = np.concatenate([sure_offsets(shard) for shard in shards])
@@ -60,17 +73,18 @@ class Picker:
         def origin(row: int, start: int = 0) -> Origin:
             return Origin(self._shards[files[row]].file.name, int(rows[row]), int(starts[row]))
 
-        def read_one(row: int) -> str | None:
-            record = self._shards[files[row]].file.read(int(starts[row]), int(sizes[row]))
-            data[places[row] : places[row] + len(record)] = record
-            return _diagnose(record, int(sizes[row]))
+        def read_run(run: list[int]) -> list[tuple[int, str]]:
+            extents = [(int(starts[row]), int(sizes[row])) for row in run]
+            records = self._shards[files[run[0]]].file.read_extents(extents)
+            causes = []
+            for row, record in zip(run, records, strict=True):
+                data[places[row] : places[row] + len(record)] = record
+                if cause := _diagnose(record, int(sizes[row])):
+                    causes.append((row, cause))
+            return causes
 
-        causes = parallel_map(read_one, doubtful, 1 if self._is_local else _REMOTE_THREADS)
-        faults = {
-            row: DataError(cause, *origin(row))
-            for row, cause in zip(doubtful, causes, strict=True)
-            if cause
-        }
+        found = parallel_map(read_run, self._runs(doubtful, files, starts, sizes), self._threads)
+        faults = {row: DataError(cause, *origin(row)) for causes in found for row, cause in causes}
         if faults:  # perhaps the index is what is damaged
             checked = self._extents(files, rows, used, firsts, check=True)
             if not np.array_equal(checked, (starts, stops)):
@@ -81,6 +95,27 @@ class Picker:
         refs[order, ROW] = np.arange(len(numbers))
         refs[order[list(faults)], SIZE] = -1
         return Records([Block(data, origin, faults)], refs)
+
+    def _runs(
+        self, rows: Sequence[int], files: Array, starts: Array, sizes: Array
+    ) -> list[list[int]]:
+        """The rows, in groups that one request should fetch."""
+
+        def joins(run: list[int], row: int) -> bool:
+            first, last = run[0], run[-1]
+            if files[row] != files[last] or starts[row] < starts[last]:
+                return False
+            is_near = starts[row] - starts[last] - sizes[last] <= _BRIDGED_GAP_BYTES
+            is_short = starts[row] + sizes[row] - starts[first] <= _LONGEST_RUN_BYTES
+            return bool(is_near and is_short) or not self._shards[files[row]].file.takes_ranges
+
+        runs: list[list[int]] = []
+        for row in rows:
+            if runs and joins(runs[-1], row):
+                runs[-1].append(row)
+            else:
+                runs.append([row])
+        return runs
 
     def _extents(
         self, files: Array, rows: Array, used: Array, firsts: Array, check: bool
@@ -96,7 +131,7 @@ class Picker:
             offsets = sure_offsets(self._shards[used[number]], check)
             starts[run], stops[run] = offsets[rows[run]], offsets[rows[run] + 1]
 
-        parallel_map(look_up, range(len(used)), 1 if self._is_local else _REMOTE_THREADS)
+        parallel_map(look_up, range(len(used)), self._threads)
         return starts, stops
 
 

@@ -1,49 +1,78 @@
 """A stream made of large ranged reads that run at the same time, for slow storage."""
 
 import collections
-from concurrent.futures import Future
+import concurrent.futures
+import threading
+import time
+from typing import NamedTuple
 
 from .files import File
 from .threads import in_thread
 
 _MOST_REQUESTS = 16
+# What is ahead is split this many ways, if it is large: few requests, yet several connections.
+_USUAL_REQUESTS = 4
 _LARGEST_REQUEST_BYTES = 8 << 20
+# `close` waits until its requests are this old, so that it leaves threads only if they are stuck.
+_YOUNG_SECONDS = 0.5
+
+
+class _Request(NamedTuple):
+    reply: concurrent.futures.Future[bytes | memoryview]
+    size: int
+    sent_at: float
 
 
 class RangedStream:
-    """Requests are as large as the reads asked of it, and up to `ahead_bytes` more are under way."""
+    """It holds at most `ahead_bytes` beyond the largest read that was asked of it."""
 
     def __init__(self, file: File, start: int, stop: int | None, ahead_bytes: int) -> None:
         self._file = file
         self._next = start
         self._stop = file.size if stop is None else min(stop, file.size)
         self._ahead_bytes = ahead_bytes
-        self._requests: collections.deque[tuple[Future[bytes], int]] = collections.deque()
-        self._request_bytes = min(ahead_bytes // _MOST_REQUESTS, _LARGEST_REQUEST_BYTES)
+        self._read_bytes = 1
+        self._requests: collections.deque[_Request] = collections.deque()
         self._arrived = memoryview(b"")
+        self._cancelled = threading.Event()
 
     def readinto(self, out: memoryview, /) -> int:
         if not self._arrived:
-            self._request_bytes = max(self._request_bytes, min(len(out), _LARGEST_REQUEST_BYTES))
+            self._read_bytes = max(self._read_bytes, min(len(out), _LARGEST_REQUEST_BYTES))
             self._request_more()
             if not self._requests:
                 return 0
-            request, size = self._requests.popleft()
-            self._arrived = memoryview(request.result())
-            if len(self._arrived) != size:
+            # It stays in the queue until it has succeeded, so that no later read can pass over it.
+            request = self._requests[0]
+            if len(reply := request.reply.result()) != request.size:
                 raise self._file.changed()
+            self._arrived = memoryview(reply)
+            if self._requests:
+                self._requests.popleft()
         size = min(len(out), len(self._arrived))
         out[:size] = self._arrived[:size]
         self._arrived = self._arrived[size:] or memoryview(b"")
         return size
 
+    def interrupt(self) -> None:
+        self._cancelled.set()
+
     def close(self) -> None:
-        self._requests.clear()
+        self.interrupt()
+        requests, self._requests = list(self._requests), collections.deque()
         self._next, self._arrived = self._stop, memoryview(b"")
+        if requests:
+            patience = max(0, requests[-1].sent_at + _YOUNG_SECONDS - time.monotonic())
+            concurrent.futures.wait([request.reply for request in requests], patience)
 
     def _request_more(self) -> None:
-        most = min(1 + self._ahead_bytes // self._request_bytes, _MOST_REQUESTS)
+        unit = self._file.request_unit()
+        usual = min(self._ahead_bytes // _USUAL_REQUESTS, _LARGEST_REQUEST_BYTES)
+        size = max(usual, self._read_bytes)
+        size = max(unit, size - size % unit)
+        most = min(max(1, (self._ahead_bytes + self._read_bytes) // size), _MOST_REQUESTS)
         while self._next < self._stop and len(self._requests) < most:
-            size = min(self._request_bytes, self._stop - self._next)
-            self._requests.append((in_thread(self._file.read, self._next, size), size))
-            self._next += size
+            count = min(size - self._next % unit, self._stop - self._next)
+            reply = in_thread(self._file.fetch, self._next, count, self._cancelled)
+            self._requests.append(_Request(reply, count, time.monotonic()))
+            self._next += count

@@ -1,0 +1,70 @@
+import os
+
+import pytest
+
+from prefetchd.storage.remote import clients, failures
+from tests.storage.remote.server import Server
+
+_STORE_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_", "BOTO_")
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch, tmp_path_factory):
+    """Nothing of the user's is read, and nothing asks a metadata service or a proxy."""
+    for name in list(os.environ):
+        if name.startswith(_STORE_VARIABLES) or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    for module in (failures, clients):
+        monkeypatch.setattr(module, "FIRST_PAUSE_SECONDS", 0.001)
+        monkeypatch.setattr(module, "LONGEST_PAUSE_SECONDS", 0.02)
+
+
+@pytest.fixture
+def server(tmp_path):
+    (tmp_path / "bucket").mkdir()
+    server = Server(tmp_path)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def folder(server):
+    """What `site` serves."""
+    return server.root / "bucket"
+
+
+@pytest.fixture
+def web(server):
+    return f"{server.url}/bucket"
+
+
+@pytest.fixture
+def s3(server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+    return "s3://bucket"
+
+
+@pytest.fixture
+def gs(server, monkeypatch):
+    monkeypatch.setenv("GOOGLE_BASE_URL", server.url)
+    monkeypatch.setenv("GOOGLE_BEARER_TOKEN", "dummy")
+    return "gs://bucket"
+
+
+@pytest.fixture(params=["s3", "gs"])
+def bucket(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["s3", "gs", "web"])
+def site(request):
+    return request.getfixturevalue(request.param)
