@@ -29,6 +29,7 @@ class Delivery(NamedTuple):
     batch: Any
     skipped: Sequence[DataError]
     place: Place | None
+    rows: int = 0
 
 
 class RunLike(Protocol):
@@ -255,7 +256,7 @@ class Iteration:
         owner = self._owner
         if delivery is None:
             self._is_over = True
-            owner._progress.finish(owner.epoch + 1 if self._end_epoch is None else self._end_epoch)
+            owner._progress.finish(self._end_epoch or 0)
             return None
         for fault in delivery.skipped:
             logger.warning("skipped %s", fault)

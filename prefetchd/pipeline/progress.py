@@ -42,8 +42,8 @@ class Progress:
         self.place = self._reached = place
         self._is_begun = True
 
-    def finish(self, next_epoch: int) -> None:
-        self._reached = self._start_of(next_epoch)
+    def finish(self, end_epoch: int) -> None:
+        self._reached = self._start_of(max(end_epoch, self._reached.epoch + 1))
         self._is_begun, self._resumed_epoch = False, None
         self.place = self._chosen or self._reached
 

@@ -69,7 +69,7 @@ class Run:
         self._delivered_at = now
         stats.batches += 1
         stats.records += outcome.rows
-        return Delivery(outcome.batch, outcome.faults, outcome.place)
+        return Delivery(outcome.batch, outcome.faults, outcome.place, outcome.rows)
 
     def _count_skips(self, outcome: Outcome) -> Outcome:
         if outcome.epoch != self._epoch:
