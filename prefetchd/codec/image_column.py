@@ -1,22 +1,27 @@
-"""The column for `EncodedImage`, and its crops and flips."""
+"""The column for `EncodedImage`."""
 
 import dataclasses
+import functools
+import importlib
 import math
+import os
+from collections.abc import Sequence
 
 import numpy as np
 
-from .arrays import Batch
+from .. import native
+from .arrays import Allocator, Array, Batch
 from .cells import Cells
 from .column import Column, Rows, Unfit, check_one_string
 from .example import Slot
-from .hashing import derive, draw
-from .image_resize import Box, Resizer
+from .hashing import derive
+from .image_crops import crop_box, is_flipped
+from .image_formats import JPEG_SIGNATURE, orientation
+from .image_resize import Resizer
 from .images import BadImage, ImageDecoder
-from .specs import EncodedImage
+from .specs import MAX_IMAGE_PIXELS, EncodedImage
 
-_CROP_ATTEMPTS = 10
-# The counters in an image's stream of random numbers. Attempts at a crop take two each.
-_FLIP, _TOP, _LEFT, _FIRST_ATTEMPT = 1, 2, 3, 4
+Size = tuple[int, int]
 
 
 class ImageColumn(Column):
@@ -24,68 +29,89 @@ class ImageColumn(Column):
 
     def __init__(self, name: str, slot: Slot, spec: EncodedImage) -> None:
         super().__init__(name, slot)
-        self._spec = spec
-        self._dtype = np.dtype(spec.dtype)
-        self._resizer = Resizer(spec)
+        self._filler = ImageFiller(spec)
         self._is_random = spec.flip or spec.crop == "random"
-        self.row_bytes = math.prod(spec.size or [0]) * spec.channels * self._dtype.itemsize
+        self.row_bytes = math.prod(spec.size or [0]) * spec.channels * np.dtype(spec.dtype).itemsize
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
         check_one_string(cells)
-        spec, decoder, files = self._spec, ImageDecoder(self._spec), cells.strings()
-        size, out, causes = spec.size, None, {}
-        for row, data in enumerate(files):
+        keys = [derive(rows.key, int(place)) if self._is_random else 0 for place in rows.places]
+        images, causes = self._filler.fill(cells.strings(), keys, rows.allocator)
+        if causes:
+            raise Unfit(causes)
+        return {self.name: images}
+
+
+class ImageFiller:
+    """Decodes a batch's images into its rows, on any number of threads at once.
+
+    The fast route takes all the ordinary JPEG images in one native call. The others go one by one
+    through `ImageDecoder`, which gives the same pixels and alone words the errors.
+    """
+
+    def __init__(self, spec: EncodedImage) -> None:
+        self._spec = spec
+        self._resizer = Resizer(spec)
+        self._is_native = native.enabled()
+
+    def fill(
+        self, files: Sequence[bytes], keys: Sequence[int], allocator: Allocator
+    ) -> tuple[Array, dict[int, str]]:
+        """The images, and the cause for each row that is not filled. `keys` decide at random."""
+        spec, causes = self._spec, {}
+
+        def empty(size: Size) -> Array:
+            return allocator.empty((len(files), *self._resizer.shape(*size)), np.dtype(spec.dtype))
+
+        usual = self._usual_jpegs(files)
+        size = spec.size
+        if not size and len(usual) == len(files) and len(set(usual.values())) == 1:
+            size = usual[0]
+        out, left = empty(size or (0, 0)), set(range(len(files)))
+        if size and usual:
+            jobs = tuple(
+                (row, files[row], crop_box(spec, *found, keys[row]), is_flipped(spec, keys[row]))
+                for row, found in usual.items()
+            )
+            failed = native.ext.jpegs(jobs, out, self._resizer.layout(*size))
+            left = (left - usual.keys()) | {jobs[number][0] for number in failed}
+        if not left:
+            return out, {}
+        decoder = ImageDecoder(spec)
+        for row in sorted(left):
             try:
-                pixels = decoder.decode(data)
+                pixels = decoder.decode(files[row])
             except BadImage as error:
                 causes[row] = str(error)
                 continue
-            height, width, _ = pixels.shape
-            size = size or (height, width)
-            if not spec.size and size != (height, width):
-                causes[row] = self._differing((height, width), size)
-            if causes:
-                continue
-            if out is None:
-                out = rows.allocator.empty((len(files), *self._resizer.shape(*size)), self._dtype)
-            key = derive(rows.key, int(rows.places[row])) if self._is_random else 0
-            flip = spec.flip and draw(key, _FLIP) >> 63 == 1
-            self._resizer.resize(pixels, crop_box(spec, height, width, key), flip, out[row])
-        if causes:
-            raise Unfit(causes)
-        if out is None:
-            out = rows.allocator.empty((0, *self._resizer.shape(*size or (0, 0))), self._dtype)
-        return {self.name: out}
+            found = pixels.shape[0], pixels.shape[1]
+            if not size:
+                size, out = found, empty(found)
+            if spec.size or found == size:
+                box, flip = crop_box(spec, *found, keys[row]), is_flipped(spec, keys[row])
+                self._resizer.resize(pixels, box, flip, out[row])
+            else:
+                causes[row] = (
+                    f"the image's (height, width) is {found}, but the first in its batch has "
+                    f"{size}; resize them with {dataclasses.replace(spec, size=size)!r}"
+                )
+        return out, causes
 
-    def _differing(self, size: tuple[int, int], first: tuple[int, int]) -> str:
-        return (
-            f"the image's (height, width) is {size}, but the first in its batch has {first}; "
-            f"resize them with {dataclasses.replace(self._spec, size=first)!r}"
-        )
-
-
-def crop_box(spec: EncodedImage, height: int, width: int, key: int = 0) -> Box:
-    """The part of an image that is resized. `key` decides a random crop."""
-    if spec.crop is None:
-        return Box(0, 0, height, width)
-    if spec.crop == "center":
-        return _middle(height, width, spec.size[1] / spec.size[0], spec.crop_fraction)
-
-    def uniform(counter: int, low: float, high: float) -> float:
-        return low + (high - low) * (draw(key, counter) >> 11) / 2**53
-
-    narrowest, widest = spec.crop_ratio
-    for counter in range(_FIRST_ATTEMPT, _FIRST_ATTEMPT + 2 * _CROP_ATTEMPTS, 2):
-        area = height * width * uniform(counter, *spec.crop_area)
-        ratio = narrowest * (widest / narrowest) ** uniform(counter + 1, 0, 1)
-        high, wide = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-        if 0 < high <= height and 0 < wide <= width:
-            top, left = draw(key, _TOP) % (height - high + 1), draw(key, _LEFT) % (width - wide + 1)
-            return Box(top, left, high, wide)
-    return _middle(height, width, min(max(width / height, narrowest), widest), 1)
+    def _usual_jpegs(self, files: Sequence[bytes]) -> dict[int, Size]:
+        """The rows for the fast route, and their images' sizes."""
+        return {
+            row: size
+            for row, data in enumerate(files if self._is_native else ())
+            if data.startswith(JPEG_SIGNATURE)
+            and has_libjpeg()
+            and (size := native.ext.jpeg_size(data))
+            and size[0] * size[1] <= MAX_IMAGE_PIXELS
+            and not (self._spec.upright and orientation(data) != 1)
+        }
 
 
-def _middle(height: int, width: int, ratio: float, fraction: float) -> Box:
-    high = max(1, round(min(height, width / ratio) * fraction))
-    wide = max(1, round(min(width, height * ratio) * fraction))
-    return Box((height - high) // 2, (width - wide) // 2, high, wide)
+@functools.cache
+def has_libjpeg() -> bool:
+    """Whether the extension can use Pillow's libjpeg-turbo, as it can that of Pillow's wheels."""
+    core = importlib.import_module("PIL._imaging")
+    return native.ext.bind_jpeg(os.fsencode(core.__file__ or ""))

@@ -36,15 +36,17 @@ class Resizer:
         channels = self._spec.channels
         return (channels, height, width) if self._spec.channels_first else (height, width, channels)
 
+    def layout(self, height: int, width: int) -> tuple[int, int, int, bool, bool, bytes]:
+        """The same, as the C extension takes it."""
+        spec, levels = self._spec, self._levels.tobytes()
+        return height, width, spec.channels, spec.antialias, spec.channels_first, levels
+
     def resize(self, pixels: Array, box: Box, flip: bool, out: Array) -> None:
         """`pixels` are C-contiguous, and grey or RGBA."""
         spec = self._spec
         height, width = out.shape[1:] if spec.channels_first else out.shape[:2]
         if self._is_native:
-            options = flip, spec.antialias, spec.channels_first, self._levels
-            native.ext.resize(
-                pixels, pixels.shape, box, out, (height, width, spec.channels), *options
-            )
+            native.ext.resize(pixels, pixels.shape, box, flip, out, self.layout(height, width))
             return
         top, left = box.top, box.left
         values = pixels[top : top + box.height, left : left + box.width, : spec.channels]

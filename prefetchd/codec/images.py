@@ -1,15 +1,13 @@
 """Image files to pixels: JPEG through simplejpeg, and all else through Pillow."""
 
-import contextlib
 import importlib
 import io
 import re
-from typing import Any
 
 import numpy as np
 
 from .arrays import Array
-from .image_formats import JPEG_SIGNATURE, image_format, instead_of_image, is_cut
+from .image_formats import image_format, instead_of_image, is_cut, orientation
 from .specs import EncodedImage, check_pixel_limit
 
 # What libjpeg says of a file whose pixels are all there. Pillow reads these.
@@ -18,7 +16,6 @@ _JPEG_QUIRKS = re.compile(
     "|bad ICC marker"
 )
 _PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "GIF": "Gif", "WebP": "WebP", "BMP": "Bmp"}
-_EXIF_ORIENTATION = 0x0112
 # For each EXIF orientation: whether to swap the axes, and then the steps down and across.
 _TURNS = {
     2: (False, 1, -1),
@@ -51,14 +48,7 @@ class ImageDecoder:
 
     def decode(self, data: bytes) -> Array:
         """The pixels, which the next call may overwrite, or `BadImage`."""
-        pixels = None
-        if self._scratch.size and data.startswith(JPEG_SIGNATURE):
-            # An image that fits where an earlier one did is within the limit, so its header need
-            # not be read first, which would hand the GIL over once more.
-            with contextlib.suppress(ValueError):
-                pixels = self._decode_jpeg(data)
-        if pixels is None:
-            pixels = self._decode_carefully(data)
+        pixels = self._as_stored(data)
         if self._spec.upright and (turn := _TURNS.get(orientation(data))):
             swap, down, across = turn
             whole = pixels.view(f"u{self._depth}")
@@ -66,11 +56,7 @@ class ImageDecoder:
             pixels = np.ascontiguousarray(whole).view(np.uint8)
         return pixels
 
-    def _decode_jpeg(self, data: bytes) -> Array:
-        pixels: Array = self._simplejpeg.decode_jpeg(data, self._colours, buffer=self._scratch)
-        return pixels
-
-    def _decode_carefully(self, data: bytes) -> Array:
+    def _as_stored(self, data: bytes) -> Array:
         if not (kind := image_format(data)):
             raise BadImage(instead_of_image(data, self._spec.size, self._spec.channels))
         try:
@@ -91,7 +77,8 @@ class ImageDecoder:
             _check_size(height, width)
             if self._scratch.size < height * width * self._depth:
                 self._scratch = np.empty(height * width * self._depth, np.uint8)
-            return self._decode_jpeg(data)
+            pixels: Array = self._simplejpeg.decode_jpeg(data, self._colours, buffer=self._scratch)
+            return pixels
         except KeyError:  # a subsampling that simplejpeg has no name for
             return None
         except ValueError as error:
@@ -106,17 +93,6 @@ def decode_image(data: bytes, channels: int = 3) -> Array:
     return np.ascontiguousarray(pixels[..., :channels])
 
 
-def orientation(data: bytes) -> int:
-    """The EXIF orientation, 2 to 8, of an image that needs turning, and otherwise 1."""
-    kind = image_format(data)
-    tag = {"JPEG": b"Exif\0", "PNG": b"eXIf", "WebP": b"EXIF"}.get(kind or "")
-    if kind and tag and tag in data:
-        with contextlib.suppress(Exception):  # a bad tag leaves the pixels good
-            if (value := _open(data, kind).getexif().get(_EXIF_ORIENTATION)) in _TURNS:
-                return int(value)
-    return 1
-
-
 def _check_size(height: int, width: int) -> None:
     try:
         check_pixel_limit(height, width, "the image")
@@ -124,14 +100,10 @@ def _check_size(height: int, width: int) -> None:
         raise BadImage(error) from None
 
 
-def _open(data: bytes, kind: str) -> Any:
-    """`Image.open` would load every plugin, and apply a pixel limit of its own."""
-    plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
-    return getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(io.BytesIO(data))
-
-
 def _decode_with_pillow(data: bytes, kind: str, depth: int) -> Array:
-    image = _open(data, kind)
+    # `Image.open` would load every plugin, and apply a pixel limit of its own.
+    plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+    image = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(io.BytesIO(data))
     width, height = image.size
     _check_size(height, width)
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow's conversions would clip

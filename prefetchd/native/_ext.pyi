@@ -4,6 +4,10 @@ from typing import Any
 _Buffer = Any
 # key, in feature lists, kind (0: cells), values a row, item bytes, signed, prefix, default row
 _Field = tuple[bytes, bool, int, int, int, bool, bytes, bytes | None]
+# top, left, height, width
+_Box = tuple[int, int, int, int]
+# height, width, channels, antialias, channels first, 256 float32 a channel (none for bytes)
+_Layout = tuple[int, int, int, bool, bool, bytes]
 
 def select_cpu(plain: bool, /) -> str:
     """Use the CPU's special instructions, or none if `plain`. Names the CRC's implementation."""
@@ -51,18 +55,17 @@ def hop(fd: int, start: int, stop: int, end: int, least: int, refs: _Buffer, /) 
     """List large records by their headers. Returns how many, and the offset after them."""
 
 def resize(
-    pixels: _Buffer,
-    shape: tuple[int, ...],
-    box: tuple[int, int, int, int],
-    out: _Buffer,
-    out_shape: tuple[int, int, int],
-    flip: bool,
-    antialias: bool,
-    channels_first: bool,
-    levels: _Buffer,
-    /,
+    pixels: _Buffer, shape: tuple[int, ...], box: _Box, flip: bool, out: _Buffer, layout: _Layout, /
 ) -> None:
-    """Resize a box (top, left, height, width) of pixels. Shapes are (height, width, channels).
+    """Resize part of `(height, width, 1 or 4)` pixels into one row of a batch."""
 
-    `levels` has 256 float32 for each channel, or is empty for an `out` of bytes.
-    """
+def bind_jpeg(path: bytes, /) -> bool:
+    """Use the libjpeg-turbo that a loaded shared object links to, if it has a suitable one."""
+
+def jpeg_size(file: _Buffer, /) -> tuple[int, int] | None:
+    """The height and width, if the header is that of an ordinary JPEG image."""
+
+def jpegs(
+    jobs: tuple[tuple[int, bytes, _Box, bool], ...], out: _Buffer, layout: _Layout, /
+) -> list[int]:
+    """Decode and resize each (row, file, box, flip) into its row. Lists the jobs that failed."""

@@ -1,4 +1,4 @@
-/* What `module.c` uses to hold and check its arguments, and to release the GIL. */
+/* What the module's functions use to hold and check their arguments, and to release the GIL. */
 #ifndef PREFETCHD_ARGUMENTS_H
 #define PREFETCHD_ARGUMENTS_H
 
@@ -13,24 +13,24 @@ enum { BRIEF_BYTES = 128 << 10, BRIEF_ROWS = 1 << 15 };
 #define RELEASE_GIL_IF(slow) PyThreadState *thread = (slow) ? PyEval_SaveThread() : NULL
 #define RETAKE_GIL() if (thread) PyEval_RestoreThread(thread)
 
-static void release_view(Py_buffer *view) { if (view->obj) PyBuffer_Release(view); }
-static void release_memory(void *pointer) { free(*(void **)pointer); }
+static inline void release_view(Py_buffer *view) { if (view->obj) PyBuffer_Release(view); }
+static inline void release_memory(void *pointer) { free(*(void **)pointer); }
 #define VIEW(name) Py_buffer name __attribute__((cleanup(release_view))) = {0}
 #define OWNED __attribute__((cleanup(release_memory)))
 #define ROWS(view, type) ((size_t)(view).len / sizeof(type))
 
-static slice as_slice(const Py_buffer *view) { return (slice){view->buf, (size_t)view->len}; }
+static inline slice as_slice(const Py_buffer *view) { return (slice){view->buf, (size_t)view->len}; }
 
-static void *refuse(const char *what) {
+static inline void *refuse(const char *what) {
     if (!PyErr_Occurred()) PyErr_Format(PyExc_ValueError, "inconsistent %s", what);
     return NULL;
 }
 
-static bool within(int64_t start, int64_t size, int64_t total) {
+static inline bool within(int64_t start, int64_t size, int64_t total) {
     return start >= 0 && size >= 0 && start <= total && size <= total - start;
 }
 
-static bool is_int_size(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
+static inline bool is_int_size(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
 
 /* The buffers in a list, each acquired when first needed. */
 typedef struct {
@@ -39,13 +39,13 @@ typedef struct {
     Py_ssize_t count;
 } buffers;
 
-static void release_buffers(buffers *all) {
+static inline void release_buffers(buffers *all) {
     for (Py_ssize_t i = 0; all->views && i < all->count; i++) release_view(&all->views[i]);
     free(all->views);
 }
 #define BUFFERS(name) buffers name __attribute__((cleanup(release_buffers))) = {0}
 
-static int list_of_buffers(PyObject *list, void *address) {
+static inline int list_of_buffers(PyObject *list, void *address) {
     buffers *all = address;
     if ((all->count = PyList_Size(list)) < 0) return 0;
     all->list = list;
@@ -53,7 +53,7 @@ static int list_of_buffers(PyObject *list, void *address) {
     return all->views != NULL;
 }
 
-static Py_buffer *acquire(buffers *all, int64_t number, int flags) {
+static inline Py_buffer *acquire(buffers *all, int64_t number, int flags) {
     if (number < 0 || number >= all->count) return refuse("block number");
     Py_buffer *view = &all->views[number];
     if (view->obj) return view;
@@ -61,7 +61,7 @@ static Py_buffer *acquire(buffers *all, int64_t number, int flags) {
 }
 
 /* Acquires the blocks that the cells point into. Returns the cells' bytes, or -1. */
-static int64_t acquire_cells(buffers *blocks, const Py_buffer *table) {
+static inline int64_t acquire_cells(buffers *blocks, const Py_buffer *table) {
     const cell *cells = table->buf;
     int64_t total = 0;
     for (size_t i = 0; i < ROWS(*table, cell); i++) {
@@ -74,11 +74,11 @@ static int64_t acquire_cells(buffers *blocks, const Py_buffer *table) {
     return total;
 }
 
-static slice cell_data(const buffers *blocks, const cell *c) {
+static inline slice cell_data(const buffers *blocks, const cell *c) {
     return (slice){(uint8_t *)blocks->views[c->block].buf + c->start, (size_t)c->size};
 }
 
-static PyObject *flagged_rows(const uint8_t *flags, size_t count) {
+static inline PyObject *flagged_rows(const uint8_t *flags, size_t count) {
     PyObject *rows = PyList_New(0);
     for (size_t i = 0; rows && i < count; i++) {
         if (!flags[i]) continue;

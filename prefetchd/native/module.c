@@ -1,10 +1,11 @@
-/* The one file that speaks the Python API. It checks every index and size that Python passes,
- * then releases the GIL around the plain C. `_ext.pyi` describes the functions. */
+/* Only this file and `image_functions.c` speak the Python API. They check every index and size,
+ * then release the GIL around the plain C. `_ext.pyi` describes the functions. */
 #include "arguments.h"
 
 #include "cells.h"
 #include "crc32c.h"
 #include "framing.h"
+#include "image_functions.h"
 #include "order.h"
 #include "reads.h"
 #include "resize.h"
@@ -123,7 +124,7 @@ static PyObject *py_parse(PyObject *self, PyObject *args) {
         Py_buffer *view = acquire(&columns, (int64_t)i, PyBUF_WRITABLE);
         if (!view || (size_t)view->len != count * wanted->fields[i].row_bytes)
             return refuse("column");
-        outputs[i] = (output){view->buf, -1};
+        outputs[i] = (output){.column = view->buf, .seen_in = -1};
         has_cells |= !wanted->fields[i].kind;
     }
     int64_t total = 0, scratch_bytes = 0;
@@ -345,45 +346,13 @@ static PyObject *py_hop(PyObject *self, PyObject *args) {
     return Py_BuildValue("nL", (Py_ssize_t)count, (long long)offset);
 }
 
-static bool is_side(int pixels) { return 0 < pixels && pixels <= MAX_IMAGE_SIDE; }
-
-static PyObject *py_resize(PyObject *self, PyObject *args) {
-    VIEW(pixels);
-    VIEW(out);
-    VIEW(levels);
-    picture from;
-    frame to;
-    int height, width, top, left;
-    if (!PyArg_ParseTuple(args, "y*(iii)(iiii)w*(iii)pppy*", &pixels, &height, &width, &from.depth,
-                          &top, &left, &from.height, &from.width, &out, &to.height, &to.width,
-                          &to.channels, &to.flip, &to.antialias, &to.channels_first, &levels))
-        return NULL;
-    if (!is_side(height) || !is_side(width) || !is_side(from.height) || !is_side(from.width) ||
-        !within(top, from.height, height) || !within(left, from.width, width) ||
-        (from.depth != 1 && from.depth != 4) || (int64_t)height * width * from.depth != pixels.len)
-        return refuse("pixels");
-    if (!is_side(to.height) || !is_side(to.width) ||
-        (to.channels != from.depth && (to.channels != 3 || from.depth != 4)) ||
-        (levels.len && (levels.len != 1024 * to.channels ||
-                        ((uintptr_t)levels.buf | (uintptr_t)out.buf) % sizeof(float))) ||
-        (int64_t)to.height * to.width * to.channels * (levels.len ? 4 : 1) != out.len)
-        return refuse("frame");
-    from.stride = (size_t)width * (size_t)from.depth;
-    from.data = (uint8_t *)pixels.buf + (size_t)top * from.stride + left * from.depth;
-    to.data = out.buf;
-    to.levels = levels.len ? levels.buf : NULL;
-    RELEASE_GIL_IF(pixels.len + out.len > BRIEF_BYTES);
-    bool done = resize_picture(&from, &to);
-    RETAKE_GIL();
-    return done ? Py_NewRef(Py_None) : PyErr_NoMemory();
-}
-
 #define METHOD(name) {#name, py_##name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
     METHOD(select_cpu), METHOD(crc32c),  METHOD(scan),    METHOD(find_header), METHOD(compile),
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
-    METHOD(total_size), METHOD(resize),  {NULL, NULL, 0, NULL}};
+    METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
+    {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef module = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};

@@ -17,10 +17,18 @@ INLINE int16_t *weight(const taps *t, int place, int tap) {
     return t->weights + ((size_t)(tap / 2) * (size_t)t->places + (size_t)place) * 2 + tap % 2;
 }
 
+static int tap_pairs(int64_t from, int64_t to, bool antialias) {
+    return antialias ? (int)((from + to - 1) / to) : 1;
+}
+
+int rows_blended(int height, const frame *to) {
+    return 2 * tap_pairs(height, to->height, to->antialias);
+}
+
 /* Distances count in 1 / (2 * to) of a source pixel, where every centre is a whole number. */
 static bool make_taps(taps *t, int64_t from, int64_t to, bool antialias, bool flip) {
     int64_t radius = 2 * (antialias && from > to ? from : to);
-    t->pairs = (int)((radius + 2 * to - 1) / (2 * to));
+    t->pairs = tap_pairs(from, to, antialias);
     t->places = (int)(to + GROUP - 1) / GROUP * GROUP;
     if (!(t->first = calloc((size_t)t->places * (size_t)(1 + t->pairs), 4))) return false;
     t->weights = (int16_t *)(t->first + t->places);
@@ -42,8 +50,14 @@ static bool make_taps(taps *t, int64_t from, int64_t to, bool antialias, bool fl
     return true;
 }
 
+/* Taps of no weight reach below the part, and get its last row. */
+INLINE int row_number(const picture *from, int row) {
+    return from->part.top + (row < from->part.height ? row : from->part.height - 1);
+}
+
 INLINE const uint8_t *source_row(const picture *from, int row) {
-    return from->data + (size_t)(row < from->height ? row : from->height - 1) * from->stride;
+    size_t place = (size_t)row_number(from, row) & from->row_mask;
+    return from->data + place * from->stride + from->part.left * from->depth;
 }
 
 INLINE void blend_two_rows(const uint8_t *a, const uint8_t *b, int16_t weight_b, size_t count,
@@ -56,7 +70,7 @@ INLINE void blend_two_rows(const uint8_t *a, const uint8_t *b, int16_t weight_b,
 
 INLINE void blend_many_rows(const picture *from, const taps *rows, int y, int32_t *restrict sums,
                             int16_t *restrict out) {
-    size_t count = (size_t)from->width * (size_t)from->depth;
+    size_t count = (size_t)from->part.width * (size_t)from->depth;
     for (size_t i = 0; i < count; i++) sums[i] = 1 << (SPARE_BITS - 1);
     for (int tap = 0; tap < 2 * rows->pairs; tap += 2) {
         const uint8_t *a = source_row(from, rows->first[y] + tap);
@@ -212,17 +226,19 @@ static void store_line(const uint8_t *restrict line, size_t depth, const frame *
     }
 }
 
-bool resize_picture(const picture *from, const frame *to) {
+bool resize_picture(const picture *from, row_supply *supply, void *context, const frame *to) {
     taps rows = {0}, columns = {0};
-    bool ready = make_taps(&rows, from->height, to->height, to->antialias, false) &&
-                 make_taps(&columns, from->width, to->width, to->antialias, to->flip);
-    size_t depth = (size_t)from->depth, count = (size_t)from->width * depth;
+    bool ready = make_taps(&rows, from->part.height, to->height, to->antialias, false) &&
+                 make_taps(&columns, from->part.width, to->width, to->antialias, to->flip);
+    size_t depth = (size_t)from->depth, count = (size_t)from->part.width * depth;
     /* Taps of no weight reach past the row's end. */
     int16_t *row = calloc(count + 2 * (size_t)columns.pairs * depth, sizeof *row);
     int32_t *sums = malloc(count * sizeof *sums);
     uint8_t *line = malloc((size_t)(to->width + GROUP) * depth);
     ready = ready && row && sums && line;
     for (int y = 0; ready && y < to->height; y++) {
+        int last = row_number(from, rows.first[y] + 2 * rows.pairs - 1);
+        if (supply && !(ready = supply(context, last))) break;
         if (rows.pairs == 1)
             chosen->two_rows(source_row(from, rows.first[y]), source_row(from, rows.first[y] + 1),
                              *weight(&rows, y, 1), count, row);

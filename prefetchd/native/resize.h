@@ -6,12 +6,20 @@
 
 enum { MAX_IMAGE_SIDE = 65535 };
 
-/* A rectangle of pixels of `depth` bytes, 1 or 4, in rows that start `stride` bytes apart. */
+typedef struct {
+    int top, left, height, width;
+} box;
+
+/* Pixels of `depth` bytes, 1 or 4. Row y starts `(y & row_mask) * stride` bytes into `data`. */
 typedef struct {
     const uint8_t *data;
-    int height, width, depth;
-    size_t stride;
+    size_t stride, row_mask;
+    int depth;
+    box part;
 } picture;
+
+/* Makes the rows up to `last` present, for a picture that is decoded as it is resized. */
+typedef bool row_supply(void *context, int last);
 
 /* One row of a batch. It takes the leading `channels` bytes of each pixel. */
 typedef struct {
@@ -23,7 +31,10 @@ typedef struct {
 
 void resize_init(bool plain);
 
-/* False if memory ran out. */
-bool resize_picture(const picture *from, const frame *to);
+/* How many rows of a part this high must be present at once. */
+int rows_blended(int height, const frame *to);
+
+/* `supply` may be NULL. False if it failed, or memory ran out. */
+bool resize_picture(const picture *from, row_supply *supply, void *context, const frame *to);
 
 #endif

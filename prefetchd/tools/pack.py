@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import errno
 import functools
 import itertools
 import logging
@@ -20,12 +19,13 @@ from ..codec.sizes import parse_bytes
 from ..errors import DataError
 from ..storage.files import StorageOptions
 from ..storage.index import ShardFacts
-from ..storage.shard_names import is_named_like_records, metadata_name, parse_shard, split_extension
+from ..storage.shard_names import is_named_like_records, parse_shard
 from ..storage.sources import ImageFolder
 from ..storage.stores import PathLike, locate
 from ..storage.target import ShardWriter, Target
 from .pack_classes import read_classes
 from .pack_records import Packed, Packer, Photo, Recipe
+from .replacing import remove_stale, replaced_files
 from .runner import Progress, map_tasks
 
 logger = logging.getLogger("prefetchd")
@@ -77,13 +77,12 @@ def pack(
     recipe = Recipe.checked(size, format, quality, channels=channels, dtype=dtype, **options)
     features, shard_bytes = recipe.features(), parse_bytes(shard_bytes, "shard_bytes")
     target = _target(output, storage_options)
-    _earlier_files(target, overwrite)
+    replaced_files(target, True, overwrite)
     if isinstance(classes, str | bytes | os.PathLike):
         classes = read_classes(classes, storage_options=storage_options)
     store, root = locate(source, storage_options)
     root = store.absolute(root)
-    folder = ImageFolder(root, classes)
-    folder._storage_options = storage_options
+    folder = ImageFolder(root, classes, storage_options=storage_options)
     photos = _shuffled_photos(folder, len(store.join(root, "")), seed)
     packer = Packer(root, folder.classes, recipe, storage_options)
     job = _Job(packer, target, shard_bytes, workers, ray)
@@ -93,12 +92,10 @@ def pack(
         if skipped and not (skip_unreadable and written.shards):
             raise _unreadable(skipped, len(photos))
         counts = [written.counts[label] for label in range(len(packer.classes))]
-        earlier = _earlier_files(target, overwrite)
+        earlier = replaced_files(target, True, overwrite)  # again, as hours may have passed
         about = {"classes": packer.classes, "class_counts": counts}
         paths = target.publish(written.shards, True, features, about)
-        names = target.names(len(paths), numbered=True)
-        for name in earlier - {*names, metadata_name(names[0])}:
-            target.store.remove(target.path_of(name))
+        remove_stale(target, earlier, target.names(len(paths), True))
     finally:
         target.discard()
     for fault in skipped:
@@ -212,25 +209,6 @@ def _target(output: PathLike, storage_options: StorageOptions) -> Target:
     if is_named_like_records(target.name):
         return target
     return Target(target.path_of(f"{target.name}.tfrecord"), storage_options)
-
-
-def _earlier_files(target: Target, overwrite: bool) -> set[str]:
-    """The files that would be read along with the new pack, or in its place, and their metadata."""
-    stem = split_extension(target.name)[0]
-
-    def is_earlier(name: str) -> bool:
-        if shard := parse_shard(name):
-            return shard[0].prefix == stem and is_named_like_records(stem + shard[0].tail)
-        return name == target.name
-
-    names = [f.basename for f in target.store.files_in(target.folder) if is_earlier(f.basename)]
-    if names and not overwrite:
-        raise FileExistsError(
-            errno.EEXIST,
-            "A pack is in the way, and --overwrite (overwrite=True) would replace it",
-            target.store.shown(target.path_of(names[0])),
-        )
-    return {*names, *map(metadata_name, names)}
 
 
 def _unreadable(faults: list[DataError], total: int) -> DataError:

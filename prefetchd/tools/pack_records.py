@@ -3,7 +3,7 @@
 import io
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,10 +11,9 @@ import numpy as np
 
 from ..codec import encoding, framing
 from ..codec.arrays import Array
-from ..codec.image_column import crop_box
-from ..codec.image_formats import image_format
-from ..codec.image_resize import Resizer
-from ..codec.images import BadImage, ImageDecoder, orientation
+from ..codec.image_column import ImageFiller
+from ..codec.image_formats import image_format, orientation
+from ..codec.images import BadImage, ImageDecoder
 from ..codec.specs import EncodedImage, Features, Fixed, Raw, Spec
 from ..errors import DataError
 from ..storage.files import StorageOptions
@@ -102,7 +101,6 @@ class Packer:
 
     def __call__(self, photos: Sequence[Photo]) -> list[Packed | DataError]:
         store, root = locate(self.root, self.storage_options)
-        decoder, resizer = ImageDecoder(self.recipe.spec), Resizer(self.recipe.spec)
 
         def fault(photo: Photo, cause: object) -> DataError:
             return DataError(str(cause), store.shown(store.join(root, photo.name)))
@@ -116,29 +114,46 @@ class Packer:
             except (FileNotFoundError, PermissionError) as error:
                 return fault(photo, error.strerror or error)
 
-        files = parallel_map(read, photos, _REMOTE_READS) if "://" in root else map(read, photos)
+        files = parallel_map(read, photos, _REMOTE_READS if "://" in root else 1)
+        # A file that could not be read has no bytes, and fails again here.
+        images = self._stored([data if isinstance(data, bytes) else b"" for data in files])
         results: list[Packed | DataError] = []
-        for photo, data in zip(photos, files, strict=True):
-            advance(1)
+        for photo, data, image in zip(photos, files, images, strict=True):
             if isinstance(data, DataError):
                 results.append(data)
-                continue
-            try:
-                results.append(self._record(photo, data, decoder, resizer))
-            except BadImage as error:
-                results.append(fault(photo, error))
+            elif isinstance(image, str):
+                results.append(fault(photo, image))
+            else:
+                results.append(self._record(photo, data, *image))
+            advance(1)
         return results
 
-    def _record(self, photo: Photo, data: bytes, decoder: ImageDecoder, resizer: Resizer) -> Packed:
+    def _stored(self, files: list[bytes]) -> Iterator[tuple[bytes, int, int] | str]:
+        """For each file, the bytes to store with their height and width, or what is wrong."""
         spec, format = self.recipe.spec, self.recipe.format
-        # Also when the bytes are kept, so that a bad image is found now and not in training.
-        pixels = decoder.decode(data)
-        height, width, _ = pixels.shape
-        lost_orientation = bool(format) and not spec.upright and orientation(data) != 1
         if format:
-            resized = np.empty(resizer.shape(*spec.size), spec.dtype)
-            resizer.resize(pixels, crop_box(spec, height, width), False, resized)
-            data, (height, width) = _encode(resized, format, self.recipe.quality), spec.size
+            images, causes = ImageFiller(spec).fill(files, [0] * len(files), np)
+            height, width = spec.size
+            for row, image in enumerate(images):
+                yield causes.get(row) or (
+                    _encode(image, format, self.recipe.quality),
+                    height,
+                    width,
+                )
+            return
+        decoder = ImageDecoder(spec)
+        for data in files:
+            try:  # so that a bad image is found now, and not in training
+                height, width, _ = decoder.decode(data).shape
+                yield data, height, width
+            except BadImage as error:
+                yield str(error)
+
+    def _record(
+        self, photo: Photo, original: bytes, data: bytes, height: int, width: int
+    ) -> Packed:
+        spec, format = self.recipe.spec, self.recipe.format
+        lost_orientation = bool(format) and not spec.upright and orientation(original) != 1
         values = {
             _RAW_KEY if format == "raw" else _ENCODED_KEY: data,
             "image/format": format or str(image_format(data)).lower(),

@@ -85,10 +85,11 @@ def test_extreme_scales_keep_a_flat_colour(path_kind, source, size):
         {"box": (1, 0, 4, 4)},
         {"box": (0, -1, 4, 4)},
         {"box": (0, 0, 0, 4)},
-        {"out_shape": (2, 3, 3)},
-        {"out_shape": (2, 3, 2)},
-        {"out_shape": (-2, -2, 3)},
-        {"levels": np.zeros((3, 256), np.float32)},
+        {"layout": (2, 3, 3, False, False, b"")},
+        {"layout": (2, 3, 2, False, False, b"")},
+        {"layout": (3, 4, 1, False, False, b"")},
+        {"layout": (-2, -2, 3, False, False, b"")},
+        {"layout": (1, 1, 3, False, False, bytes(1024))},
     ],
 )
 def test_the_extension_checks_its_arguments(change):
@@ -96,10 +97,9 @@ def test_the_extension_checks_its_arguments(change):
         "pixels": noise(4, 4, 4),
         "shape": (4, 4, 4),
         "box": (0, 0, 4, 4),
+        "flip": False,
         "out": np.empty(12, np.uint8),
-        "out_shape": (2, 2, 3),
-        **dict.fromkeys(("flip", "antialias", "channels_first"), False),
-        "levels": b"",
+        "layout": (2, 2, 3, False, False, b""),
     }
     native.ext.resize(*arguments.values())
     with pytest.raises(ValueError, match="inconsistent"):

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import prefetchd
-from prefetchd import DataError, EncodedImage, pack, read_examples
+from prefetchd import DataError, EncodedImage, pack, read_classes, read_examples
 from prefetchd.storage.local import LocalSink
-from prefetchd.tools.pack_classes import read_classes
 from tests.pictures import decode, encoded, gap, noise, smooth, write_pets
 
 

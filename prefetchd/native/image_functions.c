@@ -1,0 +1,104 @@
+#include "image_functions.h"
+
+#include "jpeg.h"
+
+static bool is_side(int pixels) { return 0 < pixels && pixels <= MAX_IMAGE_SIDE; }
+
+static bool lies_within(box part, int height, int width) {
+    return is_side(part.height) && is_side(part.width) && within(part.top, part.height, height) &&
+           within(part.left, part.width, width);
+}
+
+/* Fills `to` from a layout. Returns the bytes of one frame, or 0 after an error. */
+static int64_t read_layout(PyObject *layout, const Py_buffer *out, frame *to) {
+    Py_ssize_t level_bytes;
+    if (!PyArg_ParseTuple(layout, "iiippy#", &to->height, &to->width, &to->channels, &to->antialias,
+                          &to->channels_first, &to->levels, &level_bytes))
+        return 0;
+    if (!level_bytes) to->levels = NULL;
+    if (!is_side(to->height) || !is_side(to->width) ||
+        (to->channels != 1 && to->channels != 3 && to->channels != 4) ||
+        (level_bytes && (level_bytes != 1024 * to->channels ||
+                         ((uintptr_t)to->levels | (uintptr_t)out->buf) % sizeof(float))))
+        return refuse("layout"), 0;
+    return (int64_t)to->height * to->width * to->channels * (level_bytes ? 4 : 1);
+}
+
+PyObject *py_resize(PyObject *self, PyObject *args) {
+    VIEW(pixels);
+    VIEW(out);
+    PyObject *layout;
+    picture from = {.row_mask = SIZE_MAX};
+    box *part = &from.part;
+    frame to;
+    int height, width;
+    if (!PyArg_ParseTuple(args, "y*(iii)(iiii)pw*O!", &pixels, &height, &width, &from.depth,
+                          &part->top, &part->left, &part->height, &part->width, &to.flip, &out,
+                          &PyTuple_Type, &layout))
+        return NULL;
+    int64_t frame_bytes = read_layout(layout, &out, &to);
+    if (!frame_bytes || frame_bytes != out.len) return refuse("frame");
+    if (!is_side(height) || !is_side(width) || !lies_within(*part, height, width) ||
+        from.depth != (to.channels == 1 ? 1 : 4) ||
+        (int64_t)height * width * from.depth != pixels.len)
+        return refuse("pixels");
+    from.data = pixels.buf;
+    from.stride = (size_t)width * (size_t)from.depth;
+    to.data = out.buf;
+    RELEASE_GIL_IF(pixels.len + out.len > BRIEF_BYTES);
+    bool done = resize_picture(&from, NULL, NULL, &to);
+    RETAKE_GIL();
+    return done ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
+PyObject *py_bind_jpeg(PyObject *self, PyObject *args) {
+    const char *path;
+    return PyArg_ParseTuple(args, "y", &path) ? PyBool_FromLong(jpeg_bind(path)) : NULL;
+}
+
+PyObject *py_jpeg_size(PyObject *self, PyObject *args) {
+    VIEW(file);
+    int height, width;
+    if (!PyArg_ParseTuple(args, "y*", &file)) return NULL;
+    if (!jpeg_size(as_slice(&file), &height, &width)) Py_RETURN_NONE;
+    return Py_BuildValue("ii", height, width);
+}
+
+typedef struct {
+    Py_ssize_t row;
+    slice file;
+    box part;
+    int flip;
+} jpeg_job;
+
+PyObject *py_jpegs(PyObject *self, PyObject *args) {
+    PyObject *described, *layout;
+    VIEW(out);
+    frame to;
+    if (!PyArg_ParseTuple(args, "O!w*O!", &PyTuple_Type, &described, &out, &PyTuple_Type, &layout))
+        return NULL;
+    int64_t frame_bytes = read_layout(layout, &out, &to);
+    if (!frame_bytes) return NULL;
+    size_t count = (size_t)PyTuple_Size(described);
+    jpeg_job *jobs OWNED = calloc(count + 1, sizeof *jobs);
+    uint8_t *failed OWNED = calloc(count + 1, 1);
+    if (!jobs || !failed) return PyErr_NoMemory();
+    for (jpeg_job *job = jobs; job < jobs + count; job++) {
+        box *part = &job->part;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(described, job - jobs), "ny#(iiii)p", &job->row,
+                              &job->file.data, &job->file.size, &part->top, &part->left,
+                              &part->height, &part->width, &job->flip))
+            return NULL;
+        if (!within(job->row, 1, out.len / frame_bytes) ||
+            !lies_within(*part, MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
+            return refuse("job");
+    }
+    RELEASE_GIL_IF(count);
+    for (size_t i = 0; i < count; i++) {
+        to.data = (uint8_t *)out.buf + jobs[i].row * frame_bytes;
+        to.flip = jobs[i].flip;
+        failed[i] = !jpeg_to_frame(jobs[i].file, jobs[i].part, &to);
+    }
+    RETAKE_GIL();
+    return flagged_rows(failed, count);
+}

@@ -1,0 +1,98 @@
+"""The native route for JPEG must give what the portable path gives, pixels and faults alike."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from prefetchd import EncodedImage, native
+from prefetchd.codec.image_column import has_libjpeg
+from prefetchd.codec.image_resize import Box
+from prefetchd.codec.images import ImageDecoder, decode_image
+from tests.pictures import decode_batch, encoded, noise
+
+pytestmark = pytest.mark.skipif(
+    native.ext is None or not has_libjpeg(), reason="needs the extension and a Pillow wheel"
+)
+
+
+@st.composite
+def jpegs(draw):
+    import simplejpeg
+
+    pixels = noise(draw(st.integers(1, 200)), draw(st.integers(1, 150)))
+    if sampling := draw(st.sampled_from([None, None, "440", "411", "Gray"])):
+        return simplejpeg.encode_jpeg(pixels, colorsubsampling=sampling)
+    options = {
+        "subsampling": draw(st.sampled_from([2, 1, 0])),
+        "progressive": draw(st.booleans()),
+        "restart_marker_blocks": draw(st.sampled_from([0, 0, 3])),
+    }
+    return encoded(pixels, "JPEG", **options)
+
+
+specs = st.builds(
+    EncodedImage,
+    st.tuples(st.integers(1, 90), st.integers(1, 90)),
+    st.sampled_from([3, 1, 4]),
+    st.sampled_from(["uint8", "float32"]),
+    crop=st.sampled_from(["random", "center", None]),
+    flip=st.booleans(),
+    antialias=st.booleans(),
+    channels_first=st.booleans(),
+)
+
+
+def on_both_paths(monkeypatch, spec, files):
+    results = []
+    for setting in "01":
+        monkeypatch.setenv("PREFETCHD_NATIVE", setting)
+        column, faults = decode_batch(spec, files)
+        results.append((column.shape, column.tobytes(), list(map(str, faults))))
+    return results
+
+
+@given(specs, jpegs())
+def test_the_same_pixels(monkeypatch, spec, data):
+    portable, fast = on_both_paths(monkeypatch, spec, [data] * 6)
+    assert portable == fast and not fast[2]
+
+
+@settings(max_examples=300)
+@given(specs, jpegs(), st.floats(0, 1), st.binary(max_size=3), st.booleans())
+def test_the_same_outcome_for_damage(monkeypatch, spec, data, where, patch, is_cut):
+    at = int(where**3 * len(data))
+    damaged = data[:at] + patch + (b"" if is_cut else data[at + 1 :])
+    portable, fast = on_both_paths(monkeypatch, spec, [damaged, data, damaged])
+    assert portable == fast
+
+
+@given(jpegs())
+def test_a_part_is_cut_exactly(data):
+    pixels, rng = decode_image(data), np.random.default_rng(len(data))
+    for _ in range(20):
+        rows, columns = (sorted(rng.choice(n + 1, 2, replace=False)) for n in pixels.shape[:2])
+        part = pixels[slice(*rows), slice(*columns)]
+        job, out = (0, data, Box(rows[0], columns[0], *part.shape[:2]), False), part.copy()
+        out[:] = 0
+        assert native.ext.jpegs((job,), out, (*part.shape, False, False, b"")) == []
+        assert np.array_equal(out, part)
+
+
+@pytest.mark.parametrize("spec", [EncodedImage(), EncodedImage(9, crop="random", upright=True)])
+def test_ordinary_files_take_the_native_route(monkeypatch, spec):
+    monkeypatch.setenv("PREFETCHD_NATIVE", "1")
+    monkeypatch.delattr(ImageDecoder, "decode")
+    pixels = noise(90, 70)
+    files = [encoded(pixels, "JPEG", 1), encoded(pixels[..., 0], "JPEG", progressive=True)]
+    assert len(decode_batch(spec, files)[0]) == 2
+
+
+def test_jobs_are_checked():
+    data, out = encoded(noise(8, 8), "JPEG"), np.empty(12, np.uint8)
+    layout = (2, 2, 3, False, False, b"")
+    outside = [(0, data, box, False) for box in (Box(1, 0, 8, 8), Box(0, 0, 8, 9))]
+    assert native.ext.jpegs((*outside, (0, b"", Box(0, 0, 1, 1), False)), out, layout) == [0, 1, 2]
+    for job in ((1, data, Box(0, 0, 8, 8), False), (0, data, Box(-1, 0, 8, 8), False)):
+        with pytest.raises(ValueError, match="inconsistent"):
+            native.ext.jpegs((job,), out, layout)
