@@ -19,8 +19,9 @@ class Limits(NamedTuple):
     most_held: int
 
     @classmethod
-    def for_batches(cls, batch_bytes: int) -> "Limits":
-        fitting = min(32, _WINDOW_BYTES // max(1, batch_bytes))
+    def for_batches(cls, batch_bytes: int, memory: int | None) -> "Limits":
+        window_bytes = _WINDOW_BYTES if memory is None else min(_WINDOW_BYTES, memory // 8)
+        fitting = min(32, window_bytes // max(1, batch_bytes))
         return cls(max(2, fitting), max(8, fitting))
 
 

@@ -8,6 +8,7 @@ import io
 import itertools
 import json
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,11 +16,10 @@ import numpy as np
 
 from ..codec.arrays import Allocator, Array, Batch
 
-OBJECTS = "|O"
-
 _BYTES, _TEXT, _ARRAY, _JSON = range(4)
 _END = np.dtype("<i8")
 _UINT8 = np.dtype(np.uint8)
+_QUICK_BYTES, _QUICK_ITEMS = 256 << 10, 4096
 
 
 def as_arrays(batch: object) -> Batch:
@@ -41,6 +41,13 @@ def _as_array(name: str, column: Any) -> Array:
     return array.astype(object) if array.dtype.kind == "T" else array
 
 
+def is_quick_to_pack(column: Array) -> bool:
+    """Whether `pack` would take about as long as starting a thread for it, or less."""
+    if not column.dtype.hasobject:
+        return column.nbytes <= _QUICK_BYTES
+    return column.size <= _QUICK_ITEMS and sum(map(sys.getsizeof, column.flat)) <= _QUICK_BYTES
+
+
 def pack(name: str, column: Array, allocator: Allocator) -> Array:
     """The column's part, copied once into memory from `allocator`."""
     if not column.dtype.hasobject:
@@ -52,7 +59,7 @@ def pack(name: str, column: Array, allocator: Allocator) -> Array:
         if type(item) is not bytes:
             kinds[at], items[at] = _encoded(name, item)
     ends = np.cumsum([len(item) for item in items], dtype=_END)
-    pieces = [ends.tobytes(), kinds, *items]
+    pieces: list[Any] = [ends.tobytes(), kinds, *items]
     part = allocator.empty((sum(map(len, pieces)),), _UINT8)
     target, start = part.data, 0
     for piece in pieces:

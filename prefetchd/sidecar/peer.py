@@ -1,4 +1,4 @@
-"""The server's end of one connection. It uses a raw socket, as asyncio's streams drop descriptors."""
+"""The server's end of one connection, on a raw socket since asyncio cannot send descriptors."""
 
 import array
 import asyncio

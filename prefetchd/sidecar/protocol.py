@@ -3,6 +3,7 @@
 import builtins
 import json
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..errors import DataError, SidecarError
@@ -44,7 +45,7 @@ class Start(NamedTuple):
 
 
 class Stop(NamedTuple):
-    pass
+    run: int
 
 
 class Ack(NamedTuple):
@@ -64,13 +65,14 @@ def _is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < 1 << 63
 
 
-_FITS = {
+_FITS: dict[str, Callable[[Any], bool]] = {
     "stream": lambda value: isinstance(value, str),
     "rank": lambda value: value is None or _is_count(value),
     "world_size": lambda value: value is None or _is_count(value),
     "session": lambda value: isinstance(value, str),
     "question": lambda value: value in ("stats", "steps_per_epoch"),
     "place": lambda value: isinstance(value, list),
+    "run": _is_count,
     "taken": _is_count,
     "released": lambda value: isinstance(value, list) and all(map(_is_count, value)),
     "kept": lambda value: isinstance(value, list) and all(map(_is_count, value)),
@@ -141,15 +143,16 @@ def _request(message: Message) -> Request:
 
 def error_table(error: BaseException) -> Message:
     """An exception as data. One that is not built in is known by its nearest built-in base."""
+    notes = list(map(str, getattr(error, "__notes__", ())))
     if isinstance(error, DataError):
         fields = (error.cause, error.path, error.record, error.offset, error.feature)
-        return {"class": "DataError", "args": fields}
+        return {"class": "DataError", "args": fields, "notes": notes}
     text = str(error)[:_MOST_ERROR_CHARACTERS]
     if isinstance(error, SidecarError):
         return {"class": "SidecarError", "args": [text]}
     if isinstance(error, OSError) and error.errno and error.strerror:
         name = None if error.filename is None else str(error.filename)
-        return {"class": "OSError", "args": [error.errno, error.strerror, name]}
+        return {"class": "OSError", "args": [error.errno, error.strerror, name], "notes": notes}
     for base in type(error).__mro__:
         if _relayable(base.__name__) is base:
             break
@@ -159,7 +162,7 @@ def error_table(error: BaseException) -> Message:
         text = f"{type(error).__name__}: {text}"
     elif len(error.args) == 1 and isinstance(error.args[0], str):
         text = error.args[0][:_MOST_ERROR_CHARACTERS]  # a KeyError would quote it twice
-    return {"class": base.__name__, "args": [text], "notes": getattr(error, "__notes__", [])}
+    return {"class": base.__name__, "args": [text], "notes": notes}
 
 
 def error_from(table: Message) -> Exception:
@@ -178,3 +181,10 @@ def _relayable(name: str) -> type[Exception] | None:
     if not isinstance(kind, type) or not issubclass(kind, Exception) or issubclass(kind, unfit):
         return None
     return None if UnicodeError in kind.__bases__ else kind
+
+
+def seek_refusal(next_epoch: int) -> ValueError:
+    return ValueError(
+        f"a shared stream cannot seek: its clients go on together, and epoch {next_epoch} comes "
+        "next. To resume from a state or choose an epoch, use a stream with clients = 1"
+    )

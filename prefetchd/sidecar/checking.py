@@ -1,0 +1,53 @@
+"""Trying a config's streams, without serving them."""
+
+import contextlib
+from collections.abc import Iterator
+
+from ..errors import DataError, SidecarError, printable
+from ..pipeline.feed import Feed
+from ..pipeline.state import Place
+from .config import Config, ConfigError
+from .member import Parcel
+from .protocol import Message
+from .relay import open_feed
+from .ring import Ring
+
+
+def try_opening(config: Config, name: str) -> None:
+    """Opens the stream's source and makes its ring, and lets both go."""
+    with _opened(config, name):
+        pass
+
+
+def try_first_batch(config: Config, name: str) -> Message:
+    """Also tries the features and the transform. Returns the columns and the ring's size."""
+    with _opened(config, name) as (feed, ring):
+        run = feed.start(Place())
+        while (delivery := run.take()) and delivery.place is None:
+            pass
+        parcel = Parcel(delivery.batch if delivery else {}, ring)
+        parcel.copy_strays()
+        columns = {column: f"{dtype} {shape}" for column, dtype, shape in parcel.layout}
+        return {"columns": columns, "ring_bytes": ring.usage()[1]}
+
+
+@contextlib.contextmanager
+def _opened(config: Config, name: str) -> Iterator[tuple[Feed, Ring]]:
+    """Its errors name the file and the stream."""
+    where = f"{config.path}: streams.{printable(name)}"
+    try:
+        with contextlib.closing(Ring(clients_write=False)) as ring:
+            feed, _ = open_feed(config.streams[name].options, ring)
+            with contextlib.closing(feed):
+                yield feed, ring
+    except SidecarError as error:
+        raise SidecarError(f"{where}: {error}") from None
+    except DataError as error:
+        error.add_note(f"It is read by {where}")
+        raise
+    except OSError as error:
+        cause = f"{error.strerror}: {error.filename}" if error.filename else error
+        raise ConfigError(f"{where}.source: {cause}") from None
+    except Exception as error:
+        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+        raise ConfigError(f"{where}: {kind}{error}") from None

@@ -1,0 +1,240 @@
+"""The sidecar's TOML file, read into checked options."""
+
+import codecs
+import contextlib
+import dataclasses
+import grp
+import importlib
+import math
+import os
+import sys
+import tomllib
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..codec.spec_tables import from_table, nearest
+from ..errors import printable
+from ..pipeline.options import Options, checked_options
+from ..storage.sources import Files, ImageFolder, Mix
+
+MAX_CONFIG_BYTES = 16 << 20
+MAX_CLIENTS = 1024
+
+Table = dict[str, Any]
+
+_STREAM_KEYS = {field.name for field in dataclasses.fields(Options)} | {"clients"}
+# For each type of source: the keys that it needs, and those that it may have.
+_SOURCE_KEYS = {
+    "files": (("paths",), ("columns",)),
+    "image_folder": (("root",), ("classes",)),
+    "mix": (("sources", "weights"), ("epoch_size",)),
+}
+# TOML has no None.
+_NONE = {"epochs": ("endless", "none", math.inf), "compression": ("none",)}
+
+
+class ConfigError(ValueError):
+    """Says the file, the key and what is wrong."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    name: str
+    options: Options
+    clients: int
+    # `rank` and `world_size` where the file gives them, so that a client may not choose others.
+    fixed_ranks: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Config:
+    path: str
+    socket: str
+    group: int | None
+    metrics: tuple[str, int] | None
+    streams: dict[str, Stream]
+
+
+def load(path: str) -> Config:
+    """Checks every key and imports the transforms, but opens no source."""
+    reader = _Reader(path)
+    table = reader.parse()
+    reader.check_keys("", table, ("socket", "streams"), ("group", "metrics"))
+    with reader.at("streams"):
+        if not _table(table["streams"]):
+            raise ValueError("it needs at least one stream, such as [streams.train]")
+    with reader.at("group"):
+        group = _group(table["group"]) if "group" in table else None
+    return Config(
+        path,
+        reader.socket(table),
+        group,
+        reader.metrics(table["metrics"]) if "metrics" in table else None,
+        {name: reader.stream(name, stream) for name, stream in table["streams"].items()},
+    )
+
+
+def socket_of(path: str) -> str:
+    """The socket that a config file names, whatever else it says."""
+    reader = _Reader(path)
+    return reader.socket(reader.parse())
+
+
+class _Reader:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._folder = os.path.dirname(os.path.abspath(path))
+
+    @contextlib.contextmanager
+    def at(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError:
+            raise
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ConfigError(": ".join(filter(None, (self._path, key, str(error))))) from None
+
+    def parse(self) -> Table:
+        with open(self._path, "rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        with self.at(""):
+            if len(data) > MAX_CONFIG_BYTES:
+                raise ValueError(f"a config may have at most {MAX_CONFIG_BYTES:,} bytes")
+            is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            try:
+                text = data.decode("utf-16" if is_wide else "utf-8-sig")
+                return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+            except UnicodeDecodeError as error:
+                line = data.count(b"\n", 0, error.start) + 1
+                raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+            except RecursionError:
+                raise ValueError("its values are nested too deeply") from None
+
+    def check_keys(
+        self, key: str, table: object, needed: Collection[str], allowed: Collection[str]
+    ) -> None:
+        known = {*needed, *allowed}
+        with self.at(key):
+            for name in _table(table):
+                if name not in known:
+                    raise ValueError(f"unknown key {name!r}; {nearest(name, known)}")
+            for name in needed:
+                if name not in _table(table):
+                    raise ValueError(f"the key {name!r} is missing")
+
+    def socket(self, table: Table) -> str:
+        with self.at("socket"):
+            return os.path.normpath(self._located(table.get("socket")))
+
+    def metrics(self, table: Any) -> tuple[str, int]:
+        self.check_keys("metrics", table, ("port",), ("host",))
+        with self.at("metrics.host"):
+            host = _text(table.get("host", "127.0.0.1"))
+        with self.at("metrics.port"):
+            return host, _number(table["port"], 65535)
+
+    def stream(self, name: str, table: Any) -> Stream:
+        key = f"streams.{printable(name)}"
+        self.check_keys(key, table, ("source", "batch_size"), _STREAM_KEYS)
+        arguments = {"rank": 0, "world_size": 1} | table
+        with self.at(f"{key}.clients"):
+            clients = _number(arguments.pop("clients", 1), MAX_CLIENTS)
+        for option, spellings in _NONE.items():
+            if arguments.get(option) in spellings:
+                arguments[option] = None
+        with self.at(f"{key}.epochs"):
+            if isinstance(arguments.get("epochs"), str):
+                raise ValueError(f'it must be a number or "endless", not {arguments["epochs"]!r}')
+        arguments["source"] = self._source(f"{key}.source", table["source"])
+        if "features" in table:
+            arguments["features"] = self._features(f"{key}.features", table["features"])
+        if "transform" in table:
+            with self.at(f"{key}.transform"):
+                arguments["transform"] = self._function(_text(table["transform"]))
+        with self.at(key):
+            options = checked_options(**arguments)
+        fixed = {key: getattr(options, key) for key in ("rank", "world_size") if key in table}
+        return Stream(name, options, clients, fixed)
+
+    def _features(self, key: str, tables: object) -> Table:
+        features = {}
+        with self.at(key):
+            for name, table in _table(tables).items():
+                with self.at(f"{key}.{printable(name)}"):
+                    features[name] = from_table(table)
+        return features
+
+    def _source(self, key: str, source: Any) -> Any:
+        with self.at(key):
+            if not isinstance(source, dict):
+                return self._paths(source)
+            arguments = dict(source)
+            kind = arguments.pop("type", "")
+            if not isinstance(kind, str) or kind not in _SOURCE_KEYS:
+                raise ValueError(f"unknown type {kind!r}; {nearest(kind, _SOURCE_KEYS)}")
+            self.check_keys(key, arguments, *_SOURCE_KEYS[kind])
+            if kind == "files":
+                return Files(self._paths(arguments.pop("paths")), **arguments)
+            if kind == "image_folder":
+                return ImageFolder(self._located(arguments.pop("root")), **arguments)
+            for name in ("sources", "weights"):
+                if not isinstance(arguments[name], list):
+                    raise TypeError(f"{name} must be a list, not {arguments[name]!r}")
+            parts = enumerate(arguments.pop("sources"))
+            return Mix(
+                [self._source(f"{key}.sources[{n}]", part) for n, part in parts], **arguments
+            )
+
+    def _paths(self, paths: object) -> str | list[str]:
+        return list(map(self._located, paths)) if isinstance(paths, list) else self._located(paths)
+
+    def _located(self, path: object) -> str:
+        text = _text(path)
+        return text if "://" in text else os.path.join(self._folder, os.path.expanduser(text))
+
+    def _function(self, name: str) -> Callable[..., Any]:
+        module, _, attributes = name.partition(":")
+        if not module or not attributes:
+            raise ValueError(f'it must be "module:function", not {name!r}')
+        if self._folder not in sys.path:
+            sys.path.insert(0, self._folder)
+        try:
+            found: Any = importlib.import_module(module.removesuffix(".py"))
+        except Exception as error:
+            raise ValueError(f"cannot import {module!r}: {type(error).__name__}: {error}") from None
+        for attribute in attributes.split("."):
+            if not hasattr(found, attribute):
+                names = [each for each in dir(found) if not each.startswith("_")]
+                raise ValueError(f"{module!r} has no {attribute!r}; {nearest(attribute, names)}")
+            found = getattr(found, attribute)
+        function: Callable[..., Any] = found
+        return function
+
+
+def _table(value: object) -> Table:
+    if not isinstance(value, dict):
+        raise TypeError(f"it must be a table, not {value!r}")
+    return value
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise TypeError(f"it must be a name in quotes, not {value!r}")
+    return value
+
+
+def _number(value: object, most: int) -> int:
+    if type(value) is not int or not 1 <= value <= most:
+        raise ValueError(f"it must be a whole number from 1 to {most}, not {value!r}")
+    return value
+
+
+def _group(value: object) -> int:
+    if type(value) is int and 0 <= value < (1 << 32) - 1:
+        return value
+    try:
+        return grp.getgrnam(_text(value)).gr_gid
+    except KeyError:
+        names = [group.gr_name for group in grp.getgrall()]
+        raise ValueError(f"there is no group {value!r}; {nearest(value, names)}") from None

@@ -1,0 +1,104 @@
+"""A shared stream: one pipeline for several clients, who go through its epochs together.
+
+Clients ask for one epoch at a time, and an epoch begins once all of them have asked. So one that
+breaks out of its `for`, or pauses to validate, misses nothing of the next.
+"""
+
+import dataclasses
+from concurrent.futures import Future
+
+from ..pipeline.batches import Delivery
+from ..pipeline.options import Options
+from ..pipeline.run import Run
+from ..pipeline.state import Place
+from .member import Member, Parcel
+from .meter import Meter
+from .protocol import Message, error_table, seek_refusal
+from .relay import Relay
+
+
+class SharedRelay(Relay):
+    is_shared = True
+
+    def __init__(self, options: Options, meter: Meter, clients: int) -> None:
+        super().__init__(options, meter)
+        self._clients = clients
+        self._has_gathered = False
+        # Those whom the next epoch waits for: all but latecomers that have yet to iterate.
+        self._awaited: set[Member] = set()
+        self._asking: dict[Member, Place] = {}
+        self._current = Place()
+        self._steps = 0
+        self._next_epoch = 0
+        self._run_ahead: Run | None = None  # of `_next_epoch`
+
+    def add(self, member: Member) -> None:
+        super().add(member)
+        if not self._has_gathered:
+            self._awaited.add(member)
+            self._has_gathered = len(self.members) >= self._clients
+
+    def remove(self, member: Member) -> None:
+        self._awaited.discard(member)
+        super().remove(member)
+
+    def start(self, member: Member, place: Place) -> None:
+        self._withdraw(member)
+        if place.stints or place.epoch > self._next_epoch:
+            member.tell("error", error=error_table(seek_refusal(self._next_epoch)))
+            return
+        self._awaited.add(member)
+        if self._audience and place.epoch < self._next_epoch:
+            self._audience.append(member)
+            self._warn_if_late(member, place)
+        else:
+            self._asking[member] = place
+            self._begin_if_all_ask()
+
+    def stop(self, member: Member) -> None:
+        self._withdraw(member)
+        self._begin_if_all_ask()
+
+    def close(self) -> Future[None]:
+        if self._run_ahead:
+            self._run_ahead.stop()
+        return super().close()
+
+    def _withdraw(self, member: Member) -> None:
+        self._asking.pop(member, None)
+        super().stop(member)
+
+    def _feed_options(self) -> Options:
+        return dataclasses.replace(self.options, epochs=1)
+
+    def _sharing(self) -> Message:
+        return {"shared": True, "next_epoch": self._next_epoch}
+
+    def _begin_if_all_ask(self) -> None:
+        asking = self._asking
+        if not (self._has_gathered and asking and self._awaited <= asking.keys()):
+            return
+        epoch = self._next_epoch
+        on_time = [place.first_epoch for place in asking.values() if place.epoch == epoch]
+        self._current = Place(epoch, min(on_time, default=epoch))
+        self._asking, self._steps, self._next_epoch = {}, 0, epoch + 1
+        for member, place in asking.items():
+            self._warn_if_late(member, place)
+        self._run, self._run_ahead = self._run_ahead, None
+        self._begin(self._current, list(asking))
+
+    def _warn_if_late(self, member: Member, asked: Place) -> None:
+        epoch, first_epoch = self._current[:2]
+        if self._steps or asked.epoch != epoch:
+            member.tell("late", epoch=epoch, first_epoch=first_epoch, step=self._steps)
+
+    def _send(self, parcel: Parcel, delivery: Delivery, errors: list[Message]) -> None:
+        super()._send(parcel, delivery, errors)
+        self._steps += 1
+
+    def _after_run(self, is_whole: bool) -> None:
+        self._end_run()
+        # Reading goes on across the epoch's end, while the clients finish their windows.
+        if is_whole and self._next_epoch != self._current.end_epoch(self.options.epochs):
+            self._run_ahead = self._run_from(Place(self._next_epoch, self._next_epoch))
+        self._begin_if_all_ask()
