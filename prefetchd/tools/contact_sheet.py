@@ -55,8 +55,7 @@ def contact_sheet(
     if not 1 <= count <= MOST_IMAGES:
         raise ValueError(f"a contact sheet holds 1 to {MOST_IMAGES} images, not {count}")
     data = pieces.open_files(source, compression, storage_options)
-    if any(shard.file.is_pipe for shard in data.shards):
-        raise ValueError("a pipe can be read only once, so its images cannot be found first")
+    pieces.refuse_pipes(data, "finding images")
     found = examine(data)
     choices = dict(_pictured(found))
     if not (slot := next((slot for slot in choices if feature in (None, slot.key)), None)):

@@ -21,7 +21,8 @@ from ..storage.compression import checked_compression
 from ..storage.files import File, StorageOptions
 from ..storage.index import ShardFacts
 from ..storage.naming import Paths
-from ..storage.shard_names import metadata_name
+from ..storage.shard import Shard
+from ..storage.shard_names import metadata_names, own_metadata_name
 from ..storage.stores import PathLike
 from ..storage.target import Target
 from ..storage.tfrecords import TFRecords
@@ -87,13 +88,12 @@ def convert(
     numbered = shards is not None or size is not None
 
     data = pieces.open_files(source, "auto", storage_options)
-    files = [shard.file for shard in data.shards]
-    if (numbered or shuffle) and any(file.is_pipe for file in files):
-        raise ValueError("a pipe can be read only once; convert it to a single file first")
+    if numbered or shuffle or ray:
+        pieces.refuse_pipes(data, "Ray" if ray else "shuffling" if shuffle else "cutting shards")
     output = Target(target, storage_options)
     if compression == "auto":
         compression = _COMPRESSION_OF_EXTENSION.get(os.path.splitext(output.name)[1].lower())
-    _refuse_own_input(files, output, numbered)
+    _refuse_own_input([shard.file for shard in data.shards], output)
     old = replacing.replaced_files(output, numbered, overwrite)
     copier = Copier(output, checked_compression(compression, auto=False), salvage, key)
     job = _Job(data, copier, ray, workers, progress)
@@ -227,20 +227,13 @@ def _scatters(layout: Layout, task_bytes: int) -> Iterator[list[tuple[int, Piece
     yield task
 
 
-def _refuse_own_input(files: Sequence[File], output: Target, numbered: bool) -> None:
-    """A write replaces all that shares its metadata, so no input may."""
-
-    def owner(path: str, is_remote: bool) -> set[tuple[str, str]]:
-        folder, name = output.store.split(path)
-        if is_remote or "://" in path:
-            return {(folder, metadata_name(name))}
-        behind_link = os.path.split(os.path.realpath(path))
-        places = ((os.path.realpath(folder), name), behind_link)
-        return {(folder, metadata_name(name)) for folder, name in places}
-
-    ours = owner(output.path_of(output.names(1, numbered)[0]), is_remote=False)
+def _refuse_own_input(files: Sequence[File], output: Target) -> None:
+    """A write replaces its name's file, shards and metadata, so no input may have that metadata."""
+    real: Callable[[str], str] = str if output.store.is_remote else os.path.realpath
+    folder, metadata = real(output.folder), own_metadata_name(output.name)
     for file in files:
-        if ours & owner(file.path, file.is_remote):
+        places = map(file.store.split, {file.path, real(file.path)})
+        if any(metadata in metadata_names(name) and real(at) == folder for at, name in places):
             raise ValueError(
                 f"the output would replace the input {printable(file.name)} or its metadata; "
                 "give it another name or folder"
@@ -251,15 +244,16 @@ def _carried_over(
     data: TFRecords, salvage: bool, records: int
 ) -> tuple[Features | None, dict[str, Any]]:
     """The stored features and notes, each if all the inputs agree on it."""
-    headers = []
     shards = [shard for shard in data.shards if shard.file.size]
-    for shard, stale in zip(shards, pieces.metadata_of([s.file for s in shards]), strict=True):
-        known = shard.catalog.written(shard.file, shard.probe) if stale else None
-        header = known.header if known else None
+    written = pieces.metadata_of([shard.file for shard in shards])
+
+    def header(shard: Shard, found: pieces.Written | None) -> dict[str, Any]:
         # Damage makes metadata look out of date, but seldom makes a file longer.
-        if salvage and stale and shard.file.size <= stale.entries[shard.file.basename].size:
-            header = stale.header
-        headers.append(header or {})
+        is_damaged = salvage and found and shard.file.size <= found.entry.size
+        is_current = shard.known and shard.known.header
+        return found.metadata.header if found and (is_current or is_damaged) else {}
+
+    headers = list(map(header, shards, written))
 
     def agreed(key: str) -> dict[str, Any]:
         first = headers[0].get(key) if headers else None

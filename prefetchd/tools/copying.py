@@ -18,7 +18,6 @@ from ..errors import DataError
 from ..storage.compression import Compression
 from ..storage.files import File
 from ..storage.index import ShardFacts
-from ..storage.naming import REMOTE_THREADS
 from ..storage.target import ShardWriter, Target
 from ..storage.threads import parallel_map
 from . import pieces
@@ -156,7 +155,7 @@ def _sorted(held: Sequence[tuple[Records, Array]]) -> tuple[Records, Array]:
 
 def _merged(task: Merge) -> Iterator[Records]:
     skip, left, reported = task.skip, task.records, 0
-    threads = REMOTE_THREADS if any(file.is_remote for file in task.files) else 1
+    threads = pieces.threads_for(task.files)
     for starts, ends in zip(task.offsets.T, task.offsets.T[1:], strict=False):
         rows = np.flatnonzero(ends > starts).tolist()
         places = [(task.files[row], int(starts[row]), int(ends[row])) for row in rows]

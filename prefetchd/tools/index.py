@@ -40,8 +40,7 @@ def index(
     """
     data = pieces.open_files(source, compression, storage_options)
     shards = data.shards
-    if pipe := next((shard.file for shard in shards if shard.file.is_pipe), None):
-        raise ValueError(f"{printable(pipe.name)} is a pipe, so it cannot be indexed")
+    pieces.refuse_pipes(data, "an index")
     wanted = idx or idx_folder is not None
     paths = _idx_paths(shards, idx_folder) if wanted else [None] * len(shards)
     pieces.look_up(shards)

@@ -137,8 +137,6 @@ def _stored(data: TFRecords) -> tuple[Features | None, list[str] | None]:
 
 def image_slots(data: TFRecords) -> list[Slot]:
     """The features that are declared to hold encoded images, or in which most strings are."""
-    if any(shard.file.is_pipe for shard in data.shards):
-        raise ValueError("a pipe can be read only once, so its images cannot be found first")
     try:
         found = examine(data)
     except DataError:

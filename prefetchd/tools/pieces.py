@@ -11,14 +11,14 @@ import numpy as np
 
 from ..codec.arrays import BufferPool
 from ..codec.records import SIZE, Records
-from ..errors import DataError
+from ..errors import DataError, printable
 from ..storage import index, naming
 from ..storage.catalog import Catalog
 from ..storage.compression import WINDOW_BITS, checked_compression
-from ..storage.files import File, StorageOptions
+from ..storage.files import REMOTE_THREADS, File, StorageOptions
 from ..storage.reader import ReadOptions, Span, SpanReader
 from ..storage.shard import Shard
-from ..storage.shard_names import metadata_name
+from ..storage.shard_names import metadata_names
 from ..storage.tfrecords import TFRecords
 from ..storage.threads import parallel_map
 from .runner import Progress, advance
@@ -111,29 +111,52 @@ def open_files(source: naming.Paths, compression: object, options: StorageOption
     return TFRecords(naming.resolve(source, options), judged)
 
 
+def threads_for(files: Iterable[File]) -> int:
+    """For small reads, which are worth overlapping only if they are slow."""
+    return REMOTE_THREADS if any(file.is_remote for file in files) else 1
+
+
 def look_up(shards: Sequence[Shard]) -> None:
-    is_remote = any(shard.file.is_remote for shard in shards)
-    parallel_map(Shard.look_up, shards, naming.REMOTE_THREADS if is_remote else 1)
+    parallel_map(Shard.look_up, shards, threads_for(shard.file for shard in shards))
 
 
-def metadata_of(files: Sequence[File]) -> list[index.IndexFile | None]:
-    """For each file, the Writer's metadata that names it, even if the file has changed since."""
+def refuse_pipes(data: TFRecords, purpose: str) -> None:
+    for shard in data.shards:
+        if shard.file.is_pipe:
+            name = printable(shard.file.name)
+            raise ValueError(f"{name} is a pipe, and {purpose} needs a file; save it as one first")
 
-    def load(file: File, path: str) -> index.IndexFile | None:
+
+class Written(NamedTuple):
+    """What a Writer's metadata says of a file, which may have changed since."""
+
+    name: str
+    entry: index.Entry
+    metadata: index.IndexFile
+
+
+def metadata_of(files: Sequence[File]) -> list[Written | None]:
+    def places(file: File) -> dict[str, str]:
+        folder = file.store.split(file.path)[0]
+        return {name: file.store.join(folder, name) for name in metadata_names(file.basename)}
+
+    def load(path: str) -> index.IndexFile | None:
         with contextlib.suppress(index.BadIndex, DataError, PermissionError):
-            if found := file.store.find(path):
+            if found := stores[path].find(path):
                 return index.read_index(found)
         return None
 
-    paths = [f.store.join(f.store.split(f.path)[0], metadata_name(f.basename)) for f in files]
-    one_each = dict(zip(paths, files, strict=True))
-    threads = naming.REMOTE_THREADS if any(file.is_remote for file in files) else 1
-    loaded = parallel_map(lambda path: load(one_each[path], path), list(one_each), threads)
-    by_path = dict(zip(one_each, loaded, strict=True))
-    return [
-        found if (found := by_path[path]) and file.basename in found.entries else None
-        for path, file in zip(paths, files, strict=True)
-    ]
+    def best(file: File) -> Written | None:
+        found = [
+            Written(name, metadata.entries[file.basename], metadata)
+            for name, path in places(file).items()
+            if (metadata := loaded[path]) and file.basename in metadata.entries
+        ]
+        return min(found, key=lambda written: written.entry.size != file.size, default=None)
+
+    stores = {path: file.store for file in files for path in places(file).values()}
+    loaded = dict(zip(stores, parallel_map(load, list(stores), threads_for(files)), strict=True))
+    return list(map(best, files))
 
 
 def cut(shard: Shard, cuts: Sequence[int] = ()) -> list[Piece]:
@@ -158,7 +181,7 @@ def cut(shard: Shard, cuts: Sequence[int] = ()) -> list[Piece]:
 
 def split(shard: Shard, piece_bytes: int) -> list[Piece]:
     """Even pieces of about this size, if the file is plain and its offsets are known."""
-    count = -(-shard.file.size // piece_bytes)
+    count = -(-shard.file.size // piece_bytes) if shard.file.takes_ranges else 1
     if count < 2 or shard.compression or (offsets := shard.offsets()) is None:
         return cut(shard)
     rows = np.unique(np.searchsorted(offsets, np.arange(1, count) * (shard.file.size // count)))

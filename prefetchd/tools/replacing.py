@@ -20,13 +20,12 @@ def replaced_files(target: Target, numbered: bool, overwrite: bool) -> list[File
         return bool(is_ours) or name == target.name
 
     try:
-        old = [file for file in target.store.files_in(target.folder) if is_replaced(file.basename)]
+        beside = target.store.files_starting(target.folder, split_extension(target.name)[0])
+        old = [file for file in beside if is_replaced(file.basename)]
     except PermissionError:
         if numbered:
             raise
         old = [file for file in [target.store.find(target.path_of(target.name))] if file]
-    if special := next((file for file in old if file.is_pipe), None):
-        raise ValueError(f"{special.name} is not a regular file, so it cannot be replaced")
     if old and not overwrite:
         advice = "Not replacing without --overwrite (overwrite=True)"
         raise FileExistsError(errno.EEXIST, advice, old[0].name)

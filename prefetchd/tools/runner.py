@@ -21,7 +21,8 @@ Progress = Callable[[int, int], None]
 
 _TASKS_AHEAD = 4  # for each worker
 _RAY_RETRIES = 3
-_GRACE_SECONDS = 1.5
+_GRACE_SECONDS = 1
+_RAY_GRACE_SECONDS = 15
 
 _running = threading.local()
 
@@ -176,4 +177,4 @@ def _on_ray(
             with contextlib.suppress(ray.exceptions.RayError):
                 for reference in pending:
                     ray.cancel(reference)
-                ray.wait(list(pending), num_returns=len(pending), timeout=10 * _GRACE_SECONDS)
+                ray.wait(list(pending), num_returns=len(pending), timeout=_RAY_GRACE_SECONDS)

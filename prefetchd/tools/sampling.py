@@ -11,10 +11,10 @@ from ..codec.example import BYTES, STEPS, Slot
 from ..codec.framing import FRAME_BYTES
 from ..codec.records import SIZE, Records
 from ..errors import DataError
+from ..storage.catalog import Known
 from ..storage.compression import Compression
 from ..storage.dataset import spread_over
 from ..storage.foreign import idx_names
-from ..storage.naming import REMOTE_THREADS
 from ..storage.reader import ReadOptions
 from ..storage.shard import Shard
 from ..storage.tfrecords import TFRecords
@@ -80,7 +80,7 @@ class _Look(NamedTuple):
 def take_sample(data: TFRecords) -> Sample:
     """All of a small data set. Else the starts of some files, and with offsets their middles."""
     shards = [shard for shard in data.shards if shard.file.size]
-    threads = REMOTE_THREADS if data.is_remote else 1
+    threads = pieces.threads_for(shard.file for shard in shards)
     is_small = data.size < _WHOLE_BYTES and len(shards) <= _MOST_LOOKED_UP
     chosen = shards if is_small else spread_over(shards, _PLACES)
     places = []
@@ -134,13 +134,12 @@ def _look_up_some(shards: list[Shard], size: int, threads: int) -> None:
 
     some = spread_over(shards, threads if threads > 1 else _MOST_LOOKED_UP)
     parallel_map(written if is_slow else Shard.look_up, some, threads)
-    # A Writer's metadata has been read by now, and counts the rest of its shards too.
-    for shard, metadata in zip(some[:1], pieces.metadata_of([first]), strict=True):
-        if metadata and shard.known and shard.known.header:
-            for other in shards:
-                entry = metadata.entries.get(other.file.basename)
-                if entry and not other.known and entry.size == other.file.size:
-                    other.known = shard.known._replace(records=entry.records, offsets=None)
+    # A Writer's metadata counts the rest of its shards too.
+    if written_first := pieces.metadata_of([first])[0]:
+        for shard in shards:
+            entry = written_first.metadata.entries.get(shard.file.basename)
+            if entry and not shard.known and entry.size == shard.file.size:
+                shard.known = Known(entry.records, written_first.name)
 
 
 def _places(shard: Shard, count: int) -> list[Piece]:

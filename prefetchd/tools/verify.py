@@ -14,7 +14,6 @@ from ..codec.specs import EncodedImage
 from ..errors import DataError
 from ..storage.files import StorageOptions
 from ..storage.naming import Paths
-from ..storage.shard_names import metadata_name
 from ..storage.tfrecords import TFRecords
 from . import pieces
 from .inspect import image_slots
@@ -60,6 +59,8 @@ def verify(
     With `images`, every value of each feature that holds encoded images is decoded too.
     """
     data = pieces.open_files(source, compression, storage_options)
+    if images or ray:
+        pieces.refuse_pipes(data, "finding images" if images else "Ray")
     pieces.look_up(data.shards)
     slots = image_slots(data) if images else []
     piece_bytes = _IMAGE_PIECE_BYTES if slots else _PIECE_BYTES
@@ -83,12 +84,10 @@ def verify(
 
 def _pieces(data: TFRecords, piece_bytes: int) -> Iterator[Piece]:
     written = pieces.metadata_of([shard.file for shard in data.shards])
-    for shard, metadata in zip(data.shards, written, strict=True):
-        name = shard.file.basename
-        if metadata and metadata.entries[name].size != shard.file.size:
+    for shard, found in zip(data.shards, written, strict=True):
+        if found and found.entry.size != shard.file.size:
             # Only its metadata can show that a file was cut exactly between two records.
-            claim = (metadata.entries[name].records, metadata_name(name))
-            yield pieces.cut(shard)[0]._replace(claim=claim)
+            yield pieces.cut(shard)[0]._replace(claim=(found.entry.records, found.name))
         else:
             yield from pieces.split(shard, piece_bytes)
 

@@ -1,0 +1,97 @@
+"""Between a Loader's batches and the Arrow tables that Ray Data keeps its rows in."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from ray.data.block import BlockAccessor
+from ray.data.extensions import ArrowTensorArray
+
+from ..codec.arrays import Array, Batch
+from ..codec.specs import FeatureList, Features, Key, Padded, Ragged, Spec, Text
+
+
+def check_row_wise(features: Features) -> None:
+    for name, spec in features.items():
+        if isinstance(spec, Padded) and not isinstance(spec.length, int):
+            raise ValueError(
+                f"feature {name!r}: the width of {spec!r} depends on the batch, and Ray Data has "
+                "only rows; give it one length, or use Ragged"
+            )
+
+
+def to_table(batch: Batch, features: Features) -> Any:
+    """Ragged features and feature lists become lists, with no columns of offsets or lengths."""
+    columns = {}
+    for name, spec in features.items():
+        values = batch[name]
+        if isinstance(spec, Ragged):
+            columns[name] = _lists(_nested(values, spec), np.diff(batch[f"{name}_offsets"]))
+        elif isinstance(spec, FeatureList):
+            columns[name] = _steps(name, spec.spec, batch)
+        elif values.ndim > 1 and values.dtype.kind in "biuf" and all(values.shape[1:]):
+            columns[name] = ArrowTensorArray.from_numpy(values)
+        else:
+            columns[name] = _nested(values, spec)
+        if isinstance(spec, Padded):
+            columns[f"{name}_length"] = pa.array(batch[f"{name}_length"])
+    return pa.table(columns)
+
+
+def rows_of(block: Any) -> Iterator[dict[str, Any]]:
+    """Each row as a Writer takes it. A null is a feature that the record lacks."""
+    table = BlockAccessor.for_block(block).to_arrow()
+    for part in table.to_batches(max_chunksize=1024):
+        names = part.schema.names
+        for values in zip(*map(_values, part.columns), strict=True):
+            pairs = zip(names, values, strict=True)
+            yield {name: value for name, value in pairs if value is not None}
+
+
+def _steps(name: str, step: Spec, batch: Batch) -> Any:
+    counts = batch[f"{name}_length"]
+    present = _within(counts, batch[name])
+    values = batch[name][present]
+    if not isinstance(step, Ragged | Padded):
+        return _lists(_nested(values, step), counts)
+    lengths = batch[f"{name}_step_length"][present]
+    return _lists(_lists(_nested(values[_within(lengths, values)], step), lengths), counts)
+
+
+def _within(counts: Array, padded: Array) -> Array:
+    return np.arange(padded.shape[1]) < counts[:, None]
+
+
+def _lists(values: Any, counts: Array) -> Any:
+    return pa.LargeListArray.from_arrays(np.append(0, counts.cumsum()), values)
+
+
+def _nested(values: Array, spec: Spec) -> Any:
+    """A list for each axis after the first."""
+    kind = None
+    if values.dtype.hasobject:
+        kind = pa.large_string() if isinstance(spec, Key | Text) else pa.large_binary()
+    column = pa.array(values.reshape(-1), kind)
+    for axis in range(values.ndim - 1, 0, -1):
+        column = _lists(column, np.full(np.prod(values.shape[:axis]), values.shape[axis]))
+    return column
+
+
+def _values(column: Any) -> list[Any]:
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        is_tensor = "tensor" in kind.extension_name and not column.null_count
+        if is_tensor and hasattr(column, "to_numpy_ndarray"):
+            return list(column.to_numpy_ndarray())
+        return list(column.to_numpy(zero_copy_only=False) if is_tensor else column.to_pylist())
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    if not is_list or column.values.null_count or pa.types.is_null(kind.value_type):
+        return list(column.to_pylist())
+    offsets = column.offsets.to_numpy()
+    inner, offsets = column.values[offsets[0] : offsets[-1]], (offsets - offsets[0]).tolist()
+    # Numbers stay a typed array, so that an empty list keeps its kind.
+    is_numeric = pa.types.is_primitive(kind.value_type)
+    items = inner.to_numpy(zero_copy_only=False) if is_numeric else _values(inner)
+    spans = zip(offsets, offsets[1:], column.is_valid().to_pylist(), strict=False)
+    return [items[start:stop] if is_valid else None for start, stop, is_valid in spans]
