@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 from ..codec.specs import Features
@@ -141,10 +141,11 @@ class Batches(ABC):
         self.close()
 
     async def __aenter__(self) -> Self:
-        return await asyncio.wrap_future(in_thread(self.__enter__))
+        await _off_the_loop(self.__enter__)
+        return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.wrap_future(in_thread(self.close))
+        await _off_the_loop(self.close)
 
     def __iter__(self) -> "Iteration":
         iteration = Iteration(self)
@@ -228,7 +229,7 @@ class Iteration:
 
     async def __anext__(self) -> Any:
         if self._run is None:
-            await asyncio.wrap_future(in_thread(self._owner._opened))
+            await _off_the_loop(self._owner._opened)
         while not self._is_over:
             try:
                 delivery = await self._current().take_async()
@@ -266,6 +267,15 @@ class Iteration:
         return delivery.batch
 
 
-def _in_process(process: int, function: Any) -> None:
+async def _off_the_loop(function: Callable[[], object]) -> None:
+    def call() -> threading.Thread:
+        function()
+        return threading.current_thread()
+
+    # The thread has only to end, and none may outlive `async with`.
+    (await asyncio.wrap_future(in_thread(call))).join()
+
+
+def _in_process(process: int, function: Callable[[], None]) -> None:
     if os.getpid() == process:
         function()

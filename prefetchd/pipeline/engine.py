@@ -132,3 +132,5 @@ def _stop_all() -> None:
 
 
 os.register_at_fork(after_in_child=_running.clear)
+# libuv's first loop opens a pipe for the whole process, which should not look like a loader's leak.
+uvloop.new_event_loop().close()

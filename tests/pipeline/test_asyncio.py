@@ -1,0 +1,110 @@
+"""Guarantee 9: the caller's loop is never blocked, and never needed."""
+
+import asyncio
+import os
+import threading
+
+import pytest
+
+from prefetchd import DataError
+from prefetchd.pipeline.options import STRATEGIES
+from tests.pipeline.helpers import batches, eventually, flat, ids_of, loader, shards
+
+
+@pytest.fixture
+def paths(tmp_path):
+    return shards(tmp_path, [100, 60, 37])
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+async def test_async_for_gives_what_for_gives_inside_a_running_loop(paths, strategy):
+    async with loader(paths, 8, shuffle=True, strategy=strategy) as opened:
+        assert [ids_of(batch) async for batch in opened] == batches(paths, 8, shuffle=True)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("enters", [True, False])
+async def test_no_file_is_touched_on_the_callers_loop(paths, strategy, enters, monkeypatch):
+    """Each call blocks until the loop has turned, so one made on the loop would fail."""
+    loop, calls = asyncio.get_running_loop(), []
+
+    def gated(function):
+        def call(*args, **kwargs):
+            loop.call_soon_threadsafe((turned := threading.Event()).set)
+            calls.append(turned.wait(10))
+            return function(*args, **kwargs)
+
+        return call
+
+    opened = loader(paths, 50, strategy=strategy)
+    with monkeypatch.context() as patch:
+        for name in ("open", "preadv"):
+            patch.setattr(os, name, gated(getattr(os, name)))
+        if enters:
+            await opened.__aenter__()
+        assert len([batch async for batch in opened]) == 4
+        await opened.__aexit__()
+    assert calls and all(calls)
+
+
+async def test_each_step_yields_even_when_its_batch_is_ready(paths):
+    async with loader(paths, 8) as opened:
+        turns = []
+        async for _ in opened:
+            assert all(turn.done() for turn in turns)
+            turns.append(turn := asyncio.get_running_loop().create_future())
+            asyncio.get_running_loop().call_soon(turn.set_result, None)
+    assert len(turns) == 25
+
+
+async def test_prefetching_goes_on_across_epochs_while_the_loop_is_blocked(paths):
+    made = []
+    async with loader(paths, 197, epochs=3, transform=lambda b, _: made.append(b) or b) as opened:
+        await anext(stream := aiter(opened))
+        assert eventually(lambda: len(made) == 3) and stream
+
+
+def test_serial_reads_and_makes_nothing_ahead(paths):
+    made = []
+    with loader(paths, 50, strategy="serial", transform=lambda b, _: made.append(b) or b) as opened:
+        next(stream := iter(opened))
+        assert not eventually(lambda: len(made) > 1, seconds=0.1)
+        assert opened.stats()["producers"]["records"] == 100 and stream
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+async def test_a_cancelled_wait_loses_no_batch(paths, strategy):
+    found, cancelled = [], 0
+    async with loader(paths, 4, strategy=strategy) as opened:
+        stream = aiter(opened)
+        for turns in range(10**6):
+            wait = asyncio.ensure_future(anext(stream, None))
+            for _ in range(turns % 5):
+                await asyncio.sleep(0.0001 * (turns % 3))
+            wait.cancel()
+            try:
+                if (batch := await wait) is None:
+                    break
+                found += ids_of(batch)
+            except asyncio.CancelledError:
+                cancelled += 1
+    assert found == list(range(197)) and cancelled
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+async def test_tasks_that_share_an_iterator_get_each_batch_once(paths, strategy):
+    async def drain(stream):
+        return flat([ids_of(batch) async for batch in stream])
+
+    async with loader(paths, 2, strategy=strategy) as opened:
+        stream = aiter(opened)
+        parts = await asyncio.gather(*(drain(stream) for _ in range(3)))
+    assert sorted(flat(parts)) == list(range(197))
+
+
+async def test_errors_come_bare(paths):
+    paths[2].write_bytes(b"<html>not found</html>")
+    with pytest.raises(DataError, match="HTML"):
+        async with loader(paths, 8) as opened:
+            async for _ in opened:
+                pass

@@ -1,0 +1,100 @@
+"""Guarantee 4: buffers stay within `memory`."""
+
+import re
+import sys
+
+import pytest
+
+import prefetchd
+from prefetchd import Fixed, Loader, Raw
+from tests.pipeline.helpers import IDS, eventually, flat, ids_of, loader, run_script, shards
+
+BYTES = {**IDS, "data": Fixed("bytes")}
+
+
+def write(path, sizes, compression=None):
+    with prefetchd.Writer(path, compression, shard_bytes="20MB") as writer:
+        for number, size in enumerate(sizes):
+            writer.write({"id": number, "data": bytes(size)})
+    return writer.paths
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    write(folder / "plain.tfrecord", [8000] * 20_000)
+    write(folder / "gzip.tfrecord", [8000] * 20_000, "gzip")
+    return folder
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("name", "shuffle"), [("plain", False), ("plain", True), ("plain", "global"), ("gzip", True)]
+)
+def test_a_slow_step_never_lets_the_process_outgrow_memory(large, name, shuffle):
+    code = """
+        import re, sys, time, numpy, isal.isal_zlib
+        from prefetchd import Loader, Raw
+        def status(name):
+            return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+        before, count = status("VmRSS"), 0
+        options = dict(shuffle=eval(sys.argv[2]), shuffle_buffer=500, memory="30MB", epochs=2)
+        for step, batch in enumerate(
+            Loader(sys.argv[1], 64, features={"data": Raw("uint8", 8000)}, **options)
+        ):
+            count += len(batch["data"])
+            time.sleep(0.1 * (step % 200 == 0))
+        print(count, status("VmHWM") - before)
+    """
+    count, growth = map(int, run_script(code, large / name, repr(shuffle)).split())
+    assert count == 40_000 and growth < 30e6
+
+
+def test_reading_runs_ahead_and_then_stops(large):
+    with loader(large / "plain", 64, memory="20MB", features=BYTES) as opened:
+        stream = iter(opened)
+        assert eventually(lambda: opened.stats()["producers"]["bytes"] > 4e6)
+        assert not eventually(lambda: opened.stats()["producers"]["bytes"] > 20e6, seconds=0.2)
+        assert ids_of(next(stream))[0] == 0
+
+
+def suggestion(error):
+    return re.search(r'memory="(\d+MB)" would work', str(error))[1]
+
+
+def test_too_little_memory_is_refused_on_opening_with_a_size_that_works(large):
+    options = {"features": {"data": Raw("uint8", 8000)}, "shuffle": True}
+    with pytest.raises(ValueError, match="shuffle buffer") as caught:
+        Loader(large / "plain", 64, memory="10MB", **options).__enter__()
+    roomy = Loader(large / "plain", 64, memory=suggestion(caught.value), **options)
+    assert sum(len(batch["data"]) for batch in roomy) == 20_000
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_records_that_prove_larger_raise_or_grow_the_default(tmp_path, shuffle):
+    paths = write(tmp_path / "a.tfrecord", [100] * 2000 + [500_000] * 16)
+    options = {"features": BYTES, "shuffle": shuffle, "shuffle_buffer": 20}
+    with loader(paths, 8, memory="2MB", **options) as opened, pytest.raises(ValueError) as caught:
+        for _ in opened:
+            pass
+    assert int(suggestion(caught.value)[:-2]) > 2
+    assert len(flat([ids_of(batch) for batch in loader(paths, 8, **options)])) == 2016
+
+
+def test_the_default_grows_to_the_least_that_fits(large, tmp_path):
+    with loader(large / "plain", 20_000, features=BYTES) as opened:
+        assert opened.stats()["memory"]["limit_bytes"] > 600e6
+    with loader(shards(tmp_path, [5]), 10**9, shuffle=True) as opened:
+        assert opened.stats()["memory"]["limit_bytes"] == 256e6
+
+
+@pytest.mark.parametrize("shuffle", [True, "global"])
+def test_many_shards_need_few_descriptors(tmp_path, shuffle):
+    shards(tmp_path, [2] * 400)
+    code = """
+        import resource, sys, prefetchd
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        loader = prefetchd.Loader(sys.argv[1], 32, shuffle=eval(sys.argv[2]))
+        print(len({number for batch in loader for number in batch["id"].tolist()}))
+    """
+    assert run_script(code, tmp_path, repr(shuffle)) == "800\n"

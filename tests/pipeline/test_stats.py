@@ -1,0 +1,47 @@
+import json
+import os
+import time
+
+import pytest
+
+from tests.pipeline.helpers import loader, shards
+
+
+def finished(paths, step_seconds=0, **options):
+    with loader(paths, 10, **options) as opened:
+        for _ in opened:
+            time.sleep(step_seconds)
+    return opened
+
+
+@pytest.fixture
+def paths(tmp_path):
+    return shards(tmp_path, [10] * 12)
+
+
+def test_stats_count_what_each_stage_did(paths):
+    stats = json.loads(json.dumps(finished(paths, epochs=2).stats()))
+    assert (stats["batches"], stats["records"]) == (24, 240)
+    assert stats["producers"]["bytes"] == 2 * sum(path.stat().st_size for path in paths)
+    assert stats["producers"]["work_seconds"] > 0 < stats["consumers"]["work_seconds"]
+    assert all(0 <= stats[queue]["mean_fill"] <= 1 for queue in ("record_queue", "batch_queue"))
+
+
+def test_explain_says_when_the_step_sets_the_pace(paths):
+    assert "not waiting" in finished(paths, step_seconds=0.06).explain()
+
+
+def test_explain_names_a_slow_transform(paths):
+    opened = finished(paths, transform=lambda batch, _: time.sleep(0.04) or batch, workers=1)
+    assert "slow stage is transform" in opened.explain()
+
+
+def test_explain_names_slow_reading_and_a_better_strategy(paths, monkeypatch):
+    real = os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *args: time.sleep(0.03) or real(*args))
+    advice = finished(paths, strategy="serial").explain()
+    assert "slow stage is reading" in advice and 'strategy="file_queue"' in advice
+
+
+def test_explain_does_not_guess(paths):
+    assert "Too few batches" in loader(paths, 10).explain()
