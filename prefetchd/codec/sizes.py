@@ -1,5 +1,6 @@
 """Byte counts as people write and read them."""
 
+import math
 import numbers
 import re
 
@@ -14,7 +15,7 @@ def parse_bytes(size: object, what: str) -> int:
         power = " kmgt".index((match[2] or " ").lower())
         count: float = float(match[1]) * (1024 if match[3] else 1000) ** power
     elif isinstance(size, numbers.Real) and not isinstance(size, bool):
-        count = float(size)
+        count = float(size) if abs(size) < 2**63 else math.inf
     else:
         raise TypeError(f'{what} must be a number of bytes or a size such as "512MB", not {size!r}')
     if not 1 <= count < 2**63:

@@ -40,16 +40,27 @@ def detect(head: bytes) -> Compression:
     if len(head) < 2 or head[0] & 0x8F != 8 or int.from_bytes(head[:2]) % 31:
         return None
     could_be_length = len(head) >= framing.FRAME_BYTES and head[4:8].count(0) >= 3
-    return "zlib" if not could_be_length or starts_like_tfrecord(head, "zlib") else None
+    if not could_be_length or _inflated_header(head, "zlib") == b"":
+        return "zlib"
+    return "zlib" if starts_like_tfrecord(head, "zlib") else None
 
 
 def starts_like_tfrecord(head: bytes, compression: Compression) -> bool:
-    if compression:
+    start = _inflated_header(head, compression) if compression else head
+    return start is not None and framing.checked_length(start) is not None
+
+
+def _inflated_header(head: bytes, compression: str) -> bytes | None:
+    """The first 12 bytes or fewer, which may be spread over members. None if it is damaged."""
+    start = b""
+    while head and len(start) < framing.HEADER_BYTES:
+        member = zlib.decompressobj(WINDOW_BITS[compression])
         try:
-            head = zlib.decompressobj(WINDOW_BITS[compression]).decompress(head, 12)
+            start += member.decompress(head, framing.HEADER_BYTES - len(start))
         except zlib.error:
-            return False
-    return framing.checked_length(head) is not None
+            return None
+        head = member.unused_data
+    return start
 
 
 class InflatingStream:

@@ -1,0 +1,64 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from prefetchd import FeatureList, Fixed, Key, Padded, Payload, Ragged, Raw, SerializedTensor
+from prefetchd.codec.spec_tables import from_table, to_table
+from prefetchd.codec.specs import MAX_FEATURES, checked_features
+
+SPECS = [
+    Fixed("int64"),
+    Fixed(np.float32, [2, 2], default=[1, 2], key='a"b'),
+    Fixed("float32", default=float("inf")),
+    Fixed(bytes, default=b"\xff"),
+    Ragged("string"),
+    Padded("int32", [16, 8], -1, truncate=True),
+    Raw(">u2", 3),
+    SerializedTensor("bool", ()),
+    FeatureList(Padded("bytes", key="x"), allow_missing=True),
+    Key(),
+    Payload(),
+]
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=repr)
+def test_a_spec_survives_repr_pickle_and_json(spec):
+    assert eval(repr(spec)) == spec
+    assert pickle.loads(pickle.dumps(spec)) == spec
+    assert from_table(json.loads(json.dumps(to_table(spec)))) == spec
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Fixed("int65"), "not a NumPy dtype"),
+        (lambda: Fixed(None), "not a NumPy dtype"),
+        (lambda: Fixed("bool"), "integer or float"),
+        (lambda: Fixed("int64", -1), "negative"),
+        (lambda: Fixed("int64", 1.5), "whole numbers"),
+        (lambda: Fixed("int64", (2**20, 2**20)), "2 GiB"),
+        (lambda: Fixed("int64", (1,) * 31), "shape"),
+        (lambda: Raw("float32", 2**29), "2 GiB"),
+        (lambda: Fixed("uint8", default=256), "does not fit uint8"),
+        (lambda: Fixed("int64", default=0.5), "does not fit int64"),
+        (lambda: Fixed("bytes", default=1), "does not fit bytes"),
+        (lambda: Fixed("int64", 3, default=[1, 2]), "does not fit shape"),
+        (lambda: Fixed("int64", key=3), "key must be a str"),
+        (lambda: Padded("int64", []), "at least one size"),
+        (lambda: Padded("int64", value=[1, 2]), "single value"),
+        (lambda: Raw(object, 1), "fixed size"),
+        (lambda: SerializedTensor("S3", 1), "cannot hold"),
+        (lambda: FeatureList(Key()), "spec of one step"),
+        (lambda: checked_features({}), "needs 1 to"),
+        (lambda: checked_features({"a": "int64"}), "such as Fixed"),
+        (lambda: checked_features(dict.fromkeys(range(MAX_FEATURES + 1))), "100000"),
+        (lambda: from_table({"type": "fixd"}), "did you mean 'fixed'"),
+        (lambda: from_table({"type": "raw", "dtype": "uint8"}), "needs 'shape'"),
+        (lambda: from_table({"type": "fixed", "dtpye": "uint8"}), "did you mean 'dtype'"),
+    ],
+)
+def test_bad_arguments(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()

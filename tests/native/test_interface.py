@@ -1,0 +1,109 @@
+"""The extension trusts no index or size that Python gives it."""
+
+import gc
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from prefetchd import Fixed, Ragged
+from prefetchd.codec.cells import cell_field
+from prefetchd.codec.example import INT, Slot
+from prefetchd.native import ext
+from tests.support import decode, example, framed, in_block, ints, numbered
+
+PAYLOAD = example(a=ints(1, 2))
+
+
+def table(*row):
+    return np.array([row], np.int64)
+
+
+def parse(ref, out):
+    return ext.parse(ext.compile((cell_field(Slot("a")),), False), [PAYLOAD], ref, [out])
+
+
+@pytest.mark.parametrize(
+    "ref",
+    [(1, 0, 1), (-1, 0, 1), (0, -1, 1), (0, 1, len(PAYLOAD)), (0, 2**63 - 1, 1), (0, 0, 2**62)],
+)
+def test_a_ref_outside_its_block(ref):
+    with pytest.raises(ValueError, match="inconsistent"):
+        parse(table(*ref, 0), np.empty(5, np.int64))
+
+
+def test_a_column_of_the_wrong_size():
+    with pytest.raises(ValueError, match="inconsistent column"):
+        parse(table(0, 0, len(PAYLOAD), 0), np.empty(4, np.int64))
+
+
+@pytest.mark.parametrize("cell", [(1, 0, 1, 1), (0, 0, 99, 1), (0, -1, 1, 1), (0, 0, 1, 9)])
+def test_a_cell_outside_its_block(cell):
+    cells, out = table(*cell, INT), np.empty(cell[3], np.int64)
+    calls = [
+        lambda: ext.numbers([PAYLOAD], cells, out, 8, True, -1),
+        lambda: ext.blobs([PAYLOAD], cells, out, b""),
+        lambda: ext.strings([PAYLOAD], cells),
+        lambda: ext.steps([PAYLOAD], cells, out),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match="inconsistent"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [(9, 1, 8, None), (INT, -1, 8, None), (INT, 1, 3, None), (2, 1, 8, None), (INT, 1, 8, b"x")],
+)
+def test_an_impossible_field(layout):
+    kind, count, item_bytes, default = layout
+    with pytest.raises(ValueError, match="inconsistent schema"):
+        ext.compile(((b"a", False, kind, count, item_bytes, True, b"", default),), False)
+
+
+def test_a_pick_outside_its_block():
+    with pytest.raises(ValueError, match="inconsistent pick"):
+        ext.gather(((b"f", 0, 0),), table(0, 0, 16, 1), bytearray(16))
+
+
+def test_calls_keep_no_references_or_memory():
+    payloads, content = numbered(20), framed(*numbered(20))
+    features = {"id": Fixed("int64"), "text": Ragged("bytes")}
+    records, schema = in_block(payloads), ext.compile((cell_field(Slot("id")),), False)
+    block, out = records.blocks[0].data, np.empty((20, 5), np.int64)
+
+    def work():
+        decode(payloads, features)
+        ext.scan(content, 100)
+        ext.parse(schema, [block], records.refs, [out])
+        with pytest.raises(ValueError):
+            ext.parse(schema, [block], records.refs, [out[1:]])
+
+    def counts():
+        return [sys.getrefcount(item) for item in (block, out, content, records.refs, schema)]
+
+    work()
+    before = counts()
+    tracemalloc.start()
+    for _ in range(300):
+        work()
+    gc.collect()
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert counts() == before
+    assert kept < 50_000
+
+
+def test_without_the_extension_it_warns_once_and_works(tmp_path):
+    script = (
+        "import sys; sys.modules['prefetchd.native._ext'] = None\n"
+        "import prefetchd\n"
+        "with prefetchd.Writer(sys.argv[1]) as writer: writer.write({'a': 5})\n"
+        "print(prefetchd.RandomAccess(sys.argv[1])[0]['a'])"
+    )
+    command = [sys.executable, "-W", "always", "-c", script, tmp_path / "a.tfrecord"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert run.stdout == "5\n"
+    assert run.stderr.count("C extension is not built") == 1
