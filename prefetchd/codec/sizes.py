@@ -15,7 +15,10 @@ def parse_bytes(size: object, what: str) -> int:
         power = " kmgt".index((match[2] or " ").lower())
         count: float = float(match[1]) * (1024 if match[3] else 1000) ** power
     elif isinstance(size, numbers.Real) and not isinstance(size, bool):
-        count = float(size) if abs(size) < 2**63 else math.inf
+        try:
+            count = float(size)
+        except OverflowError:
+            count = math.inf
     else:
         raise TypeError(f'{what} must be a number of bytes or a size such as "512MB", not {size!r}')
     if not 1 <= count < 2**63:

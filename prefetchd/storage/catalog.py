@@ -90,9 +90,9 @@ class Catalog:
                 except _UNREADABLE as reason:
                     self.doubt(idx.name, reason)
                     continue
-                if len(offsets) < 1 << 16:
+                if len(offsets) < 1 << 16 and not file.is_remote:
                     return Known(len(offsets) - 1, idx.name, offsets)
-                # Text is slow to parse, and a large table should be mapped.
+                # Text is slow to fetch and parse, and a large table should be mapped.
                 return self.remember(file, None, offsets)
         return None
 
@@ -107,7 +107,11 @@ class Catalog:
         folder = file.store.split(file.path)[0]
 
         def fits() -> bool:
-            parsed = ((parse_shard(f.basename), f) for f in file.store.files_in(folder))
+            try:
+                beside = file.store.files_starting(folder, shards.prefix)
+            except PermissionError:
+                beside = []
+            parsed = ((parse_shard(f.basename), f) for f in beside)
             files = [f for found, f in parsed if found and found[0] == shards]
             return len(files) < shards.total or split.fits(files)
 

@@ -23,6 +23,7 @@ _MAGIC = b"PFDINDEX"
 _PREAMBLE = struct.Struct("<8sIII4x")  # magic, version, the header's size and its CRC
 _FIRST_READ_BYTES = 4096
 _MAPPED_BYTES = 16 << 10
+_FETCHED_WHOLE_BYTES = 64 << 10
 
 
 class BadIndex(Exception):
@@ -65,6 +66,14 @@ class StoredOffsets:
         if self._file.is_remote:
             self._kept = offsets
         return offsets
+
+    def peek(self, record: int) -> tuple[int, int] | None:
+        """A record's start and end, unchecked, if that saves fetching a long table."""
+        is_long = self._file.is_remote and self._size > _FETCHED_WHOLE_BYTES
+        if not is_long or self._kept is not None or 8 * (record + 1) >= self._size:
+            return None
+        start, stop = struct.unpack("<2q", self._file.read(self._position + 8 * record, 16))
+        return (start, stop) if 0 <= start < stop else None
 
     def _bytes(self) -> bytes | memoryview:
         if not isinstance(self._file, LocalFile) or self._size < _MAPPED_BYTES:

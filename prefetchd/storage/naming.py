@@ -1,6 +1,7 @@
 """From what a user typed to the files it means."""
 
 import collections
+import contextlib
 import errno
 import os
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterable
 
 from ..errors import printable
 from . import compression, foreign, index
-from .files import File, StorageOptions, Store
+from .files import REMOTE_THREADS, File, StorageOptions, Store
 from .shard_names import ShardSet, is_named_like_records, parse_shard, split_extension
 from .stores import PathLike, locate
 from .threads import parallel_map
@@ -16,7 +17,6 @@ from .threads import parallel_map
 Paths = PathLike | File | Iterable[PathLike | File]
 
 MAX_SHARDS = 10_000_000
-REMOTE_THREADS = 32
 
 _AT = re.compile(r"(.+)@(\d+)((?:\.[^@]*)?)", re.DOTALL | re.ASCII)
 _NOT_DATA = (".idx", ".index", ".tfindex", index.SUFFIX)
@@ -53,12 +53,29 @@ def resolve(paths: Paths, storage_options: StorageOptions = None) -> list[File]:
 
 
 def _expand(store: Store, path: str) -> list[File]:
-    folder, name = store.split(path)
     try:
         return [store.file(path)]
     except FileNotFoundError:
         pass
-    if inside := store.files_in(path):
+    except PermissionError:
+        # S3 refuses whatever is missing, unless the whole bucket may be listed.
+        if store.is_remote:
+            with contextlib.suppress(FileNotFoundError):
+                return _several(store, path)
+        raise
+    return _several(store, path)
+
+
+def _several(store: Store, path: str) -> list[File]:
+    folder, name = store.split(path)
+    is_pattern = store.has_wildcards(path) or _AT.fullmatch(name)
+    try:
+        inside = store.files_in(path)
+    except PermissionError:
+        if not (store.is_remote and is_pattern):
+            raise
+        inside = []
+    if inside:
         return _folder(store, path, inside)
     if store.has_wildcards(path) and (matched := store.glob(path)):
         if files := [file for file in matched if _may_be_data(file.basename)]:
@@ -100,7 +117,11 @@ def _folder(store: Store, path: str, inside: list[File]) -> list[File]:
 
 
 def _prefixed(store: Store, folder: str, prefix: str) -> list[File]:
-    beside = [file for file in store.files_in(folder) if _may_be_data(file.basename)]
+    try:
+        similar = store.files_starting(folder, re.split(r"[._-]", prefix)[0])
+    except PermissionError:
+        return []
+    beside = [file for file in similar if _may_be_data(file.basename)]
     files = [
         f for f in beside if (shard := parse_shard(f.basename)) and shard[0].answers_to(prefix)
     ]
@@ -118,7 +139,8 @@ def _numbered(store: Store, folder: str, shards: ShardSet) -> list[File]:
         raise ValueError(f"{printable(str(shards))}: the shard count must be 1 to {MAX_SHARDS}")
     # One listing is quicker than a request for each, and finds shards however they are padded.
     try:
-        beside = store.files_in(folder) if shards.total > REMOTE_THREADS else []
+        is_many = shards.total > REMOTE_THREADS
+        beside = store.files_starting(folder, shards.prefix) if is_many else []
     except PermissionError:
         beside = []
     parsed = ((parse_shard(file.basename), file) for file in beside)

@@ -17,6 +17,7 @@ from ..codec.sniffing import recognise
 from ..errors import DataError
 from .compression import CompressionError, detect
 from .cursor import Cursor
+from .files import Interruptible
 from .local import Descriptor, LocalStream
 from .shard import Shard
 
@@ -107,6 +108,8 @@ class SpanReader:
         """From another thread: makes a long `read` return soon, with nothing of use."""
         if self._cursor:
             self._cursor.is_closed = True
+            if isinstance(self._cursor.source, Interruptible):
+                self._cursor.source.interrupt()
 
     def close(self) -> None:
         self.is_done = True
@@ -116,13 +119,12 @@ class SpanReader:
 
     def _open(self) -> Cursor:
         span, offset = self.span, 0
-        offsets = self.shard.offsets() if span.start or span.stop is not None else None
         if span.offset is not None:
             self.record, offset = span.start, span.offset
-        elif offsets is not None:
-            self.record, offset = span.start, int(offsets[span.start])
-        if offsets is not None and span.stop is not None:
-            self._stop_offset = int(offsets[span.stop])
+        elif span.start and (known := self.shard.offset_of(span.start)) is not None:
+            self.record, offset = span.start, known
+        if span.stop is not None:
+            self._stop_offset = self.shard.offset_of(span.stop)
         options = self._options
         self._cursor = Cursor(
             self.shard,

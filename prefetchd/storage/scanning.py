@@ -9,7 +9,7 @@ from .. import native
 from ..codec.arrays import Array, BufferPool
 from ..codec.records import START
 from .cores import usable_cores
-from .naming import REMOTE_THREADS
+from .files import REMOTE_THREADS
 from .reader import ReadOptions, Span, SpanReader
 from .shard import Shard
 from .threads import parallel_map

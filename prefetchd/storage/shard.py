@@ -3,6 +3,7 @@
 import contextlib
 from typing import Literal
 
+from ..codec import framing
 from ..codec.arrays import Array
 from ..errors import DataError
 from . import compression as compressions
@@ -70,6 +71,19 @@ class Shard:
         self.catalog.doubt(known.authority, failure)
         self.known = known._replace(offsets=None)
         return None
+
+    def offset_of(self, record: int) -> int | None:
+        """One of `offsets`. Of a long remote table, it fetches no more than it needs."""
+        stored = self.known.offsets if self.known else None
+        if isinstance(stored, StoredOffsets) and not self.compression:
+            with contextlib.suppress(*_UNUSABLE):
+                # No CRC covers two entries, but the header that they point to vouches for them.
+                if extent := stored.peek(record):
+                    length = framing.checked_length(self.file.read(extent[0], framing.HEADER_BYTES))
+                    if length == extent[1] - extent[0] - framing.FRAME_BYTES:
+                        return extent[0]
+        offsets = self.offsets()
+        return None if offsets is None else int(offsets[record])
 
     def contradicts(
         self, finding: str, record: int | None = None, at: int | None = None

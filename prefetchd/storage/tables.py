@@ -16,7 +16,7 @@ from ..codec.spec_tables import nearest
 from ..codec.specs import Features, Spec
 from ..errors import DataError
 from .dataset import Dataset, Sample, spread_over
-from .files import File, StorageOptions
+from .files import REMOTE_THREADS, File, StorageOptions
 from .stores import locate
 from .threads import parallel_map
 
@@ -112,7 +112,7 @@ class Table(Dataset):
                 return fault.with_traceback(None)
             return bytes(fixed[row]) + encoding.assemble(encoding.encode_features(values))
 
-        return parallel_map(payload, range(len(numbers)), 8 if self.is_remote else 1)
+        return parallel_map(payload, range(len(numbers)), REMOTE_THREADS if self.is_remote else 1)
 
     def _value(self, key: str, number: int) -> object:
         return self._columns[key][number]

@@ -13,10 +13,11 @@ from ..codec.specs import Features
 from ..errors import DataError
 from . import index
 from .compression import WINDOW_BITS, Compression
-from .files import FINGERPRINT_BYTES, StorageOptions, fingerprint
+from .files import FINGERPRINT_BYTES, REMOTE_THREADS, StorageOptions, fingerprint
 from .index import BadIndex, ShardFacts
 from .shard_names import ShardSet, own_metadata_name, split_extension
 from .stores import PathLike, locate
+from .threads import parallel_map
 
 _FLUSH_BYTES = 1 << 20
 
@@ -86,21 +87,27 @@ class Target:
     def discard(self) -> None:
         """Removes whatever is still under a hidden name, whoever wrote it."""
         with contextlib.suppress(OSError):
-            for file in self.store.files_in(self.folder):
-                if file.basename.startswith(self._hidden):
-                    self.store.remove(file.path)
+            for file in self.store.files_starting(self.folder, self._hidden):
+                self.store.remove(file.path)
 
     def _rename_all(self, hidden: list[str], names: list[str]) -> None:
         if len(names) > 1:
             # A crash then leaves a set with a shard missing, never a whole one of old and new.
             self.store.remove(self.path_of(names[-1]))
-        done = 0
+        done: list[str] = []
+
+        def rename(number: int) -> None:
+            self.store.rename(self.path_of(hidden[number]), self.path_of(names[number]))
+            done.append(names[number])
+
         try:
-            for done, name in enumerate(names):
-                self.store.rename(self.path_of(hidden[done]), self.path_of(name))
+            # In a bucket, a rename is a copy.
+            threads = REMOTE_THREADS if self.store.is_remote else 1
+            parallel_map(rename, range(len(names) - 1), threads)
+            rename(len(names) - 1)
         except BaseException:
             with contextlib.suppress(OSError):
-                for name in names[:done]:
+                for name in done:
                     self.store.remove(self.path_of(name))
             raise
 

@@ -16,8 +16,7 @@ from ..codec.summary import Summary
 from ..errors import DataError, printable
 from .catalog import Catalog
 from .dataset import Dataset, Sample, spread_over
-from .files import File
-from .naming import REMOTE_THREADS
+from .files import REMOTE_THREADS, File
 from .picking import Picker
 from .reader import ReadOptions, Span, SpanReader
 from .scanning import index_shards
