@@ -73,12 +73,14 @@ class ImageDecoder:
 
     def _decode_usual_jpeg(self, data: bytes) -> Array | None:
         try:
-            height, width, *_ = self._simplejpeg.decode_jpeg_header(data)
+            height, width, stored, _ = self._simplejpeg.decode_jpeg_header(data)
             _check_size(height, width)
             if self._scratch.size < height * width * self._depth:
-                self._scratch = np.empty(height * width * self._depth, np.uint8)
+                # libjpeg-turbo writes past the cache if a row is aligned, which slows the resize.
+                self._scratch = np.empty(1 + height * width * self._depth, np.uint8)[1:]
             pixels: Array = self._simplejpeg.decode_jpeg(data, self._colours, buffer=self._scratch)
-            return pixels
+            # simplejpeg has checked it, but Pillow turns inks into colours more exactly.
+            return None if stored in ("CMYK", "YCCK") else pixels
         except KeyError:  # a subsampling that simplejpeg has no name for
             return None
         except ValueError as error:

@@ -8,6 +8,8 @@
  * size of `decompressor`, so the fields named here cannot be misplaced. */
 enum { ABI_VERSION = 62, DECOMPRESSOR_BYTES = 632, AS_GREY = 1, AS_RGBA = 12 };
 enum { ROWS_AT_ONCE = 8, MARGIN = 8 };
+/* libjpeg-turbo writes past the cache if a row is aligned, and reading it back is slow. */
+enum { MISALIGNMENT = 8 };
 
 typedef union decompressor decompressor;
 
@@ -102,9 +104,9 @@ static bool start(reader *r, box part, const frame *to) {
     }
     size_t rows = 1, stride = ((size_t)width * (size_t)depth + 63) / 64 * 64;
     while (rows < (size_t)rows_blended(part.height, to) + ROWS_AT_ONCE) rows *= 2;
-    if (!(r->ring = aligned_alloc(64, rows * stride))) return false;
-    r->view = (picture){.data = r->ring, .stride = stride, .depth = depth, .row_mask = rows - 1};
-    r->view.part = (box){part.top, (int)(left - first), part.height, part.width};
+    if (!(r->ring = malloc(rows * stride + MISALIGNMENT))) return false;
+    part.left -= (int)first;
+    r->view = (picture){r->ring + MISALIGNMENT, stride, rows - 1, depth, part};
     return true;
 }
 
@@ -114,9 +116,9 @@ static bool read_rows(reader *r, unsigned first, unsigned last) {
     if (r->may_skip && first > r->next_row + 4 * MARGIN)
         r->next_row += libjpeg.skip_scanlines(&r->state, first - MARGIN - r->next_row);
     while (r->next_row <= last) {
-        uint8_t *rows[ROWS_AT_ONCE];
+        uint8_t *rows[ROWS_AT_ONCE], *base = r->ring + MISALIGNMENT;
         for (size_t i = 0; i < ROWS_AT_ONCE; i++)
-            rows[i] = r->ring + ((r->next_row + i) & r->view.row_mask) * r->view.stride;
+            rows[i] = base + ((r->next_row + i) & r->view.row_mask) * r->view.stride;
         unsigned count = libjpeg.read_scanlines(&r->state, rows, ROWS_AT_ONCE);
         if (!count) return false;
         r->next_row += count;

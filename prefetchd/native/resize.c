@@ -108,18 +108,42 @@ typedef struct {
     void (*drop_alpha)(const uint8_t *, size_t, uint8_t *);
 } kernels;
 
-static void colour_columns_plain(const int16_t *row, const taps *columns, uint8_t *line) {
+/* Every AArch64 CPU has NEON, and compilers use it for the other steps by themselves. */
+#if defined(__aarch64__)
+#include <arm_neon.h>
+
+static void colour_columns(const int16_t *row, const taps *columns, uint8_t *line) {
+    for (int x = 0; x < columns->places; x += 2) {
+        int32x4_t a = vdupq_n_s32(0), b = a;
+        for (int tap = 0; tap < 2 * columns->pairs; tap += 2) {
+            int16x4_t weights = vld1_s16(weight(columns, x, tap));
+            int16x8_t left = vld1q_s16(row + 4 * (columns->first[x] + tap));
+            int16x8_t right = vld1q_s16(row + 4 * (columns->first[x + 1] + tap));
+            a = vmlal_lane_s16(a, vget_low_s16(left), weights, 0);
+            a = vmlal_high_lane_s16(a, left, weights, 1);
+            b = vmlal_lane_s16(b, vget_low_s16(right), weights, 2);
+            b = vmlal_high_lane_s16(b, right, weights, 3);
+        }
+        int16x8_t both = vshrn_high_n_s32(vshrn_n_s32(a, WEIGHT_BITS), b, WEIGHT_BITS);
+        vst1_u8(line + 4 * x, vqrshrun_n_s16(both, SPARE_BITS));
+    }
+}
+#else
+static void colour_columns(const int16_t *row, const taps *columns, uint8_t *line) {
     blend_columns(row, columns, 4, line);
 }
+#endif
 
-/* Compilers turn these into NEON on AArch64, where every CPU has it. */
-static const kernels plain_kernels = {blend_two_rows, blend_many_rows, colour_columns_plain,
-                                      drop_alpha};
+static const kernels plain_kernels = {blend_two_rows, blend_many_rows, colour_columns, drop_alpha};
 static const kernels *chosen = &plain_kernels;
 
 #if defined(__x86_64__)
 #include <immintrin.h>
 #define VECTOR __attribute__((target("avx2")))
+
+VECTOR INLINE __m256i widen(const uint8_t *bytes) {
+    return _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)bytes));
+}
 
 VECTOR static void two_rows_vector(const uint8_t *a, const uint8_t *b, int16_t weight_b,
                                    size_t count, int16_t *out) {
@@ -127,10 +151,8 @@ VECTOR static void two_rows_vector(const uint8_t *a, const uint8_t *b, int16_t w
     __m256i factor = _mm256_set1_epi16((int16_t)(-2 * weight_b));
     size_t i = 0;
     for (; i + 16 <= count; i += 16) {
-        __m256i upper = _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)(a + i)));
-        __m256i lower = _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)(b + i)));
-        upper = _mm256_slli_epi16(upper, SPARE_BITS);
-        __m256i gap = _mm256_sub_epi16(upper, _mm256_slli_epi16(lower, SPARE_BITS));
+        __m256i upper = _mm256_slli_epi16(widen(a + i), SPARE_BITS);
+        __m256i gap = _mm256_sub_epi16(upper, _mm256_slli_epi16(widen(b + i), SPARE_BITS));
         _mm256_storeu_si256((void *)(out + i),
                             _mm256_add_epi16(upper, _mm256_mulhrs_epi16(gap, factor)));
     }
@@ -139,7 +161,33 @@ VECTOR static void two_rows_vector(const uint8_t *a, const uint8_t *b, int16_t w
 
 VECTOR static void many_rows_vector(const picture *from, const taps *rows, int y, int32_t *sums,
                                     int16_t *out) {
-    blend_many_rows(from, rows, y, sums, out);
+    size_t count = (size_t)from->part.width * (size_t)from->depth;
+    if (count < 32) {
+        blend_many_rows(from, rows, y, sums, out);
+        return;
+    }
+    const picture source = *from; /* which no store can change */
+    for (size_t next = 0; next < count; next += 32) {
+        size_t at = next + 32 <= count ? next : count - 32;
+        __m256i total[4];
+        for (int i = 0; i < 4; i++) total[i] = _mm256_set1_epi32(1 << (SPARE_BITS - 1));
+        for (int tap = 0; tap < 2 * rows->pairs; tap += 2) {
+            const uint8_t *a = source_row(&source, rows->first[y] + tap) + at;
+            const uint8_t *b = source_row(&source, rows->first[y] + tap + 1) + at;
+            __m256i pair = _mm256_set1_epi32((int)load32((const uint8_t *)weight(rows, y, tap)));
+            for (int i = 0; i < 4; i += 2) {
+                __m256i upper = widen(a + 8 * i), lower = widen(b + 8 * i);
+                __m256i low = _mm256_madd_epi16(_mm256_unpacklo_epi16(upper, lower), pair);
+                __m256i high = _mm256_madd_epi16(_mm256_unpackhi_epi16(upper, lower), pair);
+                total[i] = _mm256_add_epi32(total[i], low);
+                total[i + 1] = _mm256_add_epi32(total[i + 1], high);
+            }
+        }
+        for (int i = 0; i < 4; i += 2)
+            _mm256_storeu_si256((void *)(out + at + 8 * i),
+                                _mm256_packs_epi32(_mm256_srai_epi32(total[i], SPARE_BITS),
+                                                   _mm256_srai_epi32(total[i + 1], SPARE_BITS)));
+    }
 }
 
 /* One pair of taps for places 0 and 4 of `first`, a place in each half of the vector. */
@@ -174,8 +222,10 @@ VECTOR INLINE void colour_groups(const int16_t *row, taps columns, int pairs, ui
 }
 
 VECTOR static void colour_columns_vector(const int16_t *row, const taps *columns, uint8_t *line) {
-    if (columns->pairs == 1)
+    if (columns->pairs == 1) /* the usual counts get loops of their own */
         colour_groups(row, *columns, 1, line);
+    else if (columns->pairs == 2)
+        colour_groups(row, *columns, 2, line);
     else
         colour_groups(row, *columns, columns->pairs, line);
 }

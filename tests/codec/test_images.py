@@ -45,8 +45,8 @@ def claiming(kind, height, width):
 @pytest.mark.filterwarnings("ignore:Palette images with Transparency")
 def test_each_format_in_each_number_of_channels(kind):
     colours = opened(FILES[kind], "RGBA")
-    assert gap(decode_image(FILES[kind], 4), colours) <= ("cmyk" in kind)
-    assert gap(decode_image(FILES[kind], 3), colours[..., :3]) <= ("cmyk" in kind)
+    assert gap(decode_image(FILES[kind], 4), colours) == 0
+    assert gap(decode_image(FILES[kind], 3), colours[..., :3]) == 0
     luma = colours[..., :3] @ [[0.299], [0.587], [0.114]]
     assert np.abs(decode_image(FILES[kind], 1) - luma).mean() < 1
 
@@ -189,7 +189,7 @@ def test_awkward_images_have_the_right_colours(shared):
         expected = opened(data, "RGBA")
         if name == "basn0g16.png":
             expected = np.asarray(Image.open(io.BytesIO(data)))[..., None].repeat(3, 2) >> 8
-        assert gap(decode(EncodedImage(), data), expected[..., :3]) <= 2 * ("cmyk" in name), name
+        assert gap(decode(EncodedImage(), data), expected[..., :3]) == 0, name
         for channels in (1, 4):
             assert decode(EncodedImage((5, 7), channels), data).shape == (5, 7, channels)
 
