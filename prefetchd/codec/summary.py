@@ -1,5 +1,6 @@
 """What a run of records holds, and the features that follow from it."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -50,10 +51,10 @@ class Tally:
         )
         if not always_present or self.kindless or self.fewest != self.most:
             return Ragged(dtype)
-        shape = next(iter(self.shapes)) if len(self.shapes) == 1 else None
-        if shape is None:
-            shape = () if self.most == 1 else (self.most,)
-        return Fixed(dtype, shape)
+        if len(self.shapes) == 1 and None not in self.shapes:
+            with contextlib.suppress(ValueError):  # NumPy allows shapes that a spec does not
+                return Fixed(dtype, next(iter(self.shapes)))
+        return Fixed(dtype, () if self.most == 1 else (self.most,))
 
 
 class Summary:
@@ -61,8 +62,10 @@ class Summary:
         self.records = 0
         self.tallies: dict[Slot, Tally] = {}
 
-    def add_written(self, encoded: Mapping[Slot, Encoded]) -> None:
+    def add_written(self, encoded: Mapping[Slot, Encoded]) -> list[str]:
+        """Returns the keys that have changed their kind."""
         self.records += 1
+        changed = []
         for slot, value in encoded.items():
             tally = self._tally(slot)
             tally.records += 1
@@ -72,6 +75,9 @@ class Summary:
                     tally.shapes.add(step.shape)
                 if step.kind != UNSET:
                     tally.dtypes.add(step.dtype)
+                    if step.kind != tally.kind:
+                        changed.append(slot.key)
+        return changed
 
     def add_records(self, records: Records) -> Records:
         """Takes in the sound Examples among `records`. Returns the sound records that are none."""

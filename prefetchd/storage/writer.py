@@ -1,5 +1,6 @@
 """`Writer`: TFRecord files that appear whole or not at all."""
 
+import logging
 import os
 import warnings
 import weakref
@@ -15,6 +16,8 @@ from .files import StorageOptions
 from .index import ShardFacts
 from .stores import PathLike
 from .target import ShardWriter, Target
+
+logger = logging.getLogger("prefetchd")
 
 
 class Writer:
@@ -43,6 +46,7 @@ class Writer:
         self._finished: list[ShardFacts] = []
         self._shard: ShardWriter | None = self._target.new_shard(self._compression)
         self._failed = False
+        self._mixed: set[str] = set()
         self._forgotten = weakref.finalize(self, _discard_forgotten, self._target, os.getpid())
         self.paths: list[str] = []
         """The files written, once the Writer has closed."""
@@ -80,7 +84,8 @@ class Writer:
         if encoded is None:
             self._summary = None
         elif self._summary:
-            self._summary.add_written(encoded)
+            for key in self._summary.add_written(encoded):
+                self._warn_of_kind(key, self._summary.records - 1)
 
     def close(self) -> None:
         if self._failed:
@@ -106,6 +111,16 @@ class Writer:
             self.close()
         else:
             self._discard()
+
+    def _warn_of_kind(self, key: str, record: int) -> None:
+        if key not in self._mixed:
+            self._mixed.add(key)
+            logger.warning(
+                "feature %r changes its type in record %d, so no spec will read all of it; "
+                "write it always as ints, always as floats, or always as text",
+                key,
+                record,
+            )
 
     def _stored_features(self) -> Features | None:
         if self._features or not self._summary or len(self._summary.tallies) > MAX_FEATURES:

@@ -118,6 +118,17 @@ def test_arrays_come_back_with_their_shape_and_integer_type(out):
     assert (batch["weights"].shape, batch["label"].shape) == ((3, 1, 2), (3,))
 
 
+def test_a_shape_that_no_spec_allows_is_stored_flat(out):
+    write(out, [{"a": np.zeros((1,) * 31 + (2,), np.int64)}])
+    assert RandomAccess(out).features == {"a": Fixed("int64", 2)}
+
+
+def test_a_feature_that_changes_its_type_is_reported_once(out, caplog):
+    write(out, [{"price": price} for price in (None, 0, 0.5, 1.5)])
+    (message,) = caplog.messages
+    assert message.startswith("feature 'price' changes its type in record 2")
+
+
 def test_given_features_are_stored(out):
     features = {"pixels": Raw("uint8", (2, 2), key="a")}
     write(out, [{"a": b"\1\2\3\4"}], features=features)
