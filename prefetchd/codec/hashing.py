@@ -24,7 +24,8 @@ def scramble(x: Bits) -> Bits:
 
 def draw(key: int, counter: Bits) -> Bits:
     """The 64 random bits at `counter` in the stream that `key` names."""
-    return scramble(counter * _GOLDEN + key)
+    bits: Bits = scramble(counter * _GOLDEN + key)
+    return bits
 
 
 def below(key: int, counter: Bits, bound: Bits | int) -> Bits:

@@ -1,6 +1,7 @@
 """What a Loader and the sidecar's client have in common: all that the compute loop sees."""
 
 import asyncio
+import copy
 import logging
 import os
 import threading
@@ -202,7 +203,7 @@ class Iteration:
         self._run: RunLike | None = None
         self._end_epoch: int | None = None
         self._is_over = False
-        self._failure: Exception | None = None
+        self._failure: DataError | None = None  # a copy, as a traceback would hold this object
 
     def begin(self) -> RunLike:
         if self._run is None:
@@ -219,9 +220,9 @@ class Iteration:
     def __next__(self) -> Any:
         while not self._is_over:
             try:
-                delivery = self._current().take()
-            except Exception as error:
-                self._failure = error
+                delivery = self._take(self._current())
+            except DataError as error:
+                self._failure = copy.copy(error)
                 raise
             if (batch := self._accept(delivery)) is not None:
                 return batch
@@ -233,16 +234,20 @@ class Iteration:
         while not self._is_over:
             try:
                 delivery = await self._current().take_async()
-            except Exception as error:
-                self._failure = error
+            except DataError as error:
+                self._failure = copy.copy(error)
                 raise
             if (batch := self._accept(delivery)) is not None:
                 return batch
         raise StopAsyncIteration
 
+    def _take(self, run: RunLike) -> Delivery | None:
+        """A subclass may take ahead here. Only what it returns counts as delivered."""
+        return run.take()
+
     def _current(self) -> RunLike:
         if self._failure:
-            raise self._failure
+            raise copy.copy(self._failure)
         run, owner = self.begin(), self._owner
         owner._check_process()
         if run is not owner._run:

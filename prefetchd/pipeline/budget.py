@@ -87,7 +87,8 @@ class Budget:
             self.ahead_bytes = self.fetch_bytes = 0
         elif self._demand.is_remote:
             # Each lane's stream has requests under way, and so may its next.
-            self.ahead_bytes, self.fetch_bytes = spare // 2, spare // (4 * self._demand.lanes)
+            self.fetch_bytes = spare // (4 * self._demand.lanes)
+            self.ahead_bytes = min(spare // 2, max(windows, 16 * self.read_bytes))
         else:
             self.ahead_bytes, self.fetch_bytes = min(spare, max(windows, 8 * self.read_bytes)), 0
 

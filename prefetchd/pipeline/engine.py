@@ -36,6 +36,8 @@ class _Workers(Executor):
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
         self._calls = queue.SimpleQueue()
         self._idle: list[None] = []  # a counter that needs no lock
+        self._is_heard = True  # whether the loop is still there to take results
+        self._reporting = threading.RLock()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         if self._idle:
@@ -49,6 +51,8 @@ class _Workers(Executor):
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._reporting:
+            self._is_heard = False
         for _ in self.threads:
             self._calls.put(None)
 
@@ -60,18 +64,21 @@ class _Workers(Executor):
         if (call := self._calls.get()) is None:
             return False
         future, function = call
-        if not future.set_running_or_notify_cancel():
-            self._idle.append(None)
-            return True
         try:
-            result = function()
+            if future.set_running_or_notify_cancel():
+                self._report(future.set_result, function())
+            else:
+                self._idle.append(None)
         except BaseException as error:
-            self._idle.append(None)
-            future.set_exception(error)
-        else:
-            self._idle.append(None)
-            future.set_result(result)
+            self._report(future.set_exception, error)
+        del call, future  # an error's traceback holds this frame
         return True
+
+    def _report(self, setter: Callable[[T], None], value: T) -> None:
+        self._idle.append(None)
+        with self._reporting:
+            if self._is_heard:
+                setter(value)
 
 
 class Engine:

@@ -185,7 +185,7 @@ class Lane(Stream):
             self.ready_bytes += sum(piece.nbytes for piece in first.pieces)
             first.pieces.clear()
             if first.failure:
-                self._failure = first.failure
+                self._failure, first.failure = first.failure, None
                 self._stop_reading()
             elif first.is_finished:
                 self._readings.popleft()

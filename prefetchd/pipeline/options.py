@@ -155,7 +155,7 @@ def _optional(value: object, name: str, most: int = MAX_COUNT) -> int | None:
 
 def _choice(value: object, name: str, choices: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        raise ValueError(f"{name} cannot be {value!r:.80}; {nearest(value, choices)}")
     return value
 
 

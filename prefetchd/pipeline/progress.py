@@ -23,9 +23,13 @@ class Progress:
         self._chosen = None if stays else self._start_of(epoch)
         self.place = self._chosen or self._reached
 
-    def begin(self, description: Description) -> Place:
+    def upcoming(self) -> Place:
+        """Where a new `for` would start."""
         left = self._reached
-        start = self._chosen or (self._start_of(left.epoch + 1) if self._is_begun else left)
+        return self._chosen or (self._start_of(left.epoch + 1) if self._is_begun else left)
+
+    def begin(self, description: Description) -> Place:
+        left, start = self._reached, self.upcoming()
         if start is not left:
             if left.epoch == self._resumed_epoch and description.steps_left(left) != 0:
                 warnings.warn(

@@ -6,7 +6,7 @@ filename queue -> producers -> record queue -> consumers -> hand-off
 import asyncio
 import dataclasses
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ..codec.arrays import Allocator
@@ -55,7 +55,7 @@ class Stages:
         self._main: asyncio.Task[None] | None = None
 
     def launch(self) -> None:
-        self._main = self._supervised(self._run())
+        self._main = asyncio.create_task(self._supervise(self._run))
 
     def cancel(self) -> None:
         if self._main:
@@ -65,9 +65,13 @@ class Stages:
         options, data, schedule, engine, stats, _, allocator = self._setting
         jobs: asyncio.Queue[Job] = asyncio.Queue()
         consumer = Consumer(options, data.decoder, allocator, self._budget, self.handoff, stats)
-        stages = [produce(self._filenames, engine, stats) for _ in range(schedule.producers)]
-        stages += [consumer.consume(jobs, engine) for _ in range(schedule.consumers)]
-        tasks = [self._supervised(stage) for stage in stages]
+        tasks = [
+            asyncio.create_task(self._supervise(produce, self._filenames, engine, stats))
+            for _ in range(schedule.producers)
+        ] + [
+            asyncio.create_task(self._supervise(consumer.consume, jobs, engine))
+            for _ in range(schedule.consumers)
+        ]
         try:
             last = await self._cut_epochs(jobs)
             self.handoff.fill(self.handoff.reserve(), [last])
@@ -144,13 +148,10 @@ class Stages:
         if room := self._room:
             self._setting.engine.call_soon(room.set)
 
-    def _supervised(self, stage: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        """A stage that died unheard would leave the compute loop waiting for ever."""
-
-        def report(task: asyncio.Task[None]) -> None:
-            if not task.cancelled() and (error := task.exception()):
-                self.handoff.finish(Outcome(error=error))
-
-        task = asyncio.create_task(stage)
-        task.add_done_callback(report)
-        return task
+    async def _supervise(self, stage: Callable[..., Awaitable[None]], *args: object) -> None:
+        try:
+            await stage(*args)
+        except asyncio.CancelledError:
+            pass  # a task that kept it would keep every frame, and the blocks in them
+        except Exception as error:  # unheard, it would leave the compute loop waiting for ever
+            self.handoff.finish(Outcome(error=error))

@@ -31,8 +31,9 @@ def until_error(opened):
 def test_an_error_comes_after_every_batch_before_it(tmp_path, strategy, path_kind):
     paths = shards(tmp_path, [50, 50])
     damage(paths[0], 23)
-    found, error = until_error(loader(paths, 5, strategy=strategy))
-    assert found == list(range(20))
+    stream = iter(loader(paths, 5, strategy=strategy))
+    found, error = until_error(stream)
+    assert found == list(range(20)) and str(until_error(stream)[1]) == str(error)
     assert (error.path, error.record, error.offset) == (str(paths[0]), 23, OFFSETS[23])
 
 

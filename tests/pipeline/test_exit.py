@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import weakref
 
 import pytest
 
@@ -12,6 +13,7 @@ import prefetchd
 from prefetchd import DataError, Raw
 from tests.pipeline.helpers import (
     descriptors,
+    eventually,
     ids_of,
     loader,
     pipeline_threads,
@@ -75,8 +77,20 @@ def test_a_forgotten_loader_that_failed_cleans_up(paths, is_clean):
     with pytest.raises(DataError):
         for _ in loader(paths, 8):
             pass
-    gc.collect()
-    assert is_clean()
+    assert eventually(is_clean)
+
+
+def test_break_frees_the_prefetched_batches_without_a_collection(paths):
+    made = []
+    gc.disable()
+    try:
+        with loader(paths, 8, transform=lambda b, _: made.append(weakref.ref(b["id"])) or b) as it:
+            next(stream := iter(it))
+            assert eventually(lambda: len(made) > 2)
+            del stream
+            assert eventually(lambda: all(ref() is None for ref in made))
+    finally:
+        gc.enable()
 
 
 def test_with_opens_a_closed_loader_again(paths):

@@ -228,6 +228,7 @@ def test_transforms_run_at_once_and_come_in_order(tmp_path):
 )
 def test_a_failing_transform_never_looks_like_the_end(tmp_path, transform, error):
     stream = iter(loader(shards(tmp_path, [8]), 4, transform=transform))
-    for _ in range(2):
-        with pytest.raises(error):
-            next(stream)
+    with pytest.raises(error):
+        next(stream)
+    with pytest.raises(RuntimeError, match="failed"):
+        next(stream)

@@ -1,0 +1,100 @@
+"""Batches as PyTorch tensors."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import torch
+
+from ..pipeline.batches import Batches
+from ..pipeline.loader import Loader
+from .torch_tensors import AheadOnDevice, Tensors
+from .torch_workers import WorkerPlan
+
+__all__ = ["TorchDataset"]
+
+
+class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type-arg, unused-ignore]
+    """Gives the batches of a `Loader`, or of `connect`, with their numeric arrays as tensors.
+
+    The tensors share the arrays' memory. Iterate it directly, which is fastest, or under
+    `DataLoader(dataset, batch_size=None)`, whose workers take turns at the same batches.
+
+    Args:
+        loader: From now on, set epochs and load states through the dataset.
+        pin_memory: Copies each batch to page-locked memory, if there is an accelerator.
+        device: Moves each batch there one step ahead, on a stream of its own under CUDA.
+    """
+
+    def __init__(
+        self, loader: Batches, *, pin_memory: bool = False, device: torch.device | str | None = None
+    ) -> None:
+        if not isinstance(loader, Batches):
+            raise TypeError(f"TorchDataset wraps a Loader, not a {type(loader).__name__}")
+        self.loader = loader
+        self._pin_memory = pin_memory
+        self._device = None if device is None else torch.device(device)
+        self._plan = WorkerPlan(loader) if isinstance(loader, Loader) else None
+
+    def __iter__(self) -> Iterator[Any]:
+        moves = self._device is not None and self._device.type != "cpu"
+        if worker := torch.utils.data.get_worker_info():
+            if self._plan is None:
+                raise ValueError("the sidecar is already another process; use num_workers=0")
+            if moves or self._pin_memory:
+                raise ValueError("device and pin_memory need num_workers=0")
+            return self._plan.batches(worker.id, worker.num_workers)
+        self._catch_up()
+        iteration = (
+            AheadOnDevice(self.loader, self._device)
+            if moves
+            else Tensors(self.loader, self._pin_memory and torch.accelerator.is_available())
+        )
+        iteration.begin()
+        return iteration
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    @property
+    def epoch(self) -> int:
+        self._catch_up()
+        return self.loader.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Starts the next `for` at `epoch`, in DataLoader's workers too."""
+        self._catch_up()
+        self.loader.set_epoch(epoch)
+        if self._plan:
+            self._plan.publish()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The loader's state. Under DataLoader's workers it is known only after `set_epoch`."""
+        if torch.utils.data.get_worker_info() or (self._plan and self._plan.is_in_use()):
+            raise RuntimeError(
+                "DataLoader's workers run ahead of the loop, so what it received is unknown; "
+                "use num_workers=0, as the loader has threads of its own"
+            )
+        return self.loader.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.loader.load_state_dict(state)
+        if self._plan:
+            self._plan.publish()
+
+    def close(self) -> None:
+        self.loader.close()
+
+    def __enter__(self) -> Self:
+        self.loader.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a spawned worker, which opens the files anew."""
+        return {name: value for name, value in vars(self).items() if name != "loader"}
+
+    def _catch_up(self) -> None:
+        if self._plan and self._plan.is_in_use():
+            self.loader.set_epoch(self._plan.start().epoch)

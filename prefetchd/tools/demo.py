@@ -1,0 +1,80 @@
+"""A tour that needs no data: writes pictures of shapes, and trains a small model on them."""
+
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..codec.arrays import Array, Batch
+from ..codec.specs import Fixed, Raw
+from ..pipeline.loader import Loader
+from ..storage.writer import Writer
+
+SHAPES = ("disc", "ring", "square", "cross")
+RECORDS, SIDE, BATCH_SIZE, EPOCHS = 8192, 48, 128, 5
+
+_HIDDEN = 64
+_POOL = 3
+_LEARNING_RATE = 0.15
+
+
+class EpochResult(NamedTuple):
+    epoch: int
+    loss: float
+    accuracy: float
+
+
+def write_shapes(path: str) -> list[str]:
+    """Noisy shapes of many sizes and places. Returns the shards' paths."""
+    rng, (rows, columns) = np.random.default_rng(0), np.indices((SIDE, SIDE))
+    with Writer(path, shard_bytes="2.5MB") as writer:
+        for label in rng.integers(len(SHAPES), size=RECORDS):
+            radius, (top, left) = rng.uniform(9, 16), rng.uniform(20, SIDE - 20, 2)
+            y, x = abs(rows - top) / radius, abs(columns - left) / radius
+            disc, square = x * x + y * y < 1, np.maximum(x, y) < 1
+            masks = disc, disc & (x * x + y * y > 0.4), square, square & (np.minimum(x, y) < 0.3)
+            pixels = masks[label] * 140 + rng.integers(0, 110, (SIDE, SIDE))
+            writer.write({"image": pixels.astype(np.uint8).tobytes(), "label": label})
+    return writer.paths
+
+
+class Model:
+    """One hidden layer, trained by gradient descent."""
+
+    def __init__(self) -> None:
+        rng, inputs = np.random.default_rng(0), (SIDE // _POOL) ** 2
+        self._first = rng.normal(0, inputs**-0.5, (inputs, _HIDDEN))
+        self._second = rng.normal(0, _HIDDEN**-0.5, (_HIDDEN, len(SHAPES)))
+
+    def step(self, inputs: Array, labels: Array) -> tuple[float, float]:
+        """Returns the loss and the accuracy before the update."""
+        hidden = np.maximum(inputs @ self._first, 0)
+        scores = hidden @ self._second
+        chances = np.exp(scores - scores.max(1, keepdims=True))
+        chances /= chances.sum(1, keepdims=True)
+        truth = np.eye(len(SHAPES))[labels]
+        error = (chances - truth) * _LEARNING_RATE / len(labels)
+        self._first -= inputs.T @ (error @ self._second.T * (hidden > 0))
+        self._second -= hidden.T @ error
+        loss = -np.log((chances * truth).sum(1)).mean()
+        return float(loss), float((scores.argmax(1) == labels).mean())
+
+
+def _shrink(batch: Batch, rng: np.random.Generator) -> Batch:
+    side = SIDE // _POOL
+    pooled = batch["image"].reshape(-1, side, _POOL, side, _POOL).mean((2, 4))
+    return {"inputs": pooled.reshape(-1, side * side) / 128 - 0.7, "label": batch["label"]}
+
+
+async def train(paths: list[str], on_epoch: Callable[[EpochResult], None]) -> None:
+    model, features = Model(), {"image": Raw("uint8", (SIDE, SIDE)), "label": Fixed("int64")}
+    async with Loader(
+        paths, BATCH_SIZE, features=features, shuffle=True, transform=_shrink, rank=0, world_size=1
+    ) as loader:
+        for epoch in range(EPOCHS):
+            results = [
+                await asyncio.to_thread(model.step, batch["inputs"], batch["label"])
+                async for batch in loader
+            ]
+            on_epoch(EpochResult(epoch + 1, *np.mean(results, axis=0).tolist()))

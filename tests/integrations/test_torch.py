@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from prefetchd import DataError, Fixed, Key, RandomAccess
+from tests.pipeline.helpers import IDS, batches, flat, ids_of, loader, shards, with_states
+
+pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    return torch
+
+
+@pytest.fixture
+def paths(tmp_path):
+    return shards(tmp_path, [100, 60, 37])
+
+
+def dataset(inner, **options):
+    from prefetchd.integrations.torch import TorchDataset
+
+    return TorchDataset(inner, **options)
+
+
+def one_for(data):
+    return [ids_of(batch) for batch in data]
+
+
+def test_tensors_share_the_arrays_memory(paths, torch):
+    def keep_address(batch, rng):
+        return batch | {"address": batch["id"].ctypes.data, "pair": (batch["id"][::-1], "text")}
+
+    features = {**IDS, "small": Fixed("uint8", key="id"), "key": Key()}
+    with dataset(loader(paths, 8, features=features, transform=keep_address)) as data:
+        assert isinstance(data, torch.utils.data.IterableDataset) and len(data) == 25
+        batch = next(iter(data))
+    assert batch["id"].data_ptr() == batch["address"] and batch["small"].dtype == torch.uint8
+    assert isinstance(batch["key"], np.ndarray)
+    assert batch["pair"][0].tolist() == list(range(7, -1, -1)) and batch["pair"][1] == "text"
+
+
+@pytest.mark.parametrize(
+    ("workers", "persistent", "context"),
+    [(0, False, None), (3, False, "fork"), (2, True, "fork"), (2, True, "spawn")],
+)
+def test_dataloader_gives_the_loaders_own_batches(paths, torch, workers, persistent, context):
+    options = {"shuffle": True, "rank": 1, "world_size": 2}
+    expected = batches(paths, 8, epochs=6, **options)
+    epochs = [expected[at : at + 13] for at in range(0, 78, 13)]
+    data = dataset(loader(paths, 8, **options))
+    wrapped = torch.utils.data.DataLoader(
+        data,
+        None,
+        num_workers=workers,
+        persistent_workers=persistent,
+        multiprocessing_context=context,
+    )
+    assert len(wrapped) == 13
+    assert [one_for(wrapped), one_for(wrapped)] == epochs[:2] and data.epoch == 2
+    data.set_epoch(4)
+    assert ids_of(next(iter(wrapped))) == epochs[4][0]
+    assert one_for(wrapped) == epochs[5]
+    data.load_state_dict(with_states(paths, 8, **options)[1][5])
+    assert [one_for(wrapped), one_for(wrapped)] == [epochs[0][5:], epochs[1]]
+
+
+def test_the_state_is_what_the_loop_received_or_raises(paths, torch):
+    _, states = with_states(paths, 8, epochs=2)
+    for options in ({}, {"pin_memory": True}, {"device": "meta"}):
+        data = dataset(loader(paths, 8, epochs=2), **options)
+        wrapped = torch.utils.data.DataLoader(data, None)
+        assert [data.state_dict() for _ in wrapped] == states[1:]
+    data = dataset(loader(paths, 8))
+    next(iter(torch.utils.data.DataLoader(data, None, num_workers=1)))
+    with pytest.raises(RuntimeError, match="num_workers=0"):
+        data.state_dict()
+    data.set_epoch(3)
+    assert data.state_dict()["epoch"] == 3
+
+
+def test_moving_ahead_keeps_an_error_for_its_turn(paths):
+    paths[1].write_bytes(b"<html>not found</html>")
+    found = []
+    with pytest.raises(DataError, match="HTML"):
+        for batch in dataset(loader(paths, 10), device="meta"):
+            found.append(batch["id"].device.type)
+    assert found == ["meta"] * 10
+
+
+def test_batches_reach_a_gpu_whole(paths, torch):
+    if not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    assert next(iter(dataset(loader(paths, 8), pin_memory=True)))["id"].is_pinned()
+    found = list(dataset(loader(paths, 8, shuffle=True), device="cuda"))
+    assert found[0]["id"].is_cuda and one_for(found) == batches(paths, 8, shuffle=True)
+
+
+def test_random_access_is_a_map_style_dataset(paths, torch):
+    data = RandomAccess(paths, features=IDS)
+    wrapped = torch.utils.data.DataLoader(data, 16, shuffle=True, num_workers=2)
+    assert sorted(flat(one_for(wrapped))) == list(range(197))

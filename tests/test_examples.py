@@ -1,0 +1,83 @@
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.pipeline.helpers import flat
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def output_of(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_async_driver_learns_and_resumes(tmp_path):
+    first, again = (output_of(sys.executable, EXAMPLES / "async_driver.py", tmp_path) for _ in "12")
+    assert "step 400" in first and "step 400" not in again
+    assert first.splitlines()[-1] == again.splitlines()[-1]
+    assert float(first.split()[-1]) < 0.02
+
+
+@pytest.mark.peers
+def test_the_jax_loop_learns():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    printed = output_of(sys.executable, EXAMPLES / "jax_loop.py", env=environment)
+    losses = [float(line.split()[-1]) for line in printed.splitlines()]
+    assert len(losses) == 4 and losses[-1] < losses[0] < 0.5
+
+
+def torchrun(processes, folder, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = f"-m torch.distributed.run --master-addr 127.0.0.1 --master-port {port}".split()
+    job = [f"--nproc-per-node={processes}", EXAMPLES / "torchrun_job.py", folder, *arguments]
+    return [sys.executable, *launcher, *map(str, job)]
+
+
+def ids_by_step(printed, epoch):
+    lines = re.findall(rf"rank (\d) epoch {epoch} .* ids (.*)", printed)
+    ranks = sorted({rank for rank, _ in lines})
+    by_rank = [[json.loads(ids) for other, ids in lines if other == rank] for rank in ranks]
+    return [flat(step) for step in zip(*by_rank, strict=True)]
+
+
+@pytest.mark.peers
+def test_a_killed_torchrun_job_resumes_exactly_and_on_three_processes(tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    whole = output_of(*torchrun(2, tmp_path / "whole"))
+    steps = ids_by_step(whole, 0)
+    assert len(steps) == 13 and sorted(flat(steps)) == list(range(197))
+
+    command = torchrun(2, tmp_path / "killed", "--pause", 0.5)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+        for _ in range(10):
+            assert "epoch 0" in job.stdout.readline()
+        workers = output_of("pgrep", "-P", job.pid).split()
+        for worker in workers:
+            os.kill(int(worker), signal.SIGKILL)
+        assert job.wait() and len(workers) == 2
+    done = torch.load(tmp_path / "killed/checkpoint.pt")["data"]["stints"][0][3]
+    assert 0 < done < 13
+    shutil.copytree(tmp_path / "killed", tmp_path / "three")
+
+    output_of(*torchrun(2, tmp_path / "killed"))
+    unbroken, resumed = (
+        torch.load(tmp_path / name / "checkpoint.pt")["model"] for name in ("whole", "killed")
+    )
+    assert all(torch.equal(unbroken[name], resumed[name]) for name in ("weight", "bias"))
+
+    on_three = output_of(*torchrun(3, tmp_path / "three"))
+    assert sorted(flat(ids_by_step(on_three, 0))) == sorted(flat(steps[done:]))
+    assert sorted(flat(ids_by_step(on_three, 1))) == list(range(197))
