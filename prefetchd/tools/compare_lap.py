@@ -77,7 +77,7 @@ def _timed(options: Options, race: dict[str, Any], slow: list[SlowFile]) -> dict
         "seconds": seconds,
         "record_bytes": stats["producers"]["bytes"] / stats["producers"]["records"],
         "wait_share": 1 - sum(end - begin for begin, end in steps) / seconds,
-        "peak_memory_bytes": _peak_memory(),
+        "peak_memory_bytes": peak_memory(),
         "timeline": {
             name: [(begin - start, end - start) for begin, end in trace]
             for name, trace in traces.items()
@@ -107,7 +107,7 @@ def _checksums(batch: Batch) -> bytes:
     return repr([(name, a.shape, a.dtype.str, checksum(a)) for name, a in batch.items()]).encode()
 
 
-def _peak_memory() -> int:
+def peak_memory() -> int:
     if sys.platform == "linux":  # where ru_maxrss starts from the parent's
         status = Path("/proc/self/status").read_text()
         return 1024 * int(status.partition("VmHWM:")[2].split()[0])

@@ -1,0 +1,85 @@
+"""Writes the workloads, races prefetchd against whichever peers are installed, and prints a table."""
+
+import importlib.util
+import math
+import sys
+
+from .measure import in_fresh_process, parser_for, print_row, short
+from .workloads import WORKLOADS, write
+
+_NEEDS = {
+    "prefetchd": (),
+    "global": (),
+    "tf.data": ("tensorflow",),
+    "DALI": ("nvidia.dali",),
+    "tfrecord": ("tfrecord", "torch", "cv2"),
+}
+
+Results = dict[str, dict[str, dict[str, float]]]
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def _draw(results: Results, path: str) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams["svg.fonttype"] = "none"
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    axes = figure.subplots()
+    colours = {"prefetchd": "#0072b2", "tf.data": "#e69f00", "DALI": "#009e73", "tfrecord": "#999"}
+    for offset, (loader, colour) in enumerate(colours.items()):
+        ratios = {
+            at + offset / 5: found[loader]["rate"] / found["tf.data"]["rate"]
+            for at, found in enumerate(results.values())
+            if loader in found and not math.isnan(found[loader]["rate"])
+        }
+        bars = axes.bar(list(ratios), list(ratios.values()), 0.19, color=colour, label=loader)
+        if loader == "prefetchd":
+            axes.bar_label(bars, fmt="%.1fx")
+    axes.set_xticks([at + 0.3 for at in range(len(results))], list(results))
+    axes.set_ylabel("records a second, against tf.data")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
+    figure.savefig(path)
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--loaders", nargs="+", choices=_NEEDS, default=list(_NEEDS))
+    parser.add_argument("--chart", metavar="FILE", help="draw the ratios to tf.data")
+    given = parser.parse_args()
+    loaders = [name for name in given.loaders if all(map(_is_installed, _NEEDS[name]))]
+    if missing := set(given.loaders) - set(loaders):
+        print(f"Not installed: {', '.join(sorted(missing))}", file=sys.stderr)
+    has_ratios = {"prefetchd", "tf.data"} <= set(loaders)
+    if given.chart and not has_ratios:
+        parser.error("--chart needs prefetchd and tf.data")
+    for name in given.workloads:
+        print(f"Preparing {name} in {given.data}", file=sys.stderr)
+        write(name, given.data)
+    results: Results = {}
+    ratios = ("x tf.data", "peak MB, ours / tf.data") if has_ratios else ()
+    print_row("records/s", *loaders, *ratios, is_header=True)
+    for name in given.workloads:
+        found = results[name] = {
+            loader: in_fresh_process("benchmarks.loaders", loader, name, given.data)
+            for loader in loaders
+        }
+        cells = ["-" if math.isnan(run["rate"]) else short(run["rate"]) for run in found.values()]
+        if has_ratios:
+            ours, theirs = found["prefetchd"], found["tf.data"]
+            cells.append(f"{ours['rate'] / theirs['rate']:.2f}")
+            cells.append(f"{ours['peak_bytes'] / 1e6:.0f} / {theirs['peak_bytes'] / 1e6:.0f}")
+        print_row(name, *cells)
+    if given.chart:
+        _draw(results, given.chart)
+
+
+main()
