@@ -7,11 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from ..errors import DataError
+from .threads import parallel_map
 
 StorageOptions = Mapping[str, Any] | None
 
 FINGERPRINT_BYTES = 4096
 REMOTE_THREADS = 32
+
+_SHORT_DOWNLOAD_BYTES = 16 << 20
 
 
 class Stream(Protocol):
@@ -63,6 +66,11 @@ class File(ABC):
         """Names this file among all on this machine, without secrets."""
         return self.name
 
+    @property
+    def has_far_tail(self) -> bool:
+        """Whether a look at its last bytes means a long download."""
+        return not self.takes_ranges and self.size > _SHORT_DOWNLOAD_BYTES
+
     @abstractmethod
     def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
         """The bytes from `start` to `stop`. It may fetch `ahead_bytes` in advance."""
@@ -75,9 +83,12 @@ class File(ABC):
         """A `read` of each offset and size. They ascend, and one request may serve them all."""
         return [self.read(offset, size) for offset, size in extents]
 
-    def fetch(self, offset: int, size: int, cancelled: threading.Event) -> bytes | memoryview:
-        """A `read` for a `RangedStream`, which may stop wanting it."""
-        return self.read(offset, size)
+    def fetch(self, offset: int, out: memoryview, cancelled: threading.Event) -> memoryview:
+        """Fills and returns `out` for a `RangedStream`, which may stop wanting it."""
+        if len(data := self.read(offset, len(out))) != len(out):
+            raise self.changed()
+        out[:] = data
+        return out
 
     def request_unit(self) -> int:
         """Requests that do not end at a multiple of this cost as much as if they did."""
@@ -86,11 +97,21 @@ class File(ABC):
     def fingerprint(self) -> str:
         """A digest of the size and both ends, which stays when the file is moved."""
         if self._fingerprint is None:
-            head = tail = b"" if self.is_pipe else self.read(0, FINGERPRINT_BYTES)
-            if self.size > FINGERPRINT_BYTES and not self.is_pipe:
-                tail = self.read(self.size - FINGERPRINT_BYTES, FINGERPRINT_BYTES)
-            self._fingerprint = fingerprint(self.size, head, tail)
+            starts = [] if self.is_pipe else sorted({0, max(0, self.size - FINGERPRINT_BYTES)})
+            ends = parallel_map(self._sample, starts, 1 + self.is_remote) or [b""]
+            self._fingerprint = fingerprint(self.size, ends[0], ends[-1])
         return self._fingerprint
+
+    def quick_fingerprint(self) -> str:
+        """The fingerprint, or a digest without the tail if that is far away."""
+        return (
+            fingerprint(self.size, self._sample(0), b"")
+            if self.has_far_tail
+            else self.fingerprint()
+        )
+
+    def _sample(self, offset: int) -> bytes:
+        return self.read(offset, FINGERPRINT_BYTES)
 
     def changed(self) -> DataError:
         return DataError("the file was changed or replaced after it was opened", self.name)

@@ -6,11 +6,14 @@ import threading
 import time
 from typing import NamedTuple
 
+import numpy as np
+
+from ..codec.arrays import BufferPool
 from .files import File
 from .threads import in_thread
 
 _MOST_REQUESTS = 16
-# What is ahead is split this many ways, if it is large: few requests, yet several connections.
+# A stream's room is split up to this many ways: few requests, yet several connections.
 _USUAL_REQUESTS = 4
 _LARGEST_REQUEST_BYTES = 8 << 20
 # `close` waits until its requests are this old, so that it leaves threads only if they are stuck.
@@ -18,8 +21,7 @@ _YOUNG_SECONDS = 0.5
 
 
 class _Request(NamedTuple):
-    reply: concurrent.futures.Future[bytes | memoryview]
-    size: int
+    reply: concurrent.futures.Future[memoryview]
     sent_at: float
 
 
@@ -35,6 +37,7 @@ class RangedStream:
         self._requests: collections.deque[_Request] = collections.deque()
         self._arrived = memoryview(b"")
         self._cancelled = threading.Event()
+        self._pool = BufferPool(ahead_bytes + _LARGEST_REQUEST_BYTES)
 
     def readinto(self, out: memoryview, /) -> int:
         if not self._arrived:
@@ -43,10 +46,7 @@ class RangedStream:
             if not self._requests:
                 return 0
             # It stays in the queue until it has succeeded, so that no later read can pass over it.
-            request = self._requests[0]
-            if len(reply := request.reply.result()) != request.size:
-                raise self._file.changed()
-            self._arrived = memoryview(reply)
+            self._arrived = self._requests[0].reply.result()
             if self._requests:
                 self._requests.popleft()
         size = min(len(out), len(self._arrived))
@@ -59,6 +59,7 @@ class RangedStream:
 
     def close(self) -> None:
         self.interrupt()
+        self._pool.close()
         requests, self._requests = list(self._requests), collections.deque()
         self._next, self._arrived = self._stop, memoryview(b"")
         if requests:
@@ -66,13 +67,14 @@ class RangedStream:
             concurrent.futures.wait([request.reply for request in requests], patience)
 
     def _request_more(self) -> None:
-        unit = self._file.request_unit()
-        usual = min(self._ahead_bytes // _USUAL_REQUESTS, _LARGEST_REQUEST_BYTES)
-        size = max(usual, self._read_bytes)
+        room, unit = self._ahead_bytes + self._read_bytes, self._file.request_unit()
+        ways = min(-(-room // self._read_bytes), _USUAL_REQUESTS)
+        size = min(room // ways, _LARGEST_REQUEST_BYTES)
         size = max(unit, size - size % unit)
-        most = min(max(1, (self._ahead_bytes + self._read_bytes) // size), _MOST_REQUESTS)
+        most = min(max(1, room // size), _MOST_REQUESTS)
         while self._next < self._stop and len(self._requests) < most:
             count = min(size - self._next % unit, self._stop - self._next)
-            reply = in_thread(self._file.fetch, self._next, count, self._cancelled)
-            self._requests.append(_Request(reply, count, time.monotonic()))
+            out = self._pool.empty((count,), np.dtype(np.uint8)).data
+            reply = in_thread(self._file.fetch, self._next, out, self._cancelled)
+            self._requests.append(_Request(reply, time.monotonic()))
             self._next += count

@@ -69,12 +69,12 @@ class RemoteFile(File):
         cache = self.store.cache
         return BLOCK_BYTES if cache and not cache.is_full(self._opened_at) else 1
 
-    def fetch(self, offset: int, size: int, cancelled: threading.Event) -> memoryview:
-        data, filled = np.empty(size, np.uint8).data, 0
-        for piece in self.pieces(offset, offset + size, cancelled):
-            data[filled : filled + len(piece)] = piece
+    def fetch(self, offset: int, out: memoryview, cancelled: threading.Event) -> memoryview:
+        filled = 0
+        for piece in self.pieces(offset, offset + len(out), cancelled):
+            out[filled : filled + len(piece)] = piece
             filled += len(piece)
-        return data
+        return out
 
     def pieces(self, start: int, stop: int, cancelled: threading.Event) -> Pieces:
         """Every byte from `start` to `stop`, once and in order, or else an error."""
