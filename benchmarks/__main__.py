@@ -1,4 +1,4 @@
-"""Writes the workloads, races prefetchd against whichever peers are installed, and prints a table."""
+"""Writes the workloads, races prefetchd against the peers that are installed, prints a table."""
 
 import importlib.util
 import math

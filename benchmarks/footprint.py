@@ -1,4 +1,4 @@
-"""Installs the core into a fresh environment, and measures its size and its time to a first batch."""
+"""Installs the core into a fresh environment; measures its size and its time to a first batch."""
 
 import statistics
 import subprocess

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .. import native
 from ..errors import DataError
 from ..pipeline.feed import Feed
 from ..pipeline.options import STRATEGIES, checked_options, whole_number
@@ -120,6 +121,7 @@ def _run(race: dict[str, Any]) -> dict[str, Any]:
         input=json.dumps(race),
         stdout=subprocess.PIPE,
         text=True,
+        env=os.environ | {"PREFETCHD_NATIVE": str(int(native.enabled()))},  # it has warned here
     )
     if done.returncode:
         raise OSError(f"the {race['strategy']} run ended with status {done.returncode}")
