@@ -77,7 +77,7 @@ class Budget:
     def _divide_spare(self, spare: int, batch: int, windows: int) -> None:
         """A job is a run of batches that one thread hop builds."""
         wanted_jobs = 2 * self._consumers + 1
-        for_jobs = spare // 2 + 2 * batch
+        for_jobs = spare // (4 if self._demand.is_remote else 2) + 2 * batch
         per_job = min(2 * _JOB_BYTES, for_jobs // wanted_jobs)
         self.batches_a_job = max(1, min(per_job // batch, _MOST_BATCHES_A_JOB))
         self.most_jobs = min(wanted_jobs, for_jobs // (self.batches_a_job * batch))
@@ -86,9 +86,10 @@ class Budget:
         if not self._reads_ahead:
             self.ahead_bytes = self.fetch_bytes = 0
         elif self._demand.is_remote:
-            # Each lane's stream has requests under way, and so may its next.
-            self.fetch_bytes = spare // (4 * self._demand.lanes)
-            self.ahead_bytes = min(spare // 2, max(windows, 16 * self.read_bytes))
+            # Speed is the bytes in flight over the latency. A lane's next streams open only
+            # when all that is left before them, requests included, fits in `ahead_bytes`.
+            self.ahead_bytes = min(spare // 3, max(windows, 16 * self.read_bytes))
+            self.fetch_bytes = (spare - self.ahead_bytes) // self._demand.lanes
         else:
             self.ahead_bytes, self.fetch_bytes = min(spare, max(windows, 8 * self.read_bytes)), 0
 

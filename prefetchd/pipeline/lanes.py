@@ -100,10 +100,16 @@ class Lane(Stream):
         self._after_whole_pieces = start or Bookmark()
         self._failure: Exception | None = None
         self._waiter: asyncio.Future[None] | None = None
+        self._records_due = 0
 
     @property
     def is_awaited(self) -> bool:
-        return self._waiter is not None
+        return self._waiter is not None or self._records_due > 0
+
+    def expect(self, count: int) -> None:
+        """Hears that `count` records are about to be taken, so their room is already counted."""
+        ready = sum(len(piece.records) for piece in self._ready) - self._rows_taken
+        self._records_due = count - ready
 
     def bookmark(self) -> Bookmark:
         """Just after the last record taken."""
@@ -183,6 +189,7 @@ class Lane(Stream):
             first = self._readings[0]
             self._ready.extend(first.pieces)
             self.ready_bytes += sum(piece.nbytes for piece in first.pieces)
+            self._records_due -= sum(len(piece.records) for piece in first.pieces)
             first.pieces.clear()
             if first.failure:
                 self._failure, first.failure = first.failure, None

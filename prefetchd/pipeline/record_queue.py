@@ -100,6 +100,9 @@ class Shuffled(Stream):
         pieces: list[list[Records]] = [[] for _ in self._lanes]
         counts, limits, nbytes = [0] * len(pieces), [size] * len(pieces), 0
         while (quotas := _dealt(size, limits)) != counts:
+            # Otherwise, with little room to read ahead, the lanes would be read one at a time.
+            for lane, quota, count in zip(self._lanes, quotas, counts, strict=True):
+                lane.expect(quota - count)
             for number, lane in enumerate(self._lanes):
                 if counts[number] == quotas[number]:
                     continue
