@@ -146,4 +146,6 @@ class Catalog:
 
 
 def _matches(entry: Entry, file: File, probe: bool) -> bool:
-    return entry.size == file.size and (not probe or entry.fingerprint == file.fingerprint())
+    if entry.size != file.size:
+        return False
+    return not probe or file.has_far_tail or entry.fingerprint == file.fingerprint()

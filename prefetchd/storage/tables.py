@@ -139,7 +139,7 @@ class WholeFiles(Table):
 
     def identity(self) -> str:
         prints = parallel_map(
-            File.fingerprint, self._sampled, _SAMPLED_ROWS if self.is_remote else 1
+            File.quick_fingerprint, self._sampled, _SAMPLED_ROWS if self.is_remote else 1
         )
         described = repr((super().identity(), prints)).encode()
         return (

@@ -63,7 +63,7 @@ class TFRecords(Dataset):
         sampled = spread_over(files, _IDENTIFYING_FILES)
         described = (
             [file.size for file in files],
-            parallel_map(File.fingerprint, sampled, self._threads),
+            parallel_map(File.quick_fingerprint, sampled, self._threads),
         )
         digest = hashlib.blake2b(repr(described).encode(), digest_size=8).hexdigest()
         return f"{len(files)} files, {self.size} bytes, content {digest}"
