@@ -1,4 +1,4 @@
-"""Small generated fixtures. The framing and the wire format here share no code with prefetchd."""
+"""Small generated fixtures. Their framing and wire format share no code with prefetchd."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from unittest import mock
 import crc32c
 import numpy as np
 
-from prefetchd import DataError
+from prefetchd import DataError, Writer
 from prefetchd.codec.arrays import BufferPool
 from prefetchd.codec.decoder import Decoder
 from prefetchd.codec.records import Origin, Records
@@ -55,6 +55,14 @@ def write_file(path, payloads, compression=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(packed(framed(*payloads), compression))
     return path
+
+
+def write(path, records, **options):
+    """Through a Writer, which it returns closed."""
+    with Writer(path, **options) as writer:
+        for record in records:
+            writer.write(record)
+    return writer
 
 
 def varint(value, least_bytes=1):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from prefetchd import DataError, Fixed, Loader, RandomAccess, Writer
+from prefetchd import DataError, Fixed, Loader, RandomAccess
 from prefetchd.storage import index, scanning
 from prefetchd.storage.foreign import MAX_TFDS_INFO_BYTES
 from prefetchd.storage.local import LOCAL
@@ -24,6 +24,7 @@ from tests.support import (
     open_files,
     picked,
     read_span,
+    write,
     write_file,
 )
 
@@ -54,10 +55,8 @@ def path(tmp_path):
     return tmp_path / "a.tfrecord"
 
 
-def write(path, payloads, **options):
-    with Writer(path, **options) as writer:
-        for payload in payloads:
-            writer.write(payload)
+def with_metadata(path, payloads, **options):
+    write(path, payloads, **options)
     return path.with_name("a_tfrecord.prefetchd")
 
 
@@ -76,7 +75,7 @@ def cache_files():
 
 def test_version_1_of_the_metadata(path, scans):
     rows = [{"a": np.uint8([[n, 2]]), "b": ["x"] * n} for n in (1, 2)]
-    assert write(path, rows).read_bytes() == GOLDEN
+    assert with_metadata(path, rows).read_bytes() == GOLDEN
     data = RandomAccess(path)
     assert (len(data), data.features["a"], scans) == (2, Fixed("uint8", (1, 2)), [])
 
@@ -116,7 +115,7 @@ def test_stale_metadata_is_passed_over(path, others, caplog):
 
 
 def test_every_cut_and_flip_of_the_metadata(path):
-    metadata = write(path, PAYLOADS[:3])
+    metadata = with_metadata(path, PAYLOADS[:3])
     good = metadata.read_bytes()
     for at in range(len(good)):
         for content in (good[:at], flipped(good, at, 0x10)):
@@ -126,7 +125,7 @@ def test_every_cut_and_flip_of_the_metadata(path):
 
 
 def test_offsets_that_stop_short_of_the_end_are_not_believed(path):
-    metadata, file = write(path, PAYLOADS), LOCAL.file(str(path))
+    metadata, file = with_metadata(path, PAYLOADS), LOCAL.file(str(path))
     offsets = np.array(offsets_of(PAYLOADS[:-1]))
     facts = index.ShardFacts(path.name, file.size, file.fingerprint(), None, offsets)
     metadata.write_bytes(b"".join(index.serialise([facts])))
@@ -135,7 +134,7 @@ def test_offsets_that_stop_short_of_the_end_are_not_believed(path):
 
 
 def test_a_later_version_is_passed_over(path, caplog):
-    metadata = write(path, PAYLOADS)
+    metadata = with_metadata(path, PAYLOADS)
     metadata.write_bytes(flipped(metadata.read_bytes(), 8, 3))
     assert all_picked(path) == PAYLOADS
     assert "its format is version 2" in caplog.text

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from prefetchd import DataError, Fixed, Loader, Raw, Writer, read_records
+from prefetchd import DataError, Fixed, Loader, Raw, read_records
 from prefetchd.storage.reader import MOST_FALSE_HEADERS
 from tests.support import (
     COMPRESSIONS,
@@ -22,6 +22,7 @@ from tests.support import (
     picked,
     read_past_damage,
     strings,
+    write,
 )
 
 PAYLOADS = [b"first", b"", b"the third record" * 2, b"last"]
@@ -101,9 +102,7 @@ def test_records_inside_a_damaged_record_are_not_mistaken(saved, path_kind, at, 
 
 def test_a_wiped_stretch_is_one_record_unless_offsets_are_stored(tmp_path, path_kind):
     path, payloads = tmp_path / "a.tfrecord", [b"%084d" % n for n in range(200)]
-    with Writer(path) as writer:
-        for payload in payloads:
-            writer.write(payload)
+    write(path, payloads)
     content = path.read_bytes()
     path.write_bytes(content[:10_000] + bytes(250) + content[10_250:])
     lost = [(100, 10_000), (101, 10_100), (102, 10_200)]

@@ -8,19 +8,22 @@ import pytest
 
 from prefetchd import Fixed, Loader, RandomAccess, Raw, Writer, read_examples, read_records
 from prefetchd.codec import framing
-from tests.support import COMPRESSIONS, example, failing, floats, framed, ints, steps, strings
+from tests.support import (
+    COMPRESSIONS,
+    example,
+    failing,
+    floats,
+    framed,
+    ints,
+    steps,
+    strings,
+    write,
+)
 
 
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out.tfrecord"
-
-
-def write(path, records, **options):
-    with Writer(path, **options) as writer:
-        for record in records:
-            writer.write(record)
-    return writer
 
 
 def names(folder):
