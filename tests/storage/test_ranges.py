@@ -55,7 +55,7 @@ def test_requests_run_at_the_same_time():
 def test_a_failed_request_is_never_passed_over():
     file = Recorded()
     file.content = CONTENT[:150]
-    stream, out = file.open(ahead_bytes=400), memoryview(bytearray(100))
+    stream, out = file.open(ahead_bytes=300), memoryview(bytearray(100))
     assert stream.readinto(out) == 100
     for _ in range(2):
         with pytest.raises(DataError, match="replaced"):

@@ -17,12 +17,15 @@ Job = Literal["read", "list", "write"]
 WRITE_TIMEOUTS = 15
 # Each presigned URL needs a client of its own, and each client keeps connections open.
 _MOST_CLIENTS = 64
+# Each takes a descriptor, and a process is often allowed only 1,024.
+MOST_SINGLE_READS = 128
 
 
 class Clients:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._made: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+        self.single_reads = threading.Semaphore(MOST_SINGLE_READS)
         _all.add(self)
 
     def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
@@ -38,6 +41,7 @@ class Clients:
         # The parent's clients are never dropped: that could wait for a thread that is not here.
         _inherited.append(self._made)
         self._lock, self._made = threading.RLock(), collections.OrderedDict()
+        self.single_reads = threading.Semaphore(MOST_SINGLE_READS)
 
 
 _all: weakref.WeakSet[Clients] = weakref.WeakSet()

@@ -81,15 +81,18 @@ def guarded(function: Callable[..., T], *args: Any, **keywords: Any) -> T:
     except (MemoryError, Failure):
         raise
     except Exception as error:
-        failure = _judged(str(error))
+        failure = _judged(error)
     raise failure  # outside the handler, so that the original is not its context
 
 
-def _judged(text: str) -> Failure:
+def _judged(error: Exception) -> Failure:
     """obstore has one class for most errors, so only the text tells them apart."""
+    text = str(error)
     first_line = text.partition("\n")[0]
     if status := _STATUS.search(first_line):
         failure = of_status(int(status[1]), text)
+    elif isinstance(error, FileNotFoundError):
+        failure = Failure(Kind.MISSING, "No such file")
     elif "kind: Timeout" in text:
         failure = Failure(Kind.STALLED, "The server stopped answering")
     elif certificate := _CERTIFICATE.search(text):

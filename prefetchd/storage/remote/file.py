@@ -43,7 +43,7 @@ class RemoteFile(File):
 
     def read(self, offset: int, size: int) -> bytes:
         stop = min(offset + size, self.size)
-        return interruptibly(lambda cancelled: b"".join(self.pieces(offset, stop, cancelled)))
+        return self.store.in_turn(lambda cancelled: b"".join(self.pieces(offset, stop, cancelled)))
 
     def read_extents(self, extents: Sequence[tuple[int, int]]) -> list[bytes]:
         def read_all(cancelled: threading.Event) -> list[bytes]:
@@ -63,7 +63,7 @@ class RemoteFile(File):
                 position = end
             return [b"".join(part) for part in parts]
 
-        return interruptibly(read_all)
+        return self.store.in_turn(read_all)
 
     def request_unit(self) -> int:
         cache = self.store.cache

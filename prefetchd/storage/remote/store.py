@@ -66,6 +66,15 @@ class RemoteStore(Store):
     def _is_folder(self, path: str, reply: Any) -> bool:
         """Whether a reply that looks like a file's stands for a folder."""
 
+    def in_turn(self, read: Callable[[threading.Event], T]) -> T:
+        """A read that is no part of a stream. A global shuffle asks for thousands at once."""
+
+        def when_free(cancelled: threading.Event) -> T:
+            with self._clients.single_reads:
+                return read(cancelled)
+
+        return interruptibly(when_free)
+
     def get(self, path: str, extent: tuple[int, int] | None) -> tuple[Any, bool]:
         """A reply, and whether it holds just `extent`. If not, it holds the whole file."""
         client, key = self._reader(path)
@@ -164,7 +173,7 @@ class RemoteStore(Store):
                     self._has_answered = True
                     return result
 
-        return interruptibly(persist)
+        return self.in_turn(persist)
 
 
 def _store_at(root: str, options: StorageOptions) -> Store:
