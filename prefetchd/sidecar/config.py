@@ -7,6 +7,7 @@ import grp
 import importlib
 import math
 import os
+import stat
 import sys
 import tomllib
 from collections.abc import Callable, Collection, Iterator
@@ -191,7 +192,13 @@ class _Reader:
 
     def _located(self, path: object) -> str:
         text = _text(path)
-        return text if "://" in text else os.path.join(self._folder, os.path.expanduser(text))
+        if "://" in text:
+            return text
+        located = os.path.join(self._folder, os.path.expanduser(text))
+        with contextlib.suppress(OSError):
+            if stat.S_ISFIFO(os.stat(located).st_mode):
+                raise ValueError(f"{text!r} is a pipe, and the sidecar reads a source many times")
+        return located
 
     def _function(self, name: str) -> Callable[..., Any]:
         module, _, attributes = name.partition(":")

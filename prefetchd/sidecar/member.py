@@ -9,7 +9,7 @@ from .peer import Peer
 from .protocol import Ack, Message, ProtocolError
 from .ring import Ring, Segment
 
-_WINDOW_BYTES = 24 << 20
+_WINDOW_BYTES = 40 << 20
 
 
 class Limits(NamedTuple):
@@ -107,8 +107,8 @@ class Member:
                 if numbers is ack.kept:
                     self._ring.retire(self._parcels[number].segments)
                 del self._parcels[number]
-        # Twice the limit, since a Ctrl-C in the wrong place can make a client lose track of one.
-        if self.held > 2 * self.limits.most_held:
+        # A client below its limit takes a whole window at once, and a Ctrl-C can lose it a few.
+        if self.held > 2 * self.limits.most_held + self.limits.window:
             raise ProtocolError(
                 f"it holds {self.held} batches, and may hold {self.limits.most_held}"
             )

@@ -1,7 +1,9 @@
 """A pipeline in the sidecar, shaped like one in this process."""
 
 import asyncio
+import collections
 import contextlib
+import itertools
 import threading
 import time
 import warnings
@@ -18,7 +20,8 @@ from .protocol import Ask, Message, Open, Start, Stop
 from .views import Views
 
 # Batches in hand must not hide the sidecar's death for longer than this.
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS = 0.5
+_UNPACK_SECONDS = 0.002
 _LAST_STATS_SECONDS = 0.5
 # These describe the compute loop, which is here and not in the sidecar.
 _OWN_STATS = ("batches", "records", "skipped", "seconds", "records_per_second", "compute_loop")
@@ -46,7 +49,6 @@ class RemoteFeed:
         self._steps: int | None = None
         self._ack_every = max(1, opened["window"] // 2)
         self._taken = self._acknowledged = 0
-        self._looked = 0.0
 
     def steps_per_epoch(self) -> int:
         if self._steps is None:
@@ -72,40 +74,61 @@ class RemoteFeed:
             self.link.close()
             self.views.close()
 
-    def next_message(self, now: float) -> Message | None:
-        """The next that has arrived for the latest run. A batch's has its arrays as `batch`."""
-        link, views = self.link, self.views
-        if not link.messages or now - self._looked > _LOOK_SECONDS:
-            self._looked = now
-            link.receive()
+    def look(self) -> None:
+        """Reads the socket, and raises if the sidecar is gone."""
+        link = self.link
+        link.receive()
         if link.loss:
             refusals = [message for message in link.messages if message["type"] == "refused"]
             raise protocol.error_from(refusals[0]["error"]) if refusals else link.lost()
-        while link.messages:
-            message = link.messages.popleft()
-            kind, is_current = message["type"], message.get("run") == self.starts
+
+    def unpack(self, ready: collections.deque[Delivery]) -> Message | None:
+        """Adds the latest run's deliveries to `ready`, or else returns its next other message.
+
+        A training step empties the CPU's caches, so several batches cost little more than one.
+        """
+        messages, views = self.link.messages, self.views
+        must_copy, deadline = views.is_full(), time.perf_counter() + _UNPACK_SECONDS
+        while messages and not (ready and (must_copy or time.perf_counter() > deadline)):
+            kind, is_current = messages[0]["type"], messages[0].get("run") == self.starts
+            if is_current and kind not in ("batch", "skipped"):
+                if ready:
+                    break
+                self._acknowledge()
+                return messages.popleft()
+            message = messages.popleft()
             if kind == "batch":
-                self._take(message, is_current)
+                number = message["number"]
+                if is_current:
+                    ready.append(self._delivery(message, must_copy))
+                else:
+                    views.pass_over(number)
+                self._taken = number + 1
+            elif kind == "skipped" and is_current:
+                ready.append(Delivery(None, _faults(message), None))
             elif kind == "layout":
                 views.set_layout(message["columns"])
             elif kind == "segment":
-                views.add_segment(message["segment"], link.descriptors.popleft())
+                views.add_segment(message["segment"], self.link.descriptors.popleft())
             elif kind == "forget":
                 views.forget_segment(message["segment"])
-            if is_current:
-                return message
+        self._acknowledge()
         return None
 
-    def _take(self, message: Message, is_wanted: bool) -> None:
-        number = message["number"]
-        if is_wanted and number != self._taken:
+    def _delivery(self, message: Message, must_copy: bool) -> Delivery:
+        if message["number"] != self._taken:
             self.link.loss = "sent a batch that was lost to an interruption; connect again"
             raise self.link.lost()
-        if is_wanted:
-            message["batch"] = self.views.batch(number, message["parts"])
-        else:
-            self.views.pass_over(number)
-        self._taken = number + 1
+        epoch, first_epoch, stints, mark, window = message["place"]
+        stints = tuple(itertools.starmap(Stint, stints))
+        return Delivery(
+            self.views.batch(self._taken, message["parts"], must_copy),
+            _faults(message) if "skipped" in message else (),
+            Place(epoch, first_epoch, stints, tuple(mark), window),
+            message["rows"],
+        )
+
+    def _acknowledge(self) -> None:
         if self._taken - self._acknowledged >= self._ack_every:
             self.link.send(self.views.ack(self._taken))
             self._acknowledged = self._taken
@@ -115,15 +138,20 @@ class RemoteFeed:
         return link.ask(self.link.path, Ask(self._session, question), timeout)["answer"]
 
 
+def _faults(message: Message) -> list[Any]:
+    return list(map(protocol.error_from, message["skipped"]))
+
+
 class RemoteRun:
     def __init__(self, feed: RemoteFeed, place: Place) -> None:
         self._feed = feed
         self._place = place
         self._number: int | None = None
-        self._is_over = False
-        self._is_whole = False
+        self._ready: collections.deque[Delivery] = collections.deque()
+        self._is_over = self._is_whole = False
         self._error: Message | None = None
-        self._returned: float | None = None
+        self._next_look = 0.0
+        self._delivered_at: float | None = None
         # On a shared stream, asking would set the others going.
         if not feed.is_shared:
             self._request()
@@ -133,23 +161,28 @@ class RemoteRun:
         if self._number is None and not self._is_over:
             self._request()
         with self._feed.taking:
-            while (delivery := self._poll(asked)) is None and not self._is_over:
+            if self._ready and asked < self._next_look:
+                return self._deliver(asked, asked)
+            while not self._fill():
                 self._feed.link.wait()
-        return delivery or self._ending()
+            return self._deliver(asked, time.perf_counter())
 
     async def take_async(self) -> Delivery | None:
         await asyncio.sleep(0)
         asked = time.perf_counter()
+        if self._ready and asked < self._next_look:
+            return self._deliver(asked, asked)
         if self._number is None and not self._is_over:
             self._request()
         async with self._feed.taking_async:
-            while (delivery := self._poll(asked)) is None and not self._is_over:
+            while not self._fill():
                 await self._feed.link.wait_async()
-        return delivery or self._ending()
+            return self._deliver(asked, time.perf_counter())
 
     def stop(self) -> None:
         if not self._is_over:
             self._is_over = True
+            self._ready = collections.deque()
             if self._number is not None and not self._feed.link.loss:
                 self._feed.link.send(Stop(self._number))
 
@@ -157,20 +190,47 @@ class RemoteRun:
         self._feed.starts = self._number = self._feed.starts + 1
         self._feed.link.send(Start(list(self._place)))
 
-    def _poll(self, asked: float) -> Delivery | None:
-        while not self._is_over and (message := self._feed.next_message(asked)):
-            kind = message["type"]
-            if kind == "batch":
-                return self._delivery(message, asked)
-            if kind == "skipped":
-                return Delivery(None, self._skipped(message), None)
-            if kind == "late":
+    def _fill(self) -> bool:
+        """Whether there is something to deliver, or nothing more to wait for."""
+        if not self._is_over:
+            self._feed.look()
+            self._next_look = time.perf_counter() + _LOOK_SECONDS
+        while not (self._is_over or self._ready):
+            if (message := self._feed.unpack(self._ready)) is None:
+                return bool(self._ready)
+            if message["type"] == "late":
                 self._join_late(message)
-            elif kind == "error":
+            elif message["type"] == "error":
                 self._error, self._is_over = message["error"], True
-            elif kind == "end":
+            elif message["type"] == "end":
                 self._go_on()
-        return None
+        return True
+
+    def _deliver(self, asked: float, now: float) -> Delivery | None:
+        try:
+            delivery = self._ready.popleft()
+        except IndexError:
+            delivery = None
+        if delivery is None:
+            return self._ending()
+        feed, counts = self._feed, self._feed.counts
+        if delivery.skipped:
+            counts.skipped += len(delivery.skipped)
+        if (place := delivery.place) is None:
+            return delivery
+        counts.batches += 1
+        counts.records += delivery.rows
+        if self._delivered_at is None:
+            counts.start_seconds += now - asked
+        else:
+            counts.step_seconds += max(0.0, asked - self._delivered_at)
+            counts.wait_seconds += now - asked
+        self._delivered_at = now
+        if feed.is_shared:
+            feed.next_epochs = range(place.epoch + 1, place.epoch + 2)
+            if place.first_epoch != self._place.first_epoch:
+                return delivery._replace(place=place._replace(first_epoch=self._place.first_epoch))
+        return delivery
 
     def _ending(self) -> Delivery | None:
         if self._error:
@@ -179,29 +239,6 @@ class RemoteRun:
         if not self._is_whole:
             raise RuntimeError("the loader was closed, or this `for` has failed")
         return None
-
-    def _delivery(self, message: Message, asked: float) -> Delivery:
-        epoch, first_epoch, stints, mark, window = message["place"]
-        if self._feed.is_shared:
-            first_epoch = self._place.first_epoch
-            self._feed.next_epochs = range(epoch + 1, epoch + 2)
-        stints = tuple([Stint(*stint) for stint in stints])
-        place = Place(epoch, first_epoch, stints, tuple(mark), window)
-        counts, now = self._feed.counts, time.perf_counter()
-        counts.batches += 1
-        counts.records += message["rows"]
-        if self._returned is None:
-            counts.start_seconds += now - asked
-        else:
-            counts.step_seconds += asked - self._returned
-            counts.wait_seconds += now - asked
-        self._returned = now
-        skipped = self._skipped(message) if "skipped" in message else ()
-        return Delivery(message["batch"], skipped, place, message["rows"])
-
-    def _skipped(self, message: Message) -> list[Any]:
-        self._feed.counts.skipped += len(message["skipped"])
-        return list(map(protocol.error_from, message["skipped"]))
 
     def _join_late(self, message: Message) -> None:
         self._place = Place(message["epoch"], message["first_epoch"])

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import gc
 from concurrent.futures import Future
 from typing import Any
 
@@ -31,8 +32,8 @@ def open_feed(options: Options, ring: Ring) -> tuple[Feed, Limits]:
     feed = Feed(options, ring)
     try:
         limits = Limits.for_batches(feed.batch_bytes, options.memory)
-        # The window, as many again under way, and two in the trainer's hands.
-        ring.reserve((2 * limits.window + 2) * feed.batch_bytes)
+        # A window on its way, one in the trainer's hands, and a few being made.
+        ring.reserve((2 * limits.window + 4) * feed.batch_bytes)
     except BaseException:
         feed.close()
         raise
@@ -135,6 +136,8 @@ class Relay:
         with contextlib.closing(self.ring):
             if not self._opening.exception():
                 self._opening.result()[0].close()
+        # A failed run's traceback holds batches, and an idle process would never collect it.
+        gc.collect()
 
     def _feed_options(self) -> Options:
         return self.options

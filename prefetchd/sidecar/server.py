@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import dataclasses
+import gc
 import logging
 import os
 import signal
@@ -38,6 +39,7 @@ _CLOSING_SECONDS = 1.0
 
 def serve(config: Config) -> None:
     """Serves until SIGTERM or SIGINT. It must be called on the main thread."""
+    gc.freeze()  # so that a collection takes no time over the modules
     uvloop.run(Server(config).run())
 
 

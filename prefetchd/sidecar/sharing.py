@@ -96,6 +96,12 @@ class SharedRelay(Relay):
         super()._send(parcel, delivery, errors)
         self._steps += 1
 
+    async def _send_next(self, run: Run) -> bool:
+        goes_on = await super()._send_next(run)
+        if not goes_on and not self._steps and self.options.epochs is None:
+            raise ValueError("an epoch has no batch, so an endless stream would never yield")
+        return goes_on
+
     def _after_run(self, is_whole: bool) -> None:
         self._end_run()
         # Reading goes on across the epoch's end, while the clients finish their windows.

@@ -22,7 +22,7 @@ _all_views: "weakref.WeakSet[Views]" = weakref.WeakSet()
 
 
 class Views:
-    """Makes each batch's arrays. Beyond `most_held` batches in the caller's hands, it copies.
+    """Makes each batch's arrays, and watches for the last view of each to go.
 
     A stream's only client maps each segment once, for writing. On a shared stream each batch gets
     a copy-on-write mapping of its own, so no write can show in another client or a later batch.
@@ -61,9 +61,12 @@ class Views:
     def set_layout(self, columns: list[Any]) -> None:
         self._layout = [(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in columns]
 
-    def batch(self, number: int, parts: list[Part]) -> Batch:
+    def is_full(self) -> bool:
+        """Whether so many batches are held that the next must be a copy."""
         self._collect()
-        must_copy = len(self._held) >= self._most_held
+        return len(self._held) >= self._most_held
+
+    def batch(self, number: int, parts: list[Part], must_copy: bool) -> Batch:
         # Every view of a segment keeps its owner alive. An owner starts at the offset beside it.
         owners = self._map_privately(parts) if self._is_shared else {}
         batch: Batch = {}

@@ -24,6 +24,7 @@ def streams(folder):
         "long": stream(clients=2, epochs=3, **SHUFFLED),
         "three": stream(clients=3),
         "endless": stream(clients=2, epochs="endless"),
+        "empty": stream(clients=2, epochs="endless", batch_size=999, remainder="drop"),
         "cut": stream(clients=2, source="cut.tfrecord"),
     }
 
@@ -172,6 +173,11 @@ def test_an_error_reaches_all(sidecar):
         return caught.value.record
 
     assert together(sidecar, "cut", train, train) == [199, 199]
+
+
+def test_an_endless_stream_of_nothing_raises(sidecar):
+    with pytest.raises(ValueError, match="no batch"):
+        together(sidecar, "empty", list, list)
 
 
 def test_batches_held_by_one_that_left_never_change(sidecar):

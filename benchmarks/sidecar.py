@@ -1,0 +1,186 @@
+"""What the sidecar costs: throughput, the trainer's CPU for a batch, and the CPU of sharing.
+
+usage: python -m benchmarks.sidecar [--data DIR] [--only throughput|receiving|sharing]
+"""
+
+import argparse
+import contextlib
+import importlib.util
+import itertools
+import json
+import mmap
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import prefetchd
+from prefetchd.codec.spec_tables import to_tables
+
+from . import workloads
+
+ROUNDS = 7
+WARM_UP_SECONDS, ROUND_SECONDS = 0.5, 1.0
+STEP_SECONDS, WARM_UP_STEPS, STEPS = 0.02, 300, 192
+
+
+class Sidecar(NamedTuple):
+    socket: str
+    pid: int
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps("endless" if value is None else value)
+
+
+@contextlib.contextmanager
+def serving(streams: dict[str, dict[str, Any]]) -> Iterator[Sidecar]:
+    """A sidecar whose streams have these Loader arguments."""
+    tables = {name: s | {"features": to_tables(s["features"])} for name, s in streams.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "sidecar.toml")
+        config.write_text(f'socket = "s.sock"\nstreams = {toml(tables)}\n')
+        command = [sys.executable, "-m", "prefetchd", "serve", "--quiet", str(config)]
+        with subprocess.Popen(command) as process:
+            try:
+                yield Sidecar(f"{folder}/s.sock", process.pid)
+            finally:
+                process.terminate()
+
+
+def arguments_for(name: str, data: Path) -> dict[str, Any]:
+    workload = workloads.WORKLOADS[name]
+    return {
+        "source": workloads.write(name, data.resolve()),
+        "batch_size": workload.batch_size,
+        "features": workload.features(),
+        "shuffle": True,
+        "shuffle_buffer": workload.shuffle_buffer,
+        "epochs": None,
+    }
+
+
+def records_per_second(loader: Any) -> float:
+    with loader:
+        batches = iter(loader)
+        for seconds in (WARM_UP_SECONDS, ROUND_SECONDS):
+            next(batches)
+            records, started = 0, time.perf_counter()
+            while (elapsed := time.perf_counter() - started) < seconds:
+                records += len(next(batches)["label"])
+    return records / elapsed
+
+
+def throughput(data: Path) -> None:
+    print("| workload | in process, records/s | sidecar, records/s | share | range |")
+    print("|---|---|---|---|---|")
+    for name in ("cifar", "raw", "jpeg"):
+        arguments = arguments_for(name, data)
+        with serving({name: arguments}) as sidecar:
+            rounds = [
+                (
+                    records_per_second(prefetchd.connect(sidecar.socket, name)),
+                    records_per_second(prefetchd.Loader(**arguments)),
+                )
+                for _ in range(ROUNDS)
+            ]
+        remote, local = map(statistics.median, zip(*rounds, strict=True))
+        shares = sorted(pair[0] / pair[1] for pair in rounds)
+        share, spread = statistics.median(shares), f"{shares[0]:.0%} to {shares[-1]:.0%}"
+        print(f"| {name} | {local:,.0f} | {remote:,.0f} | {share:.0%} | {spread} |")
+
+
+def microseconds_a_batch(loader: Iterable[Any], reads_pages: bool) -> float:
+    """This process's mean CPU time to drop one batch and get the next, between slow steps."""
+    batches, seconds = iter(loader), 0.0
+    for step in range(-WARM_UP_STEPS, STEPS):
+        time.sleep(STEP_SECONDS if step >= -10 else STEP_SECONDS / 10)
+        started = time.process_time()
+        batch = next(batches)
+        if reads_pages:
+            np.asarray(batch["image"]).reshape(-1)[:: mmap.PAGESIZE].max()
+        seconds += (time.process_time() - started) * (step >= 0)
+    return seconds / STEPS * 1e6
+
+
+def through_torch(arguments: dict[str, Any]) -> Iterable[Any]:
+    """The same batches, made in a worker process of torch's DataLoader."""
+    from torch.utils import data
+
+    class Batches(data.IterableDataset):
+        def __iter__(self) -> Iterator[Any]:
+            return iter(prefetchd.Loader(**arguments))
+
+    return data.DataLoader(Batches(), None, num_workers=1, multiprocessing_context="fork")
+
+
+def receiving(data: Path) -> None:
+    print("| trainer CPU a batch, µs | workload | received | with every page read |")
+    print("|---|---|---|---|")
+    for name in ("cifar", "raw"):
+        arguments = arguments_for(name, data)
+        rows: dict[str, list[float]] = {}
+        with serving({"own": arguments, "shared": arguments | {"clients": 2}}) as sidecar:
+            for stream, reads_pages in itertools.product(("own", "shared"), (False, True)):
+                with prefetchd.connect(sidecar.socket, stream) as loader:
+                    if stream == "shared":  # the second comes and goes, to leave the cores free
+                        prefetchd.connect(sidecar.socket, stream).__enter__().close()
+                    cost = microseconds_a_batch(loader, reads_pages)
+                rows.setdefault(f"{stream} stream", []).append(cost)
+        if importlib.util.find_spec("torch"):
+            costs = [microseconds_a_batch(through_torch(arguments), r) for r in (False, True)]
+            rows["torch's DataLoader"] = costs
+        for way, (received, read) in rows.items():
+            print(f"| {way} | {name} | {received:,.0f} | {read:,.0f} |")
+
+
+def take_an_epoch(socket: str, stream: str) -> int:
+    with prefetchd.connect(socket, stream) as loader:
+        return sum(len(batch["label"]) for batch in loader)
+
+
+def sharing(data: Path) -> None:
+    arguments = arguments_for("jpeg", data) | {"epochs": 1}
+    streams = {str(clients): arguments | {"clients": clients} for clients in (1, 4)}
+    with serving(streams) as sidecar, multiprocessing.get_context("spawn").Pool(4) as pool:
+
+        def cpu_seconds(clients: int) -> float:
+            before = sidecar.cpu_seconds()
+            counts = pool.starmap(take_an_epoch, [(sidecar.socket, str(clients))] * clients, 1)
+            assert counts == [workloads.WORKLOADS["jpeg"].records] * clients
+            return sidecar.cpu_seconds() - before
+
+        cpu_seconds(4)
+        rounds = [(cpu_seconds(1), cpu_seconds(4)) for _ in range(ROUNDS)]
+    one, four = map(statistics.median, zip(*rounds, strict=True))
+    print("| sidecar CPU for an epoch of jpeg | one trainer | four | ratio |\n|---|---|---|---|")
+    print(f"| seconds | {one:.2f} | {four:.2f} | {four / one:.2f} |")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (throughput, receiving, sharing)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, default=workloads.DEFAULT_ROOT)
+    parser.add_argument("--only", choices=parts)
+    arguments = parser.parse_args()
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name](arguments.data)
+        print()
+
+
+if __name__ == "__main__":
+    main()
