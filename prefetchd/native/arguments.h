@@ -19,7 +19,9 @@ static inline void release_memory(void *pointer) { free(*(void **)pointer); }
 #define OWNED __attribute__((cleanup(release_memory)))
 #define ROWS(view, type) ((size_t)(view).len / sizeof(type))
 
-static inline slice as_slice(const Py_buffer *view) { return (slice){view->buf, (size_t)view->len}; }
+static inline slice as_slice(const Py_buffer *view) {
+    return (slice){view->buf, (size_t)view->len};
+}
 
 static inline void *refuse(const char *what) {
     if (!PyErr_Occurred()) PyErr_Format(PyExc_ValueError, "inconsistent %s", what);
@@ -30,7 +32,9 @@ static inline bool within(int64_t start, int64_t size, int64_t total) {
     return start >= 0 && size >= 0 && start <= total && size <= total - start;
 }
 
-static inline bool is_int_size(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
+static inline bool is_int_size(int bytes) {
+    return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8;
+}
 
 /* The buffers in a list, each acquired when first needed. */
 typedef struct {

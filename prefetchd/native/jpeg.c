@@ -91,7 +91,8 @@ static bool read_header(reader *r, slice file) {
 static bool start(reader *r, box part, const frame *to) {
     if (setjmp(r->escape)) return false;
     unsigned left = (unsigned)part.left, right = left + (unsigned)part.width;
-    if (right > r->state.width || (unsigned)(part.top + part.height) > r->state.height) return false;
+    if (right > r->state.width || (unsigned)(part.top + part.height) > r->state.height)
+        return false;
     int depth = to->channels == 1 ? 1 : 4;
     r->state.wanted_colours = depth == 1 ? AS_GREY : AS_RGBA;
     libjpeg.start_decompress(&r->state);

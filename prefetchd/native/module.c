@@ -341,7 +341,8 @@ static PyObject *py_hop(PyObject *self, PyObject *args) {
     if (start < 0 || stop < start || end < stop) return refuse("range");
     int64_t offset = start;
     RELEASE_GIL_IF(true);
-    size_t count = hop_records(fd, &offset, stop, end, least_bytes, refs.buf, ROWS(refs, record_ref));
+    size_t count =
+        hop_records(fd, &offset, stop, end, least_bytes, refs.buf, ROWS(refs, record_ref));
     RETAKE_GIL();
     return Py_BuildValue("nL", (Py_ssize_t)count, (long long)offset);
 }

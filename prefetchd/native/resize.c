@@ -217,7 +217,8 @@ VECTOR INLINE void colour_groups(const int16_t *row, taps columns, int pairs, ui
             c = _mm256_add_epi32(c, weigh(at, first + 2, _mm256_shuffle_epi32(weights, 0xaa)));
             d = _mm256_add_epi32(d, weigh(at, first + 3, _mm256_shuffle_epi32(weights, 0xff)));
         }
-        _mm256_storeu_si256((void *)(line + 4 * x), _mm256_packus_epi16(narrow(a, b), narrow(c, d)));
+        _mm256_storeu_si256((void *)(line + 4 * x),
+                            _mm256_packus_epi16(narrow(a, b), narrow(c, d)));
     }
 }
 

@@ -9,6 +9,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from ..storage.shard_names import is_named_like_records, parse_shard
 from ..storage.sources import ImageFolder
 from ..storage.stores import PathLike, locate
 from ..storage.target import ShardWriter, Target
+from ..storage.threads import in_thread
 from .pack_classes import read_classes
 from .pack_records import Packed, Packer, Photo, Recipe
 from .replacing import remove_stale, replaced_files
@@ -153,8 +155,7 @@ class _Job:
                 return _Written.join(written)
         # Here the cores share each shard, since there may be only one.
         with contextlib.closing(run(self.packer, itertools.chain(*shards))) as chunks:
-            parts = (self._write(itertools.islice(chunks, len(shard))) for shard in shards)
-            return _Written.join(parts)
+            return self._write(itertools.islice(chunks, len(shard)) for shard in shards)
 
     def _mean_record_bytes(self, photos: list[Photo]) -> int:
         sample = photos[: min(max(len(photos) // 64, _LEAST_SAMPLE), _MOST_SAMPLE)]
@@ -165,30 +166,51 @@ class _Job:
         return sum(sizes) // len(sizes) if sizes else 1
 
     def _pack_shard(self, chunks: list[list[Photo]]) -> _Written:
-        return self._write(map(self.packer, chunks))
+        return self._write([map(self.packer, chunks)])
 
-    def _write(self, chunks: Iterable[list[Packed | DataError]]) -> _Written:
+    def _write(self, shards: Iterable[Iterable[list[Packed | DataError]]]) -> _Written:
         written = _Written()
         shard: ShardWriter | None = None
-        try:
-            for result in itertools.chain.from_iterable(chunks):
-                if isinstance(result, DataError):
-                    written.faults.append(result)
-                    continue
-                if shard and shard.framed_bytes + len(result.framed) > _OVERSIZE * self.shard_bytes:
-                    written.shards.append(shard.finish())
-                    shard = None
-                shard = shard or self.target.new_shard(None)
-                shard.write(result.framed)
-                written.counts[result.label] += 1
-                written.lost_orientations += result.lost_orientation
+        # Syncing a shard takes long enough for the workers to fall idle, so it gets a thread.
+        finishing: list[Future[ShardFacts]] = []
+
+        def finish() -> None:
+            nonlocal shard
             if shard:
-                written.shards.append(shard.finish())
+                for previous in finishing[-1:]:
+                    previous.result()
+                finishing.append(in_thread(_finished, shard))
+                shard = None
+
+        try:
+            for chunks in shards:
+                for result in itertools.chain.from_iterable(chunks):
+                    if isinstance(result, DataError):
+                        written.faults.append(result)
+                        continue
+                    size = shard.framed_bytes + len(result.framed) if shard else 0
+                    if size > _OVERSIZE * self.shard_bytes:
+                        finish()
+                    shard = shard or self.target.new_shard(None)
+                    shard.write(result.framed)
+                    written.counts[result.label] += 1
+                    written.lost_orientations += result.lost_orientation
+                finish()
+            written.shards = [future.result() for future in finishing]
         except BaseException:
             if shard:
                 shard.abort()
+            wait(finishing)  # or it might appear after the caller has cleaned up
             raise
         return written
+
+
+def _finished(shard: ShardWriter) -> ShardFacts:
+    try:
+        return shard.finish()
+    except BaseException:
+        shard.abort()
+        raise
 
 
 def _chunks(photos: list[Photo], step: int) -> list[list[Photo]]:

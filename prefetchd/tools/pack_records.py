@@ -1,6 +1,8 @@
 """Image files to the framed records that `pack` stores."""
 
+import functools
 import io
+import itertools
 import operator
 import os
 from collections.abc import Iterator, Sequence
@@ -11,6 +13,7 @@ import numpy as np
 
 from ..codec import encoding, framing
 from ..codec.arrays import Array
+from ..codec.example import BYTES
 from ..codec.image_column import ImageFiller
 from ..codec.image_formats import image_format, orientation
 from ..codec.images import BadImage, ImageDecoder
@@ -154,18 +157,40 @@ class Packer:
     ) -> Packed:
         spec, format = self.recipe.spec, self.recipe.format
         lost_orientation = bool(format) and not spec.upright and orientation(original) != 1
-        values = {
-            _RAW_KEY if format == "raw" else _ENCODED_KEY: data,
-            "image/format": format or str(image_format(data)).lower(),
-            "image/height": height,
-            "image/width": width,
-            **({"image/channels": spec.channels} if format else {}),
-            "image/filename": os.fsencode(photo.name),
-            _LABEL_KEY: photo.label,
-            "image/class/text": os.fsencode(self.classes[photo.label]),
-        }
-        payload = encoding.assemble(encoding.encode_features(values))
+        entries = _described(
+            format or str(image_format(data)).lower(),
+            (height, width, spec.channels) if format else (height, width),
+            photo.label,
+            self.classes[photo.label],
+        ) + _entry("image/filename", os.fsencode(photo.name))
+        payload = _example(entries, _RAW_KEY if format == "raw" else _ENCODED_KEY, data)
         return Packed(framing.frame(payload), photo.label, lost_orientation)
+
+
+@functools.lru_cache(1 << 15)
+def _described(format: str, shape: tuple[int, ...], label: int, name: str) -> bytes:
+    """The features that many photos share."""
+    values = {
+        "image/format": format,
+        **dict(zip(("image/height", "image/width", "image/channels"), shape, strict=False)),
+        _LABEL_KEY: label,
+        "image/class/text": os.fsencode(name),
+    }
+    return b"".join(itertools.starmap(_entry, values.items()))
+
+
+def _entry(key: str, value: object) -> bytes:
+    return encoding.entry(key, encoding.encode_value(value).message)
+
+
+def _example(entries: bytes, key: str, data: bytes) -> bytes:
+    """An Example of `entries` and one more string, which is copied only once."""
+
+    def opening(number: int, start: bytes = b"") -> bytes:
+        return encoding.varint(number << 3 | 2) + encoding.varint(len(start) + len(data)) + start
+
+    entry = opening(1, encoding.field(1, key.encode()) + opening(2, opening(BYTES, opening(1))))
+    return opening(1, entries + entry) + data
 
 
 def _encode(pixels: Array, format: str, quality: int) -> bytes:
