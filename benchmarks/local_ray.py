@@ -30,6 +30,7 @@ def local_ray(cpus: int | None = None) -> Iterator[Any]:
         mock.patch.dict(os.environ, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex()),
         # Short, because it holds Unix sockets.
         tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        socket.socket() as deaf,
     ):
         import ray
 
@@ -49,6 +50,12 @@ def local_ray(cpus: int | None = None) -> Iterator[Any]:
             )
         try:
             os.environ["RAY_ADDRESS"] = cluster.address_info["gcs_address"]
+            # Ray Train waits for that process to give its address, but takes a refusal calmly.
+            deaf.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{deaf.getsockname()[1]}"
+            ray.experimental.internal_kv._internal_kv_put(
+                "dashboard", address, namespace="dashboard"
+            )
             context = ray.data.DataContext.get_current()
             context.enable_progress_bars = context.print_on_execution_start = False
             yield ray

@@ -1,14 +1,20 @@
 """prefetchd's Ray Data source against `ray.data.read_tfrecords`, on one local Ray cluster."""
 
 import argparse
+import itertools
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+import prefetchd
+from prefetchd.codec import framing
 
 from . import workloads
 from .local_ray import local_ray
@@ -17,46 +23,65 @@ GOAL = 5
 TABULAR = workloads.WORKLOADS["tabular"]
 
 
-def timed(read: Callable[[list[str]], Any], paths: list[str], records: int) -> float:
-    """Seconds from naming the files until every row has reached the driver as NumPy batches."""
-    columns, labels = TABULAR.features().keys(), []
+def rate(read: Callable[[list[str]], Any], paths: list[str], records: int) -> float:
+    """Records a second, from naming the files until the driver has them all as NumPy batches."""
+    width, labels = len(TABULAR.features()), []
     started = time.perf_counter()
     for batch in read(paths).iter_batches(batch_size=TABULAR.batch_size, batch_format="numpy"):
-        if len(batch) != len(columns):
+        if len(batch) != width:
             sys.exit(f"wrong columns: {sorted(batch)}")
         labels.append(batch["label"])
     seconds = time.perf_counter() - started
-    if not np.array_equal(np.sort(np.concatenate(labels)), np.arange(records)):
+    if not len(np.unique(np.concatenate(labels))) == sum(map(len, labels)) == records:
         sys.exit("records were lost or repeated")
-    return seconds
+    return records / seconds
+
+
+def starts(paths: list[str], count: int, folder: Path) -> list[str]:
+    """The first `count` records of each file, with no metadata to help either reader."""
+    folder.mkdir()
+    copies = [folder / Path(path).name for path in paths]
+    for path, copy in zip(paths, copies, strict=True):
+        records = itertools.islice(prefetchd.read_records(path), count)
+        copy.write_bytes(b"".join(map(framing.frame, records)))
+    return list(map(str, copies))
+
+
+def show(name: str, records: int, rates: list[float]) -> None:
+    median, spread = statistics.median(rates), f"{min(rates):,.0f} to {max(rates):,.0f}"
+    print(f"{name:24} {records:8,} records {median:10,.0f} records/s  ({spread})")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default=workloads.DEFAULT_ROOT)
-    parser.add_argument("--shards", type=int, default=workloads.SHARDS, help="how many to read")
+    # Ray's reader needs minutes for the whole workload. Less favours it, by the fixed costs.
+    parser.add_argument("--records", type=int, default=24_000, help="in the comparison")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
-    paths = list(map(os.path.abspath, workloads.write("tabular", args.data)))[: args.shards]
-    records = TABULAR.records // workloads.SHARDS * len(paths)
-    with local_ray() as ray:
+    whole = list(map(os.path.abspath, workloads.write("tabular", args.data)))
+    each = min(args.records, TABULAR.records) // len(whole)
+    records = each * len(whole)
+    with local_ray() as ray, tempfile.TemporaryDirectory() as scratch:
         from prefetchd.integrations.ray import read_tfrecords
 
         readers = {"prefetchd": read_tfrecords, "ray.data.read_tfrecords": ray.data.read_tfrecords}
         # So that no timed run pays for starting the workers, or for their imports.
-        cpus = int(ray.cluster_resources()["CPU"])
+        few, paths = starts(whole, 100, Path(scratch, "a")), starts(whole, each, Path(scratch, "b"))
         for read in readers.values():
-            read(paths[:cpus]).materialize()
+            rate(read, few, 100 * len(few))
         rates: dict[str, list[float]] = {name: [] for name in readers}
         for _ in range(args.runs):
             for name, read in readers.items():
-                rates[name].append(records / timed(read, paths, records))
-        print(f"tabular, {records:,} records; Ray {ray.__version__} on {cpus} CPUs")
+                rates[name].append(rate(read, paths, records))
+                print(f"{name}: {rates[name][-1]:,.0f} records/s", file=sys.stderr)
+        on_whole = [rate(read_tfrecords, whole, TABULAR.records) for _ in range(args.runs)]
+        print(f"tabular, Ray {ray.__version__} on {ray.cluster_resources()['CPU']:.0f} CPUs")
     for name, runs in rates.items():
-        spread = f"{min(runs):,.0f} to {max(runs):,.0f}"
-        print(f"{name:24} {statistics.median(runs):10,.0f} records/s  ({spread})")
+        show(name, records, runs)
+    show("prefetchd", TABULAR.records, on_whole)
     ours, theirs = map(statistics.median, rates.values())
-    print(f"ratio {ours / theirs:.1f}x (goal: {GOAL}x)")
+    print(f"ratio on the same files: {ours / theirs:.1f}x (goal: {GOAL}x)")
     sys.exit(ours < GOAL * theirs)
 
 

@@ -182,10 +182,14 @@ def _count(
     if len(counted) == len(shards):
         return total, False
     if total:
-        return total + rest * total // counted_bytes, True
+        return _rounded(total + rest * total / counted_bytes), True
     if not rest or not len(records):
         return len(records), True
     inflated = sum(parallel_map(pieces.inflated_size, sampled, threads))
     ratio = inflated / sum(shard.file.size for shard in sampled) if sampled else 1
     mean_bytes = float(records.refs[:, SIZE].mean()) + FRAME_BYTES
-    return max(len(records), round(rest * ratio / mean_bytes)), True
+    return max(len(records), _rounded(rest * ratio / mean_bytes)), True
+
+
+def _rounded(estimate: float) -> int:
+    return round(float(f"{estimate:.3g}"))

@@ -14,6 +14,7 @@ from prefetchd.tools.runner import advance, map_tasks
 from tests.commands import files_in, spawn
 from tests.pictures import encoded, noise, write_pets
 from tests.support import flipped, framed, numbered, offsets_of, write_file
+from tests.test_image_docs import run_page
 
 pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("ray")]
 
@@ -223,8 +224,15 @@ def test_a_write_that_dies_is_retried_and_one_that_fails_leaves_nothing(
     assert files_in(tmp_path / "d") == before
 
 
+def test_the_page_about_ray_runs(ours):
+    write_file("data/a.tfrecord", numbered(20))
+    written = prefetchd.read_examples(run_page("ray.md")["paths"])
+    assert [row["twice"][0] for row in written] == list(range(0, 40, 2))
+
+
 def test_the_training_example_resumes_on_more_workers(tmp_path):
-    command = [sys.executable, ROOT / "examples/ray_train.py", tmp_path]
+    launcher = Path(__file__).with_name("train_on_loopback.py")
+    command = [sys.executable, launcher, ROOT / "examples/ray_train.py", tmp_path]
     subprocess.run([*command, "--workers=2", "--stop-after=15"], check=True, timeout=140)
     shown = subprocess.check_output([*command, "--workers=3"], text=True, timeout=140)
     saves = [json.loads(line) for line in (tmp_path / "seen.jsonl").read_text().splitlines()]
