@@ -1,7 +1,9 @@
 """TFRecord framing: a length and its CRC, the payload and its CRC."""
 
+import functools
 import struct
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +31,12 @@ def crc32c(data: Bytes, crc: int = 0) -> int:
     return portable.crc32c(data, crc)
 
 
-def masked_crc(data: Bytes) -> int:
-    crc = crc32c(data)
+def _masked(crc: Any) -> Any:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def masked_crc(data: Bytes) -> int:
+    return int(_masked(crc32c(data)))
 
 
 def header(length: int) -> bytes:
@@ -100,8 +105,18 @@ def find_header(data: memoryview) -> int:
     def words(at: int) -> Array:
         return np.ndarray(places, "<u4", data, at, (1,))
 
-    likely = (words(0) <= MAX_RECORD_BYTES) & (words(4) == 0) & ((words(0) | words(8)) != 0)
-    for place in np.flatnonzero(likely).tolist():
-        if checked_length(data[place:]) is not None:
-            return int(place)
-    return -1
+    likely = np.flatnonzero((words(0) <= MAX_RECORD_BYTES) & (words(4) == 0))
+    lengths, table = words(0)[likely], _crcs_of_length_bytes()
+    # A CRC is linear, but for the CRC of zeros, which cancels among an even number of terms.
+    crcs = table[0, 0]
+    for at in range(4):
+        crcs = crcs ^ table[at][lengths >> 8 * at & 255]
+    sound = likely[_masked(crcs.astype(np.int64)) == words(8)[likely]]
+    return int(sound[0]) if len(sound) else -1
+
+
+@functools.cache
+def _crcs_of_length_bytes() -> Array:
+    """For each of a length's low 4 bytes, the CRC of each length that has only that byte set."""
+    lengths = ((value << 8 * at).to_bytes(8, "little") for at in range(4) for value in range(256))
+    return np.array(list(map(crc32c, lengths)), np.uint32).reshape(4, 256)

@@ -30,9 +30,10 @@ def test_a_huge_length_with_a_good_crc_is_no_record(path_kind, length):
     assert framing.find_header(data) == -1
 
 
-def test_find_header(path_kind):
-    assert framing.find_header(memoryview(bytes(100) + header(0))) == 100
-    assert framing.find_header(memoryview(bytes(100) + header(0)[:-1])) == -1
+@pytest.mark.parametrize("length", [0, 1, 0x1234, 0x7ABBCCDD, 2**31 - 1])
+def test_find_header(path_kind, length):
+    assert framing.find_header(memoryview(bytes(100) + header(length) * 2)) == 100
+    assert framing.find_header(memoryview(bytes(100) + header(length)[:-1])) == -1
 
 
 @pytest.mark.parametrize("at", range(8))
