@@ -27,10 +27,14 @@ class Allocator(Protocol):
 
 
 class BufferPool:
-    """Reuses large buffers, since fresh pages cost more than the copy into them."""
+    """Reuses large buffers, since fresh pages cost more than the copy into them.
+
+    It keeps `idle_bytes` of them at most, and outgrows its peak use by an eighth of that at most.
+    """
 
     def __init__(self, idle_bytes: int = 0) -> None:
         self._most_idle_bytes = idle_bytes
+        self._lent_bytes = self._peak_lent_bytes = 0
         self._idle: dict[int, list[mmap.mmap]] = collections.defaultdict(list)
         self._idle_bytes = 0
         self._lent: dict[int, tuple[weakref.ref[Array], mmap.mmap]] = {}
@@ -55,11 +59,13 @@ class BufferPool:
 
     def _borrow(self, size: int) -> mmap.mmap:
         with self._lock:
-            if self._idle[size]:
+            self._idle[size] = alike = self._idle.pop(size, [])  # so the least recent come first
+            self._lent_bytes += size
+            self._peak_lent_bytes = max(self._peak_lent_bytes, self._lent_bytes)
+            if alike:
                 self._idle_bytes -= size
-                return self._idle[size].pop()
-            # Free as much of other sizes, so that the pool stays as small as its peak use.
-            goal = self._idle_bytes - size
+                return alike.pop()
+            goal = self._peak_lent_bytes + self._most_idle_bytes // 8 - self._lent_bytes
             for mappings in list(self._idle.values()):
                 while mappings and self._idle_bytes > goal:
                     self._idle_bytes -= len(mappings.pop())
@@ -73,13 +79,15 @@ class BufferPool:
 
     def _give_back(self, watcher: "weakref.ref[Array]") -> None:
         _, mapping = self._lent.pop(id(watcher))
+        size = len(mapping)
+        self._lent_bytes -= size
         # Never wait here: after a fork, the lock's holder may not exist.
         if not self._lock.acquire(blocking=False):
             return
         try:
-            if self._idle_bytes + len(mapping) <= self._most_idle_bytes:
-                self._idle_bytes += len(mapping)
-                self._idle[len(mapping)].append(mapping)
+            if self._idle_bytes + size <= self._most_idle_bytes:
+                self._idle_bytes += size
+                self._idle[size].append(mapping)
         finally:
             self._lock.release()
 

@@ -70,9 +70,9 @@ class Budget:
             self.block_bytes = max(_SMALLEST_BLOCK, min(fair, _LARGEST_BLOCK))
         self.read_bytes = max(self.block_bytes, self._demand.record_bytes)
         held += 2 * lanes * self.read_bytes
-        self.limit = self._memory or max(DEFAULT_BYTES, (held + _LEAST_DEFAULT_SPARE) * 6 // 5)
+        self.limit = self._memory or max(DEFAULT_BYTES, (held + _LEAST_DEFAULT_SPARE) * 5 // 4)
         # The pools round sizes up, and threads and arrays in passing need a little too.
-        self._divide_spare(max(0, self.limit * 5 // 6 - held), batch, windows)
+        self._divide_spare(max(0, self.limit * 4 // 5 - held), batch, windows)
 
     def _divide_spare(self, spare: int, batch: int, windows: int) -> None:
         """A job is a run of batches that one thread hop builds."""

@@ -1,24 +1,20 @@
-"""The pipeline's threads: one runs uvloop, which schedules, and the others work.
-
-All are daemons: Python joins a standard executor's threads at exit, where a stalled read hangs it.
-"""
+"""The pipeline's own event loop: uvloop in a daemon thread, which schedules the workers."""
 
 import asyncio
 import atexit
 import contextlib
 import os
-import queue
 import threading
 import time
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
 
 import aiofiles.os
 import uvloop
 
 from .stats import Stage
+from .workers import Workers, yield_on_waking
 
 T = TypeVar("T")
 
@@ -28,63 +24,10 @@ _timed_in_thread = aiofiles.os.wrap(Stage.timed)
 _running: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
-class _Workers(Executor):
-    """Threads are started as they are needed. Only the loop's thread submits."""
-
-    def __init__(self) -> None:
-        self.threads: list[threading.Thread] = []
-        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
-        self._calls = queue.SimpleQueue()
-        self._idle: list[None] = []  # a counter that needs no lock
-        self._is_heard = True  # whether the loop is still there to take results
-        self._reporting = threading.RLock()
-
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        if self._idle:
-            self._idle.pop()
-        else:
-            thread = threading.Thread(target=self._serve, name="prefetchd-worker", daemon=True)
-            thread.start()
-            self.threads.append(thread)
-        future: Future[T] = Future()
-        self._calls.put((future, lambda: fn(*args, **kwargs)))
-        return future
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        with self._reporting:
-            self._is_heard = False
-        for _ in self.threads:
-            self._calls.put(None)
-
-    def _serve(self) -> None:
-        while self._serve_one():
-            pass
-
-    def _serve_one(self) -> bool:
-        if (call := self._calls.get()) is None:
-            return False
-        future, function = call
-        try:
-            if future.set_running_or_notify_cancel():
-                self._report(future.set_result, function())
-            else:
-                self._idle.append(None)
-        except BaseException as error:
-            self._report(future.set_exception, error)
-        del call, future  # an error's traceback holds this frame
-        return True
-
-    def _report(self, setter: Callable[[T], None], value: T) -> None:
-        self._idle.append(None)
-        with self._reporting:
-            if self._is_heard:
-                setter(value)
-
-
 class Engine:
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
         self._loop = uvloop.new_event_loop()
-        self._workers = _Workers()
+        self._workers = Workers(self._loop, threads)
         self._thread = threading.Thread(target=self._run, name="prefetchd-loop", daemon=True)
         self._thread.start()
         _running.add(self)
@@ -117,6 +60,7 @@ class Engine:
         return not any(thread.is_alive() for thread in (self._thread, *self._workers.threads))
 
     def _run(self) -> None:
+        yield_on_waking()
         try:
             self._loop.run_forever()
             while tasks := asyncio.all_tasks(self._loop):

@@ -40,7 +40,7 @@ class Feed:
             data.records_if_known(),
         )
         self.description.steps_left(Place())
-        self._pools = BufferPool(self._budget.limit // 2), BufferPool(self._budget.limit // 4)
+        self._pools = BufferPool(self._budget.limit // 2), BufferPool(self._budget.limit // 2)
         self._reading = ReadOptions(allocator=self._pools[0], direct=data.decoder.is_direct)
         self._allocator = allocator or self._pools[1]
         self._engine: Engine | None = None
@@ -69,7 +69,7 @@ class Feed:
         place = place._replace(window=default and (place.window or default))
         if place.window != self._window:
             self._budget, self._window = self._budget_for(place.window), place.window
-        self._engine = self._engine or Engine()
+        self._engine = self._engine or Engine(self._schedule.threads)
         setting = Setting(
             self._options,
             self._data,

@@ -64,6 +64,14 @@ async def test_prefetching_goes_on_across_epochs_while_the_loop_is_blocked(paths
         assert eventually(lambda: len(made) == 3) and stream
 
 
+def test_stalled_reads_do_not_hold_up_the_others(tmp_path, monkeypatch):
+    """Four producers must be inside a read at once, though `workers` asks for one thread."""
+    meeting, real = threading.Barrier(4, timeout=30), os.preadv
+    with loader(shards(tmp_path, [5] * 4), 20, shuffle=True, workers=1) as opened:
+        monkeypatch.setattr(os, "preadv", lambda *args: (meeting.wait(), real(*args))[1])
+        assert len(next(iter(opened))["id"]) == 20
+
+
 def test_serial_reads_and_makes_nothing_ahead(paths):
     made = []
     with loader(paths, 50, strategy="serial", transform=lambda b, _: made.append(b) or b) as opened:
