@@ -109,6 +109,7 @@ def microseconds_a_batch(loader: Iterable[Any], reads_pages: bool) -> float:
     batches, seconds = iter(loader), 0.0
     for step in range(-WARM_UP_STEPS, STEPS):
         time.sleep(STEP_SECONDS if step >= -10 else STEP_SECONDS / 10)
+        time.process_time()  # the first reading after a sleep is slow itself
         started = time.process_time()
         batch = next(batches)
         if reads_pages:
@@ -131,6 +132,8 @@ def through_torch(arguments: dict[str, Any]) -> Iterable[Any]:
 def receiving(data: Path) -> None:
     print("| trainer CPU a batch, µs | workload | received | with every page read |")
     print("|---|---|---|---|")
+    fresh = ({"image": np.empty(1)} for _ in itertools.count())
+    print(f"| a generator of empty arrays | | {microseconds_a_batch(fresh, False):,.0f} | |")
     for name in ("cifar", "raw"):
         arguments = arguments_for(name, data)
         rows: dict[str, list[float]] = {}

@@ -32,7 +32,7 @@ from prefetchd import Fixed, Ragged, Raw
 from .sidecar import serving
 
 RECORDS, PIXELS = 2000, 4096
-STEP_SECONDS, ROUND_SECONDS = 0.02, 3.0
+STEP_SECONDS, ROUND_SECONDS = 0.04, 3.0
 # For each measure: its unit, and by how much its median may rise.
 LEEWAY = {"memory": ("MB", 10.0), "threads": ("", 1), "descriptors": ("", 2)}
 

@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ..pipeline.batches import Batches, RunLike
+from ..pipeline.batches import Batches, Iteration, RunLike
 from ..pipeline.options import checked_ranks, whole_number
 from ..pipeline.state import MAX_EPOCH, Place, from_state
 from .protocol import Open, seek_refusal
-from .proxy import RemoteFeed
+from .proxy import RemoteFeed, RemoteRun
 
 
 def connect(
@@ -63,6 +63,9 @@ class Client(Batches):
         self._refuse_seeking(from_state(state, self._opened().description))
         super().load_state_dict(state)
 
+    def __iter__(self) -> Iteration:
+        return _Iteration(self)
+
     def _open(self) -> RemoteFeed:
         return RemoteFeed(self._path, self._request, self._timeout)
 
@@ -80,3 +83,21 @@ class Client(Batches):
         run, end_epoch = super()._start_run()
         # A latecomer's `for` ends with the others', which is not known yet.
         return run, None if self._remote().is_shared else end_epoch
+
+
+class _Iteration(Iteration):
+    """Goes the shortest way to a batch that is ready: after a step, every call misses the cache.
+
+    A run that was stopped, or that a fork copied, has none ready, so no check is lost.
+    """
+
+    def __init__(self, owner: Client) -> None:
+        super().__init__(owner)
+        run = self.begin()
+        assert isinstance(run, RemoteRun)
+        self._poll = run.poll
+
+    def __next__(self) -> Any:
+        if (delivery := self._poll()) and (batch := self._accept(delivery)) is not None:
+            return batch
+        return super().__next__()

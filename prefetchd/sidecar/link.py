@@ -20,6 +20,7 @@ _RETRY_SECONDS = 0.05
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(64 * array.array("i").itemsize)
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+_HUNG_UP = getattr(select, "POLLRDHUP", 0)
 _TRUNCATED = int(socket.MSG_CTRUNC)
 
 _links: "weakref.WeakSet[Link]" = weakref.WeakSet()
@@ -34,6 +35,8 @@ class Link:
         self.loss: str | None = None
         self.is_closed = False
         self._connection = endpoint.dial(path)
+        self._hang_ups = select.poll()
+        self._hang_ups.register(self._connection, _HUNG_UP)
         self._received = bytearray()
         self._waiters = 0
         self._release = weakref.finalize(self, _close_all, self._connection, self.descriptors)
@@ -56,7 +59,7 @@ class Link:
                 return
 
     def receive(self) -> None:
-        """Adds all that has arrived to `messages`, without waiting."""
+        """Adds what has arrived to `messages`, without waiting."""
         while not self.loss:
             try:
                 data, extras, flags, _ = self._connection.recvmsg(
@@ -74,11 +77,17 @@ class Link:
                 self.loss = "sent shared memory, but this process has too many open files"
             elif not data:
                 self.loss = "has stopped or died"
+            elif len(data) < _READ_BYTES and not extras and not self.may_be_lost():
+                break
         if self._received:
             try:
                 self.messages += protocol.take_messages(self._received, protocol.MAX_REPLY_BYTES)
             except protocol.ProtocolError as error:
                 self.loss = f"does not keep to the protocol: {error}"
+
+    def may_be_lost(self) -> bool:
+        """Cheaper than `receive`, and never wrong when it says no."""
+        return bool(self.loss or not _HUNG_UP or self._hang_ups.poll(0))
 
     def wait(self, timeout: float | None = None) -> None:
         """Returns when there may be something to receive, or when another thread closes this."""

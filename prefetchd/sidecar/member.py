@@ -9,7 +9,7 @@ from .peer import Peer
 from .protocol import Ack, Message, ProtocolError
 from .ring import Ring, Segment
 
-_WINDOW_BYTES = 40 << 20
+_WINDOW_BYTES = 64 << 20
 
 
 class Limits(NamedTuple):
@@ -62,6 +62,7 @@ class Member:
         # How many times it has sent `start`. Replies carry this, so that it can tell stale ones.
         self.run = 0
         self.sent = self.taken = 0
+        self.wait_share = 0.0
         self._ring = ring
         self._parcels: dict[int, Parcel] = {}
         self._layout: list[Any] | None = None
@@ -71,10 +72,6 @@ class Member:
     @property
     def has_room(self) -> bool:
         return self.sent - self.taken < self.limits.window
-
-    @property
-    def held(self) -> int:
-        return len(self._parcels) - (self.sent - self.taken)
 
     def tell(self, kind: str, **fields: Any) -> None:
         self.peer.send({"type": kind, "run": self.run, **fields})
@@ -99,7 +96,7 @@ class Member:
     def acknowledge(self, ack: Ack) -> None:
         if not self.taken <= ack.taken <= self.sent:
             raise ProtocolError(f"it took {ack.taken} batches of {self.sent}")
-        self.taken = ack.taken
+        self.taken, self.wait_share = ack.taken, ack.wait_share
         for numbers in (ack.released, ack.kept):
             for number in numbers:
                 if number >= ack.taken or number not in self._parcels:
@@ -107,11 +104,10 @@ class Member:
                 if numbers is ack.kept:
                     self._ring.retire(self._parcels[number].segments)
                 del self._parcels[number]
+        held = len(self._parcels) - (self.sent - self.taken)
         # A client below its limit takes a whole window at once, and a Ctrl-C can lose it a few.
-        if self.held > 2 * self.limits.most_held + self.limits.window:
-            raise ProtocolError(
-                f"it holds {self.held} batches, and may hold {self.limits.most_held}"
-            )
+        if held > 2 * self.limits.most_held + self.limits.window:
+            raise ProtocolError(f"it holds {held} batches, and may hold {self.limits.most_held}")
 
     def abandon(self) -> None:
         """It has left, and may still have views of whatever it did not release."""

@@ -52,6 +52,7 @@ class Ack(NamedTuple):
     taken: int
     released: list[int]
     kept: list[int]
+    wait_share: float = 0.0
 
 
 Request = Open | Status | Ask | Start | Stop | Ack
@@ -73,6 +74,7 @@ _FITS: dict[str, Callable[[Any], bool]] = {
     "question": lambda value: value in ("stats", "steps_per_epoch"),
     "place": lambda value: isinstance(value, list),
     "run": _is_count,
+    "wait_share": lambda value: type(value) in (int, float) and 0 <= value <= 1,
     "taken": _is_count,
     "released": lambda value: isinstance(value, list) and all(map(_is_count, value)),
     "kept": lambda value: isinstance(value, list) and all(map(_is_count, value)),

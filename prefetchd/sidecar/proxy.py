@@ -130,7 +130,8 @@ class RemoteFeed:
 
     def _acknowledge(self) -> None:
         if self._taken - self._acknowledged >= self._ack_every:
-            self.link.send(self.views.ack(self._taken))
+            waited, worked = self.counts.wait_seconds, self.counts.step_seconds
+            self.link.send(self.views.ack(self._taken, waited and waited / (waited + worked)))
             self._acknowledged = self._taken
 
     def _ask(self, question: str, timeout: float | None) -> Any:
@@ -156,28 +157,58 @@ class RemoteRun:
         if not feed.is_shared:
             self._request()
 
+    def poll(self, asked: float | None = None) -> Delivery | None:
+        """A delivery that is already unpacked. `asked` is when the wait for it began."""
+        feed, now = self._feed, time.perf_counter()
+        if now > self._next_look or feed.link.loss:
+            return None
+        try:
+            delivery = self._ready.popleft()
+        except IndexError:
+            return None
+        counts, place = feed.counts, delivery.place
+        if delivery.skipped:
+            counts.skipped += len(delivery.skipped)
+        if place is None:
+            return delivery
+        counts.batches += 1
+        counts.records += delivery.rows
+        if self._delivered_at is None:
+            counts.start_seconds += now - (asked or now)
+        elif asked is None:
+            counts.step_seconds += now - self._delivered_at
+        else:
+            counts.step_seconds += max(0.0, asked - self._delivered_at)
+            counts.wait_seconds += now - asked
+        self._delivered_at = now
+        if feed.is_shared:
+            feed.next_epochs = range(place.epoch + 1, place.epoch + 2)
+            if place.first_epoch != self._place.first_epoch:
+                return delivery._replace(place=place._replace(first_epoch=self._place.first_epoch))
+        return delivery
+
     def take(self) -> Delivery | None:
         asked = time.perf_counter()
         if self._number is None and not self._is_over:
             self._request()
         with self._feed.taking:
-            if self._ready and asked < self._next_look:
-                return self._deliver(asked, asked)
-            while not self._fill():
-                self._feed.link.wait()
-            return self._deliver(asked, time.perf_counter())
+            while not (delivery := self.poll(asked)) and not self._is_over:
+                if not self._fill():
+                    self._feed.link.wait()
+        return delivery or self._ending()
 
     async def take_async(self) -> Delivery | None:
         await asyncio.sleep(0)
+        if delivery := self.poll():
+            return delivery
         asked = time.perf_counter()
-        if self._ready and asked < self._next_look:
-            return self._deliver(asked, asked)
         if self._number is None and not self._is_over:
             self._request()
         async with self._feed.taking_async:
-            while not self._fill():
-                await self._feed.link.wait_async()
-            return self._deliver(asked, time.perf_counter())
+            while not (delivery := self.poll(asked)) and not self._is_over:
+                if not self._fill():
+                    await self._feed.link.wait_async()
+        return delivery or self._ending()
 
     def stop(self) -> None:
         if not self._is_over:
@@ -192,9 +223,9 @@ class RemoteRun:
 
     def _fill(self) -> bool:
         """Whether there is something to deliver, or nothing more to wait for."""
-        if not self._is_over:
+        if not self._ready or self._feed.link.may_be_lost():
             self._feed.look()
-            self._next_look = time.perf_counter() + _LOOK_SECONDS
+        self._next_look = time.perf_counter() + _LOOK_SECONDS
         while not (self._is_over or self._ready):
             if (message := self._feed.unpack(self._ready)) is None:
                 return bool(self._ready)
@@ -205,32 +236,6 @@ class RemoteRun:
             elif message["type"] == "end":
                 self._go_on()
         return True
-
-    def _deliver(self, asked: float, now: float) -> Delivery | None:
-        try:
-            delivery = self._ready.popleft()
-        except IndexError:
-            delivery = None
-        if delivery is None:
-            return self._ending()
-        feed, counts = self._feed, self._feed.counts
-        if delivery.skipped:
-            counts.skipped += len(delivery.skipped)
-        if (place := delivery.place) is None:
-            return delivery
-        counts.batches += 1
-        counts.records += delivery.rows
-        if self._delivered_at is None:
-            counts.start_seconds += now - asked
-        else:
-            counts.step_seconds += max(0.0, asked - self._delivered_at)
-            counts.wait_seconds += now - asked
-        self._delivered_at = now
-        if feed.is_shared:
-            feed.next_epochs = range(place.epoch + 1, place.epoch + 2)
-            if place.first_epoch != self._place.first_epoch:
-                return delivery._replace(place=place._replace(first_epoch=self._place.first_epoch))
-        return delivery
 
     def _ending(self) -> Delivery | None:
         if self._error:

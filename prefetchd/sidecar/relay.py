@@ -113,6 +113,8 @@ class Relay:
     def report(self) -> Message:
         used, size = self.ring.usage()
         stats = self.feed.stats() if self.feed else None
+        if stats:  # the pipeline sees only this relay's waits, in bursts of a window
+            stats["compute_loop"]["wait_share"] = min(each.wait_share for each in self.members)
         return {
             "rank": self.options.rank,
             "world_size": self.options.world_size,
@@ -122,7 +124,7 @@ class Relay:
             "slow_stage": slow_stage(stats) if stats and stats["batches"] > 1 else None,
             "explanation": explain(stats) if stats else None,
             "clients": [
-                {"pid": member.peer.pid, "batches": member.taken, "held": member.held}
+                {"pid": member.peer.pid, "batches": member.sent, "wait_share": member.wait_share}
                 for member in self.members
             ],
         }

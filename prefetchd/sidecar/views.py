@@ -39,6 +39,8 @@ class Views:
         self._batch_of: dict[int, int] = {}
         # The garbage collector can run on any thread at any time, so it only queues.
         self._gone: collections.deque[weakref.ref[Array]] = collections.deque()
+        # Views die together at the next visit, which costs far less than one after each step.
+        self._recent: list[Array] = []
         self._released: list[int] = []
         self._forked: set[int] = set()
         weakref.finalize(self, _close_files, self._files).atexit = False
@@ -63,6 +65,7 @@ class Views:
 
     def is_full(self) -> bool:
         """Whether so many batches are held that the next must be a copy."""
+        self._recent.clear()
         self._collect()
         return len(self._held) >= self._most_held
 
@@ -82,7 +85,11 @@ class Views:
                 batch[name] = packing.unpack_objects(owner.data[offset - start :][:size], shape)
             else:
                 view: Array = np.ndarray(shape, dtype, owner, offset - start)
-                batch[name] = view.copy() if must_copy else view
+                if must_copy:
+                    batch[name] = view.copy()
+                else:
+                    batch[name] = view
+                    self._recent.append(view)
         if not owners:
             self.pass_over(number)
             return batch
@@ -95,7 +102,7 @@ class Views:
     def pass_over(self, number: int) -> None:
         self._released.append(number)
 
-    def ack(self, taken: int) -> Ack:
+    def ack(self, taken: int, wait_share: float) -> Ack:
         """Gives up the batches whose views have gone since the last call."""
         self._collect()
         released, kept, self._released = self._released, [], []
@@ -103,10 +110,11 @@ class Views:
             kept = [number for number in released if number in self._forked]
             released = [number for number in released if number not in self._forked]
             self._forked.difference_update(kept)
-        return Ack(taken, released, kept)
+        return Ack(taken, released, kept, wait_share)
 
     def close(self) -> None:
         """Each mapping lasts until its last view is gone."""
+        self._recent.clear()
         self._mappings.clear()
         _close_files(self._files)
 

@@ -60,8 +60,14 @@ def test_a_long_message_is_refused_at_its_length():
         ({"type": "status", "version": True}, "needs a version"),
         ({"type": "open", "version": 2}, "version 2, and the sidecar version 1"),
         ({"type": "stop", "run": 1, "source": "other.tfrecord"}, "exactly the fields"),
-        ({"type": "ack", "taken": -1, "released": [], "kept": []}, "invalid 'taken'"),
-        ({"type": "ack", "taken": 1, "released": [[]], "kept": []}, "invalid 'released'"),
+        (
+            {"type": "ack", "taken": -1, "released": [], "kept": [], "wait_share": 0},
+            "invalid 'taken'",
+        ),
+        (
+            {"type": "ack", "taken": 1, "released": [[]], "kept": [], "wait_share": 0},
+            "invalid 'released'",
+        ),
         ({"type": "ask", "version": 1, "session": "", "question": "close"}, "invalid 'question'"),
     ],
     ids=lambda value: str(value)[:30],

@@ -238,9 +238,17 @@ def test_status_shows_the_streams_and_is_a_health_check(sidecar, tmp_path):
     assert train["records"] == 4 * train["batches"] >= 160 and train["records_per_second"] > 0
     assert 0 < pipeline["ring_used_bytes"] <= pipeline["ring_bytes"]
     assert pipeline["slow_stage"] in ("reading", "decoding", "compute")
-    assert pipeline["clients"][0]["batches"] == 32
+    assert pipeline["clients"][0]["batches"] >= 40
     absent = cli("status", tmp_path / "none.sock")
     assert absent.returncode == 1 and "no sidecar answers" in absent.stderr
+
+
+def test_status_names_the_slow_stage_as_the_trainer_feels_it(start, tmp_path):
+    (tmp_path / "slow.py").write_text("import time\ndef f(b, rng): return time.sleep(0.01) or b")
+    sidecar = start({"train": stream(transform="slow:f", workers=1, epochs="endless")})
+    batches = iter(sidecar.connect())
+    ids_of(itertools.islice(batches, 40))
+    assert sidecar.pipelines()[0]["slow_stage"] == "transform"
 
 
 def test_metrics_are_on_loopback(start):

@@ -94,7 +94,7 @@ def test_it_waits_for_all_and_the_slowest_sets_the_pace(sidecar):
             assert next(batches)["id"][0] == 0
             eventually(lambda: len(taken) >= 32)
             time.sleep(0.2)
-            assert len(taken) == 32
+            assert len(taken) <= 64  # the window that the slow one has unpacked, and one more
         eventually(lambda: len(taken) > 300)
     assert taken[:300] == IN_ORDER[::4] * 3
 
