@@ -261,8 +261,9 @@ class Iteration:
     def _accept(self, delivery: Delivery | None) -> Any:
         owner = self._owner
         if delivery is None:
-            self._is_over = True
-            owner._progress.finish(self._end_epoch or 0)
+            if not self._is_over:  # several tasks may have been waiting
+                self._is_over = True
+                owner._progress.finish(self._end_epoch or 0)
             return None
         for fault in delivery.skipped:
             logger.warning("skipped %s", fault)

@@ -1,6 +1,7 @@
 """Divides `memory` among windows, blocks, reading ahead and batches. It never changes a batch."""
 
 import math
+import sys
 from typing import NamedTuple
 
 from ..codec.sizes import format_bytes
@@ -10,6 +11,8 @@ DEFAULT_BYTES = 256_000_000
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 16 << 10, 2 << 20
 _LEAST_DEFAULT_SPARE = 32 << 20
 _JOB_BYTES, _MOST_BATCHES_A_JOB = 4 << 20, 64
+# Each remote pick is a request, and a chunk of them cannot be interrupted.
+_MOST_REMOTE_PICKS = 64
 
 
 class Demand(NamedTuple):
@@ -37,6 +40,7 @@ class Budget:
         self._largest_record = self.record_bytes = demand.record_bytes
         self._batch_records_bytes = demand.batch_records_bytes
         self.batch_bytes = demand.batch_bytes
+        self.most_picks = _MOST_REMOTE_PICKS if demand.is_remote else sys.maxsize
         self._divide()
 
     def see_window(self, name: str, nbytes: int, share_filled: float = 1.0) -> None:

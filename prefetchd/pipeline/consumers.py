@@ -1,7 +1,7 @@
 """Consumers: parse and decode runs of records into batches, and pass them to the hand-off."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,7 +92,7 @@ class Consumer:
             result = self._options.transform(batch, np.random.Generator(np.random.PCG64(key)))
         except (StopIteration, StopAsyncIteration) as error:  # which would end the `for` quietly
             raise RuntimeError(f"transform raised {type(error).__name__}") from error
-        if asyncio.iscoroutine(result):
+        if isinstance(result, Coroutine):
             result.close()
             raise TypeError("transform runs in worker threads, so it must be a plain function")
         if result is None:

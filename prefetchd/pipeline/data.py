@@ -46,6 +46,7 @@ class Data:
         self.record_bytes = math.ceil(
             sum(s.record_bytes * part for s, part in zip(self.samples, self.fractions, strict=True))
         )
+        self.only_picks = options.shuffle == "global" or not self._files()
         # One rank streams its files as they come, and needs no counts.
         self.is_streamed = bool(self._files()) and not mix and options.shuffle != "global"
         self._epoch_size = self._size_of_mix(mix, opened) if mix else None
@@ -103,11 +104,14 @@ class Data:
         decoded = self.decoder.row_bytes * (
             options.batch_size if options.remainder == "pad" else rows
         )
-        stored = rows * self.record_bytes
+        record_bytes = self.record_bytes
+        if options.shuffle == "global":  # counted, so the mean need not rest on the files' starts
+            record_bytes = max([record_bytes, *(f.size // (f.total() or 1) for f in self._files())])
+        stored = rows * record_bytes
         return Demand(
             windows,
             1 if options.shuffle == "global" else lanes,
-            self.record_bytes,
+            record_bytes,
             stored,
             decoded if self.decoder.is_direct else max(decoded, stored),
             self.is_remote,

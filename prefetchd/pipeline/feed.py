@@ -26,7 +26,7 @@ class Feed:
         self._options = options
         self._data = data = Data(options)
         self._schedule = schedule_for(options, data)
-        self._window = window = data.default_window()
+        window = data.default_window()
         self._budget = self._budget_for(window)
         self.description = Description(
             data.identity(),
@@ -67,8 +67,7 @@ class Feed:
             raise ValueError("a pipe can be read only once, and only from its start")
         default = self.description.window
         place = place._replace(window=default and (place.window or default))
-        if place.window != self._window:
-            self._budget, self._window = self._budget_for(place.window), place.window
+        self._budget = self._budget_for(place.window)
         self._engine = self._engine or Engine(self._schedule.threads)
         setting = Setting(
             self._options,

@@ -46,6 +46,6 @@ def pick_readings(pick: Pick, positions: range, first: int, budget: Budget) -> I
     """Chunks that start at `first` records, for a quick first batch, and grow to a block."""
     most = first
     while positions:
-        count = min(most, max(1, budget.read_bytes // budget.record_bytes))
+        count = min(most, max(1, budget.read_bytes // budget.record_bytes), budget.most_picks)
         yield Reading(PickReader(pick, positions[:count]), 0, count * budget.record_bytes)
         positions, most = positions[count:], count + max(1, count // 2)

@@ -7,6 +7,8 @@ from .data import Data
 from .options import Options
 
 _LEAST_PRODUCERS, _MOST_LOCAL_PRODUCERS, _REMOTE_PRODUCERS = 4, 16, 32
+# One that picks records by number has many requests under way by itself.
+_REMOTE_PICKERS = 6
 
 
 class Schedule(NamedTuple):
@@ -27,6 +29,6 @@ def schedule_for(options: Options, data: Data) -> Schedule:
     workers = options.workers or usable_cores()
     producers = max(_LEAST_PRODUCERS, options.workers or min(workers, _MOST_LOCAL_PRODUCERS))
     if data.is_remote:
-        producers = max(producers, _REMOTE_PRODUCERS)
+        producers = _REMOTE_PICKERS if data.only_picks else max(producers, _REMOTE_PRODUCERS)
     threads = workers + producers if data.is_remote else workers
     return Schedule(producers, workers, threads, runs_ahead=True, one_at_a_time=is_slow)

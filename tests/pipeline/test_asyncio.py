@@ -107,7 +107,7 @@ async def test_tasks_that_share_an_iterator_get_each_batch_once(paths, strategy)
     async with loader(paths, 2, strategy=strategy) as opened:
         stream = aiter(opened)
         parts = await asyncio.gather(*(drain(stream) for _ in range(3)))
-    assert sorted(flat(parts)) == list(range(197))
+    assert sorted(flat(parts)) == list(range(197)) and opened.epoch == 1
 
 
 async def test_errors_come_bare(paths):

@@ -74,9 +74,10 @@ def test_too_little_memory_is_refused_on_opening_with_a_size_that_works(large):
 def test_records_that_prove_larger_raise_or_grow_the_default(tmp_path, shuffle):
     paths = write(tmp_path / "a.tfrecord", [100] * 2000 + [500_000] * 16)
     options = {"features": BYTES, "shuffle": shuffle, "shuffle_buffer": 20}
-    with loader(paths, 8, memory="2MB", **options) as opened, pytest.raises(ValueError) as caught:
-        for _ in opened:
-            pass
+    with loader(paths, 8, memory="2MB", **options) as opened:
+        for _ in range(2):
+            with pytest.raises(ValueError) as caught:
+                list(opened)
     assert int(suggestion(caught.value)[:-2]) > 2
     assert len(flat([ids_of(batch) for batch in loader(paths, 8, **options)])) == 2016
 
