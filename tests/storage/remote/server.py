@@ -155,7 +155,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         server, request = self.server, self.asked
         if "list-type" in request.query:
             return self._list(path)
-        if path.is_dir() and server.lists and "authorization" not in request.headers:
+        is_web = request.headers.get("authorization", "Basic").startswith("Basic")
+        if path.is_dir() and server.lists and is_web:
             return self._page(path)
         if not path.is_file():
             return self._reply(404)

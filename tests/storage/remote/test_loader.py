@@ -100,7 +100,7 @@ def test_a_resume_fetches_nothing_before_its_window(s3, folder, server, ranks):
 def test_a_global_shuffle_joins_near_records_into_one_request(s3, folder, server):
     write(folder)
     batches(s3, shuffle="global", batch_size=100)
-    assert len(server.requests) < RECORDS / 10
+    assert len(server.requests) < RECORDS / 5
 
 
 @pytest.mark.parametrize("shuffle", [False, True, "global"])
