@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default=workloads.DEFAULT_ROOT)
     # Ray's reader needs minutes for the whole workload. Less favours it, by the fixed costs.
-    parser.add_argument("--records", type=int, default=24_000, help="in the comparison")
+    parser.add_argument("--records", type=int, default=8000, help="in the comparison")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     whole = list(map(os.path.abspath, workloads.write("tabular", args.data)))

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import importlib.util
 import logging
 import os
 import signal
@@ -48,10 +47,9 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = f"{__name__}.{cmd_name}"
-        if cmd_name not in COMMANDS or not importlib.util.find_spec(module):
+        if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(module).command
+        command: click.Command = importlib.import_module(f".{cmd_name}", __name__).command
         command.name = cmd_name
         return command
 
