@@ -1,11 +1,12 @@
 /* Reads of single records from local files, which would cost Python a call each. */
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE
 #define _DARWIN_C_SOURCE
 #include "reads.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "crc32c.h"
@@ -59,14 +60,24 @@ void gather_records(const known_file *files, const pick *picks, size_t count, ui
     }
 }
 
+/* The payloads are wanted later and out of order: have the disk stream them in meanwhile. */
+static void read_ahead(int fd, int64_t start, int64_t stop) {
+    if (stop <= start) return;
+#ifdef RWF_NOWAIT
+    /* The advice visits every page, even if all are cached, as they likely are if the last is. */
+    uint8_t last;
+    if (preadv2(fd, &(struct iovec){&last, 1}, 1, stop - 1, RWF_NOWAIT) == 1) return;
+#endif
+#ifdef POSIX_FADV_WILLNEED
+    posix_fadvise(fd, start, stop - start, POSIX_FADV_WILLNEED);
+#endif
+}
+
 size_t hop_records(int fd, int64_t *offset, int64_t stop, int64_t end, int64_t least_bytes,
                    record_ref *refs, size_t capacity) {
     uint8_t header[HEADER_BYTES];
     size_t count = 0;
-#ifdef POSIX_FADV_WILLNEED
-    /* The payloads are wanted later and out of order: have the disk stream them in meanwhile. */
-    posix_fadvise(fd, *offset, stop - *offset, POSIX_FADV_WILLNEED);
-#endif
+    read_ahead(fd, *offset, stop);
     while (count < capacity && *offset < stop) {
         if (!read_exactly(fd, header, HEADER_BYTES, *offset) || !header_is_sound(header)) break;
         int64_t size = (int64_t)load64(header);

@@ -186,7 +186,7 @@ class SpanReader:
                 return NO_RECORDS
             self._held = Descriptor(source.descriptor.file)
             self._options.held_files.add(self._held)
-        stop = min(cursor.end, cursor.offset + 2 * cursor.block_bytes)
+        stop = min(cursor.end, cursor.offset + 8 * cursor.block_bytes)
         refs = np.empty((min(most, 1 + (stop - cursor.offset) // DIRECT_RECORD_BYTES), 4), np.int64)
         count, end = native.ext.hop(
             self._held.fd, cursor.offset, stop, cursor.end, DIRECT_RECORD_BYTES, refs
