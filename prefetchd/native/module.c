@@ -10,7 +10,7 @@
 #include "reads.h"
 #include "resize.h"
 
-enum { PREFETCH_BYTES = 1024 };
+enum { PREFETCH_BYTES = 4096 };
 
 static PyObject *py_select_cpu(PyObject *self, PyObject *args) {
     int plain;
@@ -158,6 +158,8 @@ static PyObject *py_parse(PyObject *self, PyObject *args) {
             const uint8_t *next = blocks.views[refs[i + 1].block].buf;
             for (int64_t at = 0; at < refs[i + 1].size && at < PREFETCH_BYTES; at += 64)
                 __builtin_prefetch(next + refs[i + 1].start + at);
+            if (refs[i + 1].size > 0) /* small features often follow the large one */
+                __builtin_prefetch(next + refs[i + 1].start + refs[i + 1].size - 1);
         }
         const Py_buffer *view = &blocks.views[refs[i].block];
         if (irregular[i]) continue;
