@@ -99,15 +99,25 @@ class ImageFolder:
 
     def labelled_paths(self) -> tuple[list[str], Array]:
         """Every image, in class order and then name order, and its label."""
+        store, root = locate(self.root, self._storage_options)
+        names, labels = self.labelled_names()
+        return [store.join(root, name) for name in names], labels
+
+    def labelled_names(self) -> tuple[list[str], Array]:
+        """The same, by their paths from `root`."""
+        store, root = locate(self.root, self._storage_options)
+        shown = store.shown(root)
         labels = {name: label for label, name in enumerate(self.classes)}
         for name, paths in self._images.items():
             if paths and name not in labels:
-                raise ValueError(f"{self.root} has images of {name!r}, which is not in classes")
+                raise ValueError(
+                    f"{printable(shown)} has images of {name!r}, which is not in classes"
+                )
         pairs = [
             (path, label) for name, label in labels.items() for path in self._images.get(name, [])
         ]
         if not pairs:
-            raise FileNotFoundError(errno.ENOENT, "No images in class folders under", self.root)
+            raise FileNotFoundError(errno.ENOENT, "No images in class folders under", shown)
         return [path for path, _ in pairs], np.array([label for _, label in pairs], np.int64)
 
     @functools.cached_property
@@ -122,7 +132,7 @@ class ImageFolder:
             if len(parts) > 1:
                 images.setdefault(parts[0], [])
             if len(parts) > 1 and relative.lower().endswith(IMAGE_EXTENSIONS):
-                images[parts[0]].append(store.join(root, relative))
+                images[parts[0]].append(relative)
             elif parts[-1]:
                 others.append(relative)
         if others:
