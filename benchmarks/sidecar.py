@@ -88,7 +88,7 @@ def records_per_second(loader: Any) -> float:
 def throughput(data: Path) -> None:
     print("| workload | in process, records/s | sidecar, records/s | share | range |")
     print("|---|---|---|---|---|")
-    for name in ("cifar", "raw", "jpeg"):
+    for name in ("cifar", "raw", "jpeg", "tabular"):
         arguments = arguments_for(name, data)
         with serving({name: arguments}) as sidecar:
             rounds = [

@@ -7,6 +7,7 @@ import grp
 import importlib
 import math
 import os
+import re
 import stat
 import sys
 import tomllib
@@ -105,7 +106,13 @@ class _Reader:
             is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             try:
                 text = data.decode("utf-16" if is_wide else "utf-8-sig")
-                return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+                lines = re.split(r"\r\n?|\n", text)
+                return tomllib.loads("\n".join(lines))
+            except tomllib.TOMLDecodeError as error:
+                # The character may be invisible, or a look-alike. Its line may hold a secret.
+                place = re.search(r"line (\d+), column (\d+)", str(error))
+                rest = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+                raise ValueError(f"{error}, at {rest!a}" if rest else error) from None
             except UnicodeDecodeError as error:
                 line = data.count(b"\n", 0, error.start) + 1
                 raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
@@ -146,7 +153,8 @@ class _Reader:
                 arguments[option] = None
         with self.at(f"{key}.epochs"):
             if isinstance(arguments.get("epochs"), str):
-                raise ValueError(f'it must be a number or "endless", not {arguments["epochs"]!r}')
+                text = arguments["epochs"]
+                raise ValueError(f'it must be a number or "endless", not the text {text!r}')
         arguments["source"] = self._source(f"{key}.source", table["source"])
         if "features" in table:
             arguments["features"] = self._features(f"{key}.features", table["features"])

@@ -26,6 +26,10 @@ _TRUNCATED = int(socket.MSG_CTRUNC)
 _links: "weakref.WeakSet[Link]" = weakref.WeakSet()
 
 
+class LinkLost(SidecarError):
+    """The connection failed, as against the sidecar refusing something."""
+
+
 class Link:
     def __init__(self, path: str) -> None:
         self.path = path
@@ -43,8 +47,8 @@ class Link:
         self._release.atexit = False
         _links.add(self)
 
-    def lost(self) -> SidecarError:
-        return SidecarError(f"the sidecar on {printable(self.path)} {self.loss}")
+    def lost(self) -> LinkLost:
+        return LinkLost(f"the sidecar on {printable(self.path)} {self.loss}")
 
     def send(self, request: Request) -> None:
         """A failure shows in `loss`, after the messages that came before it."""
@@ -166,12 +170,12 @@ def greet(path: str, greeting: Request, timeout: float | None) -> tuple[Link, Me
                 link.send(greeting)
                 # A sidecar that is there gets a moment to answer, even with no time left.
                 return link, link.reply(deadline and max(deadline, time.monotonic() + 1))
-            except BaseException as error:
-                is_lost = isinstance(error, SidecarError) and str(error) == str(link.lost())
+            except LinkLost:
                 cause = f"it {link.loss}"
                 link.close()
-                if not is_lost:
-                    raise
+            except BaseException:
+                link.close()
+                raise
         if deadline is not None and time.monotonic() >= deadline:
             raise SidecarError(
                 f"no sidecar answered on {printable(path)} in {timeout:g} s: {cause}"

@@ -3,13 +3,17 @@
 import secrets
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..codec.arrays import Array, Batch
+from ..pipeline.batches import Delivery
 from . import packing, protocol
 from .peer import Peer
 from .protocol import Ack, Message, ProtocolError
 from .ring import Ring, Segment
 
 _WINDOW_BYTES = 64 << 20
+_MOST_PARTS_A_MESSAGE = 10_000
 
 
 class Limits(NamedTuple):
@@ -28,30 +32,35 @@ class Limits(NamedTuple):
 class Parcel:
     """A batch in the ring. Its slots stay as they are for as long as this lives."""
 
+    __slots__ = ("_arrays", "_ring", "layout", "parts", "segments", "strays")
+
     def __init__(self, batch: Batch, ring: Ring) -> None:
         """Finds the columns that are in the ring. `copy_strays` must follow if any is not."""
-        self.layout = [(name, column.dtype, column.shape) for name, column in batch.items()]
-        self.parts: list[tuple[int, int, int] | None] = [None] * len(batch)
+        self.layout: list[tuple[str, np.dtype[Any], tuple[int, ...]]] = []
+        self.parts: list[tuple[int, int, int] | None] = []
         self.segments: set[Segment] = set()
         self.strays: list[tuple[int, str, Array]] = []
-        self._arrays: list[Array] = []
+        self._arrays = list(batch.values())
         self._ring = ring
-        for at, (name, column) in enumerate(batch.items()):
-            if column.size and not self._place(at, column):
-                self.strays.append((at, name, column))
+        for name, column in batch.items():
+            part = self._part(column)
+            if part is None and column.size:
+                self.strays.append((len(self.parts), name, column))
+            self.parts.append(part)
+            self.layout.append((name, column.dtype, column.shape))
 
     def copy_strays(self) -> None:
         for at, name, column in self.strays:
-            self._place(at, packing.pack(name, column, self._ring))
+            self._arrays[at] = packing.pack(name, column, self._ring)
+            self.parts[at] = self._part(self._arrays[at])
         self.strays = []
 
-    def _place(self, at: int, array: Array) -> bool:
-        if found := self._ring.locate(array):
-            segment, offset = found
-            self.parts[at] = segment.number, offset, array.nbytes
-            self.segments.add(segment)
-            self._arrays.append(array)
-        return bool(found)
+    def _part(self, array: Array) -> tuple[int, int, int] | None:
+        if (found := self._ring.locate(array)) is None:
+            return None
+        segment, offset = found
+        self.segments.add(segment)
+        return segment.number, offset, array.nbytes
 
 
 class Member:
@@ -66,32 +75,39 @@ class Member:
         self._ring = ring
         self._parcels: dict[int, Parcel] = {}
         self._layout: list[Any] | None = None
+        self._entries: list[tuple[Any, ...]] = []
         self._known: set[int] = set()
         self._ring_segments = ring.segments
 
     @property
-    def has_room(self) -> bool:
-        return self.sent - self.taken < self.limits.window
+    def room(self) -> int:
+        return self.limits.window - (self.sent - self.taken)
 
     def tell(self, kind: str, **fields: Any) -> None:
-        self.peer.send({"type": kind, "run": self.run, **fields})
+        self._queue({"type": kind, "run": self.run, **fields})
+        self.peer.flush()
 
-    def queue_batch(self, parcel: Parcel, fields: Message) -> None:
+    def queue_batch(self, parcel: Parcel, delivery: Delivery, skipped: list[Message]) -> None:
+        """Batches go out together, at `flush`."""
         if self._ring_segments is not self._ring.segments:
             self._forget_old_segments()
         for segment in parcel.segments:
             if segment.number not in self._known:
                 self._known.add(segment.number)
-                message = {"type": "segment", "segment": segment.number}
-                self.peer.queue(protocol.frame(message), segment)
+                self._queue({"type": "segment", "segment": segment.number}, segment)
         if parcel.layout != self._layout:
             columns = [(name, dtype.str, shape) for name, dtype, shape in parcel.layout]
-            self.peer.queue(protocol.frame({"type": "layout", "columns": columns}))
+            self._queue({"type": "layout", "columns": columns})
             self._layout = parcel.layout
-        message = {"type": "batch", "run": self.run, "number": self.sent, "parts": parcel.parts}
-        self.peer.queue(protocol.frame(message | fields))
+        self._entries.append((parcel.parts, delivery.rows, delivery.place, skipped))
         self._parcels[self.sent] = parcel
         self.sent += 1
+        if skipped or len(self._entries) * len(parcel.parts) > _MOST_PARTS_A_MESSAGE:
+            self._queue_entries()
+
+    def flush(self) -> None:
+        self._queue_entries()
+        self.peer.flush()
 
     def acknowledge(self, ack: Ack) -> None:
         if not self.taken <= ack.taken <= self.sent:
@@ -116,8 +132,19 @@ class Member:
         self._parcels.clear()
         self._ring_segments = ()
 
+    def _queue(self, message: Message, segment: Segment | None = None) -> None:
+        self._queue_entries()
+        self.peer.queue(protocol.frame(message), segment)
+
+    def _queue_entries(self) -> None:
+        if self._entries:
+            entries, self._entries = self._entries, []
+            first = self.sent - len(entries)
+            message = {"type": "batches", "run": self.run, "first": first, "batches": entries}
+            self.peer.queue(protocol.frame(message))
+
     def _forget_old_segments(self) -> None:
         self._ring_segments = self._ring.segments
         for number in self._known - {segment.number for segment in self._ring_segments}:
             self._known.remove(number)
-            self.peer.queue(protocol.frame({"type": "forget", "segment": number}))
+            self._queue({"type": "forget", "segment": number})

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codec.arrays import Allocator, Array, Batch
+from ..codec.arrays import Allocator, Array, Batch, byte_view
 
 _BYTES, _TEXT, _ARRAY, _JSON = range(4)
 _END = np.dtype("<i8")
@@ -49,11 +49,11 @@ def is_quick_to_pack(column: Array) -> bool:
 
 
 def pack(name: str, column: Array, allocator: Allocator) -> Array:
-    """The column's part, copied once into memory from `allocator`."""
+    """The column's bytes, copied once into memory from `allocator`."""
     if not column.dtype.hasobject:
         part = allocator.empty(column.shape, column.dtype)
         part[...] = column
-        return part
+        return byte_view(part)
     items, kinds = column.reshape(-1).tolist(), bytearray(column.size)
     for at, item in enumerate(items):
         if type(item) is not bytes:

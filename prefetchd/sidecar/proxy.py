@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import contextlib
-import itertools
 import threading
 import time
 import warnings
@@ -91,21 +90,20 @@ class RemoteFeed:
         must_copy, deadline = views.is_full(), time.perf_counter() + _UNPACK_SECONDS
         while messages and not (ready and (must_copy or time.perf_counter() > deadline)):
             kind, is_current = messages[0]["type"], messages[0].get("run") == self.starts
-            if is_current and kind not in ("batch", "skipped"):
+            if is_current and kind not in ("batches", "skipped"):
                 if ready:
                     break
                 self._acknowledge()
                 return messages.popleft()
             message = messages.popleft()
-            if kind == "batch":
-                number = message["number"]
-                if is_current:
-                    ready.append(self._delivery(message, must_copy))
-                else:
+            if kind == "batches" and is_current:
+                ready += self._deliveries(message, must_copy)
+            elif kind == "batches":
+                self._taken = message["first"] + len(message["batches"])
+                for number in range(message["first"], self._taken):
                     views.pass_over(number)
-                self._taken = number + 1
             elif kind == "skipped" and is_current:
-                ready.append(Delivery(None, _faults(message), None))
+                ready.append(Delivery(None, _faults(message["skipped"]), None))
             elif kind == "layout":
                 views.set_layout(message["columns"])
             elif kind == "segment":
@@ -115,18 +113,24 @@ class RemoteFeed:
         self._acknowledge()
         return None
 
-    def _delivery(self, message: Message, must_copy: bool) -> Delivery:
-        if message["number"] != self._taken:
+    def _deliveries(self, message: Message, must_copy: bool) -> list[Delivery]:
+        if message["first"] != self._taken:
             self.link.loss = "sent a batch that was lost to an interruption; connect again"
             raise self.link.lost()
-        epoch, first_epoch, stints, mark, window = message["place"]
-        stints = tuple(itertools.starmap(Stint, stints))
-        return Delivery(
-            self.views.batch(self._taken, message["parts"], must_copy),
-            _faults(message) if "skipped" in message else (),
-            Place(epoch, first_epoch, stints, tuple(mark), window),
-            message["rows"],
-        )
+        entries = message["batches"]
+        # Copies take time, in which the caller's event loop cannot turn.
+        if len(entries) > 1 and (must_copy or self.views.has_objects):
+            self.link.messages.appendleft(message)
+            message["first"] += 1
+            entries = [entries.pop(0)]
+        batches = self.views.make(self._taken, [entry[0] for entry in entries], must_copy)
+        deliveries = []
+        for batch, (_, rows, place, skipped) in zip(batches, entries, strict=True):
+            epoch, first_epoch, stints, mark, window = place
+            place = Place(epoch, first_epoch, tuple(map(Stint._make, stints)), tuple(mark), window)
+            deliveries.append(Delivery(batch, skipped and _faults(skipped), place, rows))
+        self._taken += len(entries)
+        return deliveries
 
     def _acknowledge(self) -> None:
         if self._taken - self._acknowledged >= self._ack_every:
@@ -139,8 +143,8 @@ class RemoteFeed:
         return link.ask(self.link.path, Ask(self._session, question), timeout)["answer"]
 
 
-def _faults(message: Message) -> list[Any]:
-    return list(map(protocol.error_from, message["skipped"]))
+def _faults(tables: list[Message]) -> list[Any]:
+    return list(map(protocol.error_from, tables))
 
 
 class RemoteRun:

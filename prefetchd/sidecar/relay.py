@@ -10,7 +10,6 @@ from typing import Any
 
 from ..codec.arrays import Batch
 from ..codec.spec_tables import to_tables
-from ..pipeline.batches import Delivery
 from ..pipeline.feed import Feed
 from ..pipeline.options import Options, Transform
 from ..pipeline.run import Run
@@ -44,8 +43,9 @@ def _transform_into(ring: Ring, transform: Transform, batch: Batch, rng: Any) ->
     """Copies the result on the consumer's thread, while it is still in the cache."""
     result = packing.as_arrays(transform(batch, rng))
     for name, column in result.items():
-        if not column.dtype.hasobject and not ring.locate(column):
-            result[name] = packing.pack(name, column, ring)
+        if column.dtype.kind in "biufc" and not ring.locate(column):
+            result[name] = ring.empty(column.shape, column.dtype)
+            result[name][...] = column
     return result
 
 
@@ -62,6 +62,7 @@ class Relay:
         self._meter = meter
         self._audience: list[Member] = []  # those that the current run is sent to
         self._run: Run | None = None
+        self._steps = 0  # sent in the current run
         self._pump: asyncio.Task[None] | None = None
         self._has_room = asyncio.Event()
         self._opening = in_thread(open_feed, self._feed_options(), self.ring)
@@ -148,7 +149,7 @@ class Relay:
         return {"shared": False}
 
     def _begin(self, place: Place, audience: list[Member]) -> None:
-        self._audience = audience
+        self._audience, self._steps = audience, 0
         self._pump = asyncio.create_task(self._serve(place))
 
     def _run_from(self, place: Place) -> Run:
@@ -184,31 +185,29 @@ class Relay:
             self._after_run(is_whole=True)
 
     async def _send_next(self, run: Run) -> bool:
-        """Batches that are ready together go out in one write, just before the next wait."""
-        while not all(member.has_room for member in self._audience):
-            self._flush()
+        """Waits for a batch, and sends it in one write with those that are ready behind it."""
+        while (room := min(member.room for member in self._audience)) <= 0:
             self._has_room.clear()
             await self._has_room.wait()
-        if (delivery := run.poll()) is None:
-            self._flush()
-            if (delivery := await run.take_async()) is None:
-                return False
-        errors = list(map(error_table, delivery.skipped))
-        if delivery.place is None:
-            for member in self._audience:
-                member.tell("skipped", skipped=errors)
-            return True
-        parcel = Parcel(delivery.batch, self.ring)
-        if parcel.strays:
-            await self._copy_strays(parcel)
-        self._send(parcel, delivery, errors)
+        if (delivery := run.poll() or await run.take_async()) is None:
+            return False
+        while delivery:
+            errors = list(map(error_table, delivery.skipped)) if delivery.skipped else []
+            if delivery.place is None:
+                for member in self._audience:
+                    member.tell("skipped", skipped=errors)
+            else:
+                parcel = Parcel(delivery.batch, self.ring)
+                if parcel.strays:
+                    await self._copy_strays(parcel)
+                for member in self._audience:
+                    member.queue_batch(parcel, delivery, errors)
+                self._steps += 1
+                self._meter.count(delivery.rows)
+            room -= 1
+            delivery = run.poll() if room else None
+        self._flush()
         return True
-
-    def _send(self, parcel: Parcel, delivery: Delivery, errors: list[Message]) -> None:
-        fields = {"rows": delivery.rows, "place": delivery.place}
-        for member in self._audience:
-            member.queue_batch(parcel, fields | {"skipped": errors} if errors else fields)
-        self._meter.count(delivery.rows)
 
     async def _copy_strays(self, parcel: Parcel) -> None:
         if all(packing.is_quick_to_pack(column) for _, _, column in parcel.strays):
@@ -219,4 +218,4 @@ class Relay:
 
     def _flush(self) -> None:
         for member in self._audience:
-            member.peer.flush()
+            member.flush()

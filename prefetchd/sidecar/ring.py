@@ -6,6 +6,7 @@ by keeping it. Taking a slot never waits: a ring with no room grows.
 
 import bisect
 import collections
+import ctypes
 import itertools
 import math
 import mmap
@@ -32,7 +33,7 @@ class Segment:
         self.size = size
         self.descriptor, self.mapping = memory.create(size, clients_write)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
-        self.address = _address(np.frombuffer(self.mapping, np.uint8))
+        self.address = _address(self.mapping)
         self.used = 0
         self.is_retired = False
         self._gaps = [(0, size)]
@@ -98,11 +99,13 @@ class Ring:
 
     def locate(self, array: Array) -> tuple[Segment, int] | None:
         """The segment and offset of an array that lies in the ring in one piece."""
-        if array.flags.c_contiguous:
+        try:
             address = _address(array)
-            for segment in self.segments:
-                if 0 <= (offset := address - segment.address) < segment.size:
-                    return segment, offset
+        except (TypeError, ValueError):  # empty, in pieces, read-only, or a dtype with no buffer
+            return None
+        for segment in self.segments:
+            if 0 <= (offset := address - segment.address) < segment.size:
+                return segment, offset
         return None
 
     def retire(self, segments: Iterable[Segment]) -> None:
@@ -146,14 +149,14 @@ class Ring:
 
     def _grow(self, slot_bytes: int) -> None:
         have = sum(segment.size for segment in self.segments if not segment.is_retired)
-        size = max(self._reserved - have, have // 2, _LEAST_SEGMENT_BYTES)
+        size = max(self._reserved - have, have // 4, _LEAST_SEGMENT_BYTES)
         size = _rounded_up(_rounded_up(size, slot_bytes or 1), mmap.PAGESIZE)
         self.segments += (Segment(next(self._numbers), size, self._clients_write),)
 
 
-def _address(array: Array) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address
+def _address(buffer: Any) -> int:
+    """Several times quicker than NumPy's own ways."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
 def _rounded_up(size: int, step: int) -> int:

@@ -7,11 +7,10 @@ breaks out of its `for`, or pauses to validate, misses nothing of the next.
 import dataclasses
 from concurrent.futures import Future
 
-from ..pipeline.batches import Delivery
 from ..pipeline.options import Options
 from ..pipeline.run import Run
 from ..pipeline.state import Place
-from .member import Member, Parcel
+from .member import Member
 from .meter import Meter
 from .protocol import Message, error_table, seek_refusal
 from .relay import Relay
@@ -28,7 +27,6 @@ class SharedRelay(Relay):
         self._awaited: set[Member] = set()
         self._asking: dict[Member, Place] = {}
         self._current = Place()
-        self._steps = 0
         self._next_epoch = 0
         self._run_ahead: Run | None = None  # of `_next_epoch`
 
@@ -81,20 +79,16 @@ class SharedRelay(Relay):
         epoch = self._next_epoch
         on_time = [place.first_epoch for place in asking.values() if place.epoch == epoch]
         self._current = Place(epoch, min(on_time, default=epoch))
-        self._asking, self._steps, self._next_epoch = {}, 0, epoch + 1
-        for member, place in asking.items():
-            self._warn_if_late(member, place)
+        self._asking, self._next_epoch = {}, epoch + 1
         self._run, self._run_ahead = self._run_ahead, None
         self._begin(self._current, list(asking))
+        for member, place in asking.items():
+            self._warn_if_late(member, place)
 
     def _warn_if_late(self, member: Member, asked: Place) -> None:
         epoch, first_epoch = self._current[:2]
         if self._steps or asked.epoch != epoch:
             member.tell("late", epoch=epoch, first_epoch=first_epoch, step=self._steps)
-
-    def _send(self, parcel: Parcel, delivery: Delivery, errors: list[Message]) -> None:
-        super()._send(parcel, delivery, errors)
-        self._steps += 1
 
     async def _send_next(self, run: Run) -> bool:
         goes_on = await super()._send_next(run)

@@ -24,11 +24,12 @@ _all_views: "weakref.WeakSet[Views]" = weakref.WeakSet()
 class Views:
     """Makes each batch's arrays, and watches for the last view of each to go.
 
-    A stream's only client maps each segment once, for writing. On a shared stream each batch gets
-    a copy-on-write mapping of its own, so no write can show in another client or a later batch.
+    A stream's only client maps each segment once, for writing. On a shared stream the mappings are
+    copy-on-write, so that no write can show in another client.
     """
 
     def __init__(self, is_shared: bool, most_held: int) -> None:
+        self.has_objects = False
         self._is_shared = is_shared
         self._most_held = most_held
         self._files: dict[int, io.FileIO] = {}
@@ -62,42 +63,21 @@ class Views:
 
     def set_layout(self, columns: list[Any]) -> None:
         self._layout = [(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in columns]
+        self.has_objects = any(dtype.hasobject for _, dtype, _ in self._layout)
+
+    def make(self, first: int, batches: list[list[Part]], must_copy: bool) -> list[Batch]:
+        """The batches numbered from `first`, given the parts of each."""
+        mappings = self._map_privately(batches) if self._is_shared else self._mappings
+        return [
+            self._batch(number, parts, mappings, must_copy)
+            for number, parts in enumerate(batches, first)
+        ]
 
     def is_full(self) -> bool:
         """Whether so many batches are held that the next must be a copy."""
         self._recent.clear()
         self._collect()
         return len(self._held) >= self._most_held
-
-    def batch(self, number: int, parts: list[Part], must_copy: bool) -> Batch:
-        # Every view of a segment keeps its owner alive. An owner starts at the offset beside it.
-        owners = self._map_privately(parts) if self._is_shared else {}
-        batch: Batch = {}
-        for (name, dtype, shape), part in zip(self._layout, parts, strict=True):
-            if part is None:
-                batch[name] = np.empty(shape, dtype)
-                continue
-            segment, offset, size = part
-            if segment not in owners:
-                owners[segment] = np.frombuffer(self._mappings[segment], _UINT8), 0
-            owner, start = owners[segment]
-            if dtype.hasobject:
-                batch[name] = packing.unpack_objects(owner.data[offset - start :][:size], shape)
-            else:
-                view: Array = np.ndarray(shape, dtype, owner, offset - start)
-                if must_copy:
-                    batch[name] = view.copy()
-                else:
-                    batch[name] = view
-                    self._recent.append(view)
-        if not owners:
-            self.pass_over(number)
-            return batch
-        watchers = self._held[number] = []
-        for owner, _ in owners.values():
-            watchers.append(watcher := weakref.ref(owner, self._gone.append))
-            self._batch_of[id(watcher)] = number
-        return batch
 
     def pass_over(self, number: int) -> None:
         self._released.append(number)
@@ -127,18 +107,37 @@ class Views:
                 del self._held[number]
                 self._released.append(number)
 
-    def _map_privately(self, parts: list[Part]) -> dict[int, tuple[Array, int]]:
-        spans: dict[int, tuple[int, int]] = {}
-        for segment, offset, size in filter(None, parts):
-            start, end = spans.get(segment, (offset, 0))
-            spans[segment] = min(start, offset), max(end, offset + size)
-        owners = {}
-        for segment, (start, end) in spans.items():
-            start -= start % mmap.ALLOCATIONGRANULARITY
-            descriptor = self._files[segment].fileno()
-            mapping = mmap.mmap(descriptor, end - start, access=mmap.ACCESS_COPY, offset=start)
-            owners[segment] = np.frombuffer(mapping, _UINT8), start
-        return owners
+    def _batch(
+        self, number: int, parts: list[Part], mappings: dict[int, mmap.mmap], must_copy: bool
+    ) -> Batch:
+        batch: Batch = {}
+        owners: dict[int, Array] = {}  # every view keeps its owner alive
+        watchers = []
+        for (name, dtype, shape), part in zip(self._layout, parts, strict=True):
+            if part is None:
+                batch[name] = np.empty(shape, dtype)
+                continue
+            segment, offset, size = part
+            if (owner := owners.get(segment)) is None:
+                owner = owners[segment] = np.frombuffer(mappings[segment], _UINT8)
+                watchers.append(watcher := weakref.ref(owner, self._gone.append))
+                self._batch_of[id(watcher)] = number
+                self._held[number] = watchers
+            if dtype.hasobject:
+                batch[name] = packing.unpack_objects(owner.data[offset : offset + size], shape)
+            elif must_copy:
+                batch[name] = np.ndarray(shape, dtype, owner, offset).copy()
+            else:
+                batch[name] = view = np.ndarray(shape, dtype, owner, offset)
+                self._recent.append(view)
+        if not owners:
+            self.pass_over(number)
+        return batch
+
+    def _map_privately(self, batches: list[list[Part]]) -> dict[int, mmap.mmap]:
+        """A page once written stops following the ring, so a mapping serves no later batch."""
+        used = {part[0] for parts in batches for part in parts if part}
+        return {n: mmap.mmap(self._files[n].fileno(), 0, access=mmap.ACCESS_COPY) for n in used}
 
 
 def _close_files(files: dict[int, io.FileIO]) -> None:

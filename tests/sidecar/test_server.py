@@ -191,8 +191,8 @@ def test_a_client_that_never_releases_is_dropped(sidecar):
         raw.reply()
         raw.send(Start(TOP))
         for _ in range(1000):
-            if (message := raw.reply())["type"] == "batch":
-                raw.send(Ack(message["number"] + 1, [], []))
+            if (message := raw.reply())["type"] == "batches":
+                raw.send(Ack(message["first"] + len(message["batches"]), [], []))
 
 
 def test_a_silent_stranger_is_dropped_and_a_busy_client_is_not(start, tmp_path):

@@ -1,0 +1,169 @@
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import prefetchd
+from prefetchd.sidecar import config
+from tests.sidecar import harness
+from tests.sidecar.harness import Sidecar, cli, stream
+
+ROOT = Path(__file__).resolve().parents[2]
+
+GOOD = """\
+socket = "run/é.sock"  # a comment
+[streams.train]
+source = ["data/a", "/b", "s3://bucket/c"]
+batch_size = 32
+epochs = "endless"
+compression = "none"
+memory = "1GiB"
+[streams.train.features]
+label = { type = "fixed", dtype = "int64" }
+"""
+
+
+@pytest.fixture(autouse=True)
+def _own_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_works_however_it_was_saved(tmp_path, encoding, newline):
+    path = tmp_path / "c.toml"
+    path.write_text(GOOD, encoding, newline=newline)
+    loaded = config.load(str(path))
+    assert (loaded.socket, loaded.group, loaded.metrics) == (f"{tmp_path}/run/é.sock", None, None)
+    options = loaded.streams["train"].options
+    assert options.source == [f"{tmp_path}/data/a", "/b", "s3://bucket/c"]
+    assert (options.epochs, options.compression, options.memory) == (None, None, 1 << 30)
+    assert options.features == {"label": prefetchd.Fixed("int64")}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("socket", "sockte", "unknown key 'sockte'; did you mean 'socket'"),
+        ("batch_size", "batchsize", "streams.train: unknown key 'batchsize'; .* 'batch_size'"),
+        ("batch_size = 32", "", "streams.train: the key 'batch_size' is missing"),
+        ("32", '"32"', "streams.train: batch_size must be a whole number, not '32'"),
+        ("32", "32\nclients = 0", "streams.train.clients: it must be a whole number from 1"),
+        ("32", '32\nremainder = "padd"', "streams.train: remainder .*'pad'"),
+        ("32", '32\nshuffle = "gobal"', "streams.train: shuffle .*global"),
+        ("32", "", r"Invalid value \(at line 4"),
+        ("= 32", "=\xa032", r"Invalid value \(at line 4, column 13\), at '\\xa0'"),
+        ('"endless"', '"forever"', 'streams.train.epochs: it must be a number or "endless"'),
+        ('"fixed"', '"fixd"', "streams.train.features.label: unknown type 'fixd'; .* 'fixed'"),
+        ("dtype", "dtyp", "streams.train.features.label: unknown key 'dtyp'; .* 'dtype'"),
+        ("/b", "pipe", "streams.train.source: 'pipe' is a pipe"),
+        ('"/b"', "3", "streams.train.source: it must be a name in quotes, not 3"),
+        ('["data/a", "/b", "s3://bucket/c"]', '{ type = "file" }', ".*source: .* mean 'files'"),
+        (
+            '["data/a", "/b", "s3://bucket/c"]',
+            '{ type = "mix", weights = [1], sources = [{ type = "image_folder", rot = "a" }] }',
+            r"streams.train.source.sources\[0\]: unknown key 'rot'; did you mean 'root'",
+        ),
+        ("32", '32\ntransform = "json"', 'streams.train.transform: .*"module:function"'),
+        ("32", '32\ntransform = "json:laods"', "streams.train.transform: .* mean 'loads'"),
+        ("32", '32\ntransform = "not_there:f"', "streams.train.transform: cannot import"),
+        ("# a comment", '\ngroup = "no such group"', "group: there is no group"),
+        ("# a comment", "\nmetrics = 9464", "metrics: it must be a table"),
+        ("# a comment", "\nmetrics.port = 70000", "metrics.port: .* from 1 to 65535"),
+        ("[streams.train]", "[streams]", "streams.source: it must be a table"),
+        ("é", "\udce9", "line 1 is not UTF-8"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, old, new, message):
+    path = tmp_path / "c.toml"
+    os.mkfifo(tmp_path / "pipe")
+    path.write_text(GOOD.replace(old, new), "utf-8", "surrogateescape")
+    with pytest.raises(ValueError, match=f"^{re.escape(str(path))}: {message}"):
+        config.load(str(path))
+
+
+@pytest.mark.parametrize(
+    ("settings", "code", "text"),
+    [
+        ({}, 0, "uint8 (4, 32, 32, 3)"),
+        ({"source": "nowhere"}, 2, "sidecar.toml: streams.train.source: No TFRecord file matches"),
+        ({"features": {"idd": {"type": "fixed", "dtype": "int64"}}}, 1, "did you mean 'id'"),
+        ({"transform": "operator:add"}, 2, "sidecar.toml: streams.train: TypeError"),
+    ],
+)
+def test_check_tries_the_sources_and_serves_nothing(tmp_path, settings, code, text):
+    folder = tmp_path / "data [old]"
+    folder.mkdir()
+    harness.write_data(folder)
+    result = cli("serve", "--check", harness.write_config(folder, {"train": stream(**settings)}))
+    assert result.returncode == code and text in (result.stderr if code else result.stdout)
+    assert "Traceback" not in result.stderr and not (folder / "s.sock").exists()
+
+
+@pytest.fixture(scope="module")
+def packed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    for number in range(40):
+        path = folder / "photos" / ("cat", "dog")[number % 2] / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (30, 20), (number, 0, 0)).save(path)
+    prefetchd.pack(folder / "photos", folder / "data/train", size=224)
+    return folder
+
+
+def serving(folder, text):
+    """A sidecar on an example's config, with only the socket and the data's place changed."""
+    text = re.sub(r'(?m)^socket = ".*?"', 'socket = "s.sock"', text).replace('"/data"', '"data"')
+    if os.geteuid():
+        text = re.sub(r"(?m)^group = .*", "", text)
+    (folder / "example.toml").write_text(text)
+    return Sidecar(folder / "example.toml")
+
+
+@pytest.mark.parametrize(
+    ("name", "clients", "steps"),
+    [
+        ("single", [{}], 2),
+        ("sweep", [{}] * 4, 2),
+        ("ranks", [{"rank": rank, "world_size": 2} for rank in range(2)], 1),
+    ],
+)
+async def test_the_example_configs_serve(packed, name, clients, steps):
+    async def train(options):
+        async with sidecar.connect(**options) as loader:
+            return [batch["image"].shape async for batch in loader]
+
+    sidecar = serving(packed, (ROOT / f"config/{name}.toml").read_text())
+    try:
+        for shapes in await asyncio.gather(*map(train, clients)):
+            assert len(shapes) == steps and shapes[0] == (32, 224, 224, 3)
+    finally:
+        sidecar.kill()
+
+
+@pytest.mark.parametrize("name", ["sidecar.toml", "pod.yaml"])
+def test_the_containers_trainer_runs_on_their_configs(packed, name):
+    text = (ROOT / "docker" / name).read_text().split("sidecar.toml: |\n")[-1].split("---")[0]
+    sidecar = serving(packed, textwrap.dedent(text))
+    try:
+        command = [sys.executable, ROOT / "docker/trainer.py", sidecar.socket]
+        assert "Took 2 batches." in subprocess.check_output(command, text=True, timeout=60)
+    finally:
+        sidecar.kill()
+
+
+def test_the_manuals_example_runs(packed):
+    page = (ROOT / "docs/sidecar.md").read_text()
+    sidecar = serving(packed, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    try:
+        for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+            exec(code.replace("/tmp/train.sock", str(sidecar.socket)), {})
+        assert sidecar.status()["streams"]["train"]["records"] >= 40
+    finally:
+        sidecar.kill()
