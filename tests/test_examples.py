@@ -13,6 +13,12 @@ import pytest
 from tests.pipeline.helpers import flat
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+RAISE_LOOPBACK = """
+import fcntl, os, socket, struct, sys
+SIOCSIFFLAGS, UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", UP))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 def output_of(*command, **options):
@@ -36,12 +42,20 @@ def test_the_jax_loop_learns():
     assert len(losses) == 4 and losses[-1] < losses[0] < 0.5
 
 
+def loopback_only():
+    """torch's store listens on every interface and asks DNS, so give it a network of its own."""
+    prefix = ["unshare", "--map-root-user", "--net", sys.executable, "-c", RAISE_LOOPBACK]
+    if shutil.which("unshare") and not subprocess.run([*prefix, "/bin/true"]).returncode:
+        return prefix
+    return []
+
+
 def torchrun(processes, folder, *arguments):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launcher = f"-m torch.distributed.run --master-addr 127.0.0.1 --master-port {port}".split()
     job = [f"--nproc-per-node={processes}", EXAMPLES / "torchrun_job.py", folder, *arguments]
-    return [sys.executable, *launcher, *map(str, job)]
+    return [*loopback_only(), sys.executable, *launcher, *map(str, job)]
 
 
 def ids_by_step(printed, epoch):

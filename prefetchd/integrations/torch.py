@@ -42,7 +42,7 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
                 raise ValueError("the sidecar is already another process; use num_workers=0")
             if moves or self._pin_memory:
                 raise ValueError("device and pin_memory need num_workers=0")
-            return self._plan.batches(worker.id, worker.num_workers)
+            return self._plan.batches(worker)
         self._catch_up()
         iteration = (
             AheadOnDevice(self.loader, self._device)
@@ -50,6 +50,8 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
             else Tensors(self.loader, self._pin_memory and torch.accelerator.is_available())
         )
         iteration.begin()
+        if self._plan:
+            self._plan.publish(after_this_for=True)
         return iteration
 
     def __len__(self) -> int:
@@ -57,8 +59,8 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
 
     @property
     def epoch(self) -> int:
-        self._catch_up()
-        return self.loader.epoch
+        """The loader's, or under DataLoader's workers the first of their latest `for`."""
+        return self.loader.epoch if (theirs := self._workers_epoch()) is None else theirs
 
     def set_epoch(self, epoch: int) -> None:
         """Starts the next `for` at `epoch`, in DataLoader's workers too."""
@@ -69,7 +71,7 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's state. Under DataLoader's workers it is known only after `set_epoch`."""
-        if torch.utils.data.get_worker_info() or (self._plan and self._plan.is_in_use()):
+        if torch.utils.data.get_worker_info() or self._workers_epoch() is not None:
             raise RuntimeError(
                 "DataLoader's workers run ahead of the loop, so what it received is unknown; "
                 "use num_workers=0, as the loader has threads of its own"
@@ -95,6 +97,9 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
         """For a spawned worker, which opens the files anew."""
         return {name: value for name, value in vars(self).items() if name != "loader"}
 
+    def _workers_epoch(self) -> int | None:
+        return self._plan.epoch_in_use() if self._plan else None
+
     def _catch_up(self) -> None:
-        if self._plan and self._plan.is_in_use():
-            self.loader.set_epoch(self._plan.start().epoch)
+        if self._plan:
+            self._plan.catch_up()

@@ -5,7 +5,9 @@ import dataclasses
 import json
 import logging
 import os
+import time
 import weakref
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,63 +20,108 @@ from .torch_tensors import as_tensors
 
 logger = logging.getLogger("prefetchd")
 
-_PLACE_BYTES = 64 << 10
+_NOTE_BYTES = 64 << 10
+_PATIENCE_SECONDS = 300
 
 _plans: "weakref.WeakSet[WorkerPlan]" = weakref.WeakSet()
 
 
-class WorkerPlan:
-    """The main process publishes numbered starts, and workers note the epoch that follows one.
+class _Note:
+    """A JSON value in shared memory, which one process at a time writes."""
 
-    All workers must read the same start. New ones get it as they are made, and persistent ones
-    read it while DataLoader waits for them all; either is before any is asked for a batch.
+    def __init__(self, value: object) -> None:
+        self._bytes = torch.zeros(_NOTE_BYTES, dtype=torch.uint8).share_memory_()
+        self.write(value)
+
+    def write(self, value: object) -> None:
+        text = json.dumps(value).encode()
+        self._bytes.numpy().data[:] = (b"%d %s" % (zlib.crc32(text), text)).ljust(_NOTE_BYTES)
+
+    def read(self) -> Any:
+        for _ in _patiently():
+            crc, _space, text = self._bytes.numpy().tobytes().rstrip().partition(b" ")
+            if crc == b"%d" % zlib.crc32(text):  # or a write is under way
+                return json.loads(text)
+
+
+class WorkerPlan:
+    """The main process publishes numbered starts, and worker 0 notes how far each has been used.
+
+    Every worker must take the same start. New ones are given it as they are made, before any is
+    asked for a batch. Persistent ones wake at different moments, so worker 0 chooses for them.
     """
 
     def __init__(self, loader: Loader) -> None:
         self._options = loader._options
         self._progress = loader._progress
-        self._published = torch.zeros(_PLACE_BYTES, dtype=torch.uint8).share_memory_()
-        self._following = torch.full((2,), -1).share_memory_()  # a start's number, and that epoch
         self._number = 0
-        self._inherited: tuple[int, Place] | None = None
-        self.publish()
+        self._published = _Note([0, self._progress.upcoming()])
+        self._used = _Note([-1, 0, 0])  # a start's number, a `for`'s first epoch, and the next's
+        self._chosen = _Note([-1, 0, None])  # DataLoader's seed, its count of `for`s, their start
+        self._inherited = 0, Place()
+        self._fors = 0
         _plans.add(self)
 
-    def publish(self) -> None:
+    def publish(self, after_this_for: bool = False) -> None:
         self._number += 1
-        text = json.dumps([self._number, self._progress.upcoming()]).encode()
-        self._published.numpy().data[:] = text.ljust(_PLACE_BYTES)
+        start = self._progress.upcoming()
+        self._published.write([self._number, self._after(start) if after_this_for else start])
 
-    def is_in_use(self) -> bool:
-        """Whether workers have begun a `for` from the latest start."""
-        return bool(self._following[0] == self._number)
+    def epoch_in_use(self) -> int | None:
+        """The first of the workers' latest `for`, if they have begun one from the latest start."""
+        number, epoch, _ = self._used.read()
+        return int(epoch) if number == self._number else None
 
-    def start(self) -> Place:
-        return self._read()[1]
-
-    def batches(self, worker: int, workers: int) -> Iterator[Any]:
-        number, start = self._inherited or self._read()
-        self._inherited = None
-        return self._run(number, start, (worker, workers))
+    def catch_up(self) -> None:
+        """Moves the loader past what its workers have begun."""
+        if self.epoch_in_use() is not None:
+            self._progress.load(self._next_start()[1])
 
     def prepare_child(self) -> None:
-        is_used = self.is_in_use()
-        self._inherited = self._number, self.start() if is_used else self._progress.upcoming()
+        is_used = self.epoch_in_use() is not None
+        self._inherited = (
+            self._next_start() if is_used else (self._number, self._progress.upcoming())
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         self.prepare_child()
         return {name: value for name, value in vars(self).items() if name != "_progress"}
 
-    def _read(self) -> tuple[int, Place]:
-        number, values = json.loads(self._published.numpy().tobytes())
-        place = checked_place(values)
-        begun, epoch = self._following.tolist()
-        return number, Place(epoch, epoch, window=place.window) if begun == number else place
+    def batches(self, worker: Any) -> Iterator[Any]:
+        """In a worker, at the start of each `for`."""
+        self._fors += 1
+        number, start = self._inherited if self._fors == 1 else self._next_start()
+        seed = worker.seed - worker.id
+        if worker.id == 0:
+            self._chosen.write([seed, self._fors, start])
 
-    def _run(self, number: int, start: Place, turn: tuple[int, int]) -> Iterator[Any]:
+        def run() -> Iterator[Any]:
+            if worker.id == 0:
+                self._used.write([number, start.epoch, self._after(start).epoch])
+            agreed = start if self._fors == 1 else self._await_choice(seed)
+            yield from self._run(agreed, (worker.id, worker.num_workers))
+
+        return run()
+
+    def _next_start(self) -> tuple[int, Place]:
+        number, values = self._published.read()
+        place = checked_place(values)
+        used, _, epoch = self._used.read()
+        return number, Place(epoch, epoch, window=place.window) if used == number else place
+
+    def _await_choice(self, seed: int) -> Place:
+        for _ in _patiently():
+            their_seed, fors, values = self._chosen.read()
+            if their_seed == seed and fors >= self._fors:  # later, if this `for` was abandoned
+                break
+        return checked_place(values)
+
+    def _after(self, start: Place) -> Place:
+        epoch = start.end_epoch(self._options.epochs) or start.epoch + 1
+        return Place(epoch, epoch, window=start.window)
+
+    def _run(self, start: Place, turn: tuple[int, int]) -> Iterator[Any]:
         options = dataclasses.replace(self._options, workers=self._options.workers or 1)
-        self._following[1] = start.end_epoch(options.epochs) or start.epoch + 1
-        self._following[0] = number
         with contextlib.closing(Feed(options)) as feed:
             run = feed.start(start, turn)
             while delivery := run.take():
@@ -82,6 +129,14 @@ class WorkerPlan:
                     logger.warning("skipped %s", fault)
                 if delivery.batch is not None:
                     yield as_tensors(delivery.batch)
+
+
+def _patiently() -> Iterator[None]:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(0.001)
+    raise RuntimeError("DataLoader's workers could not agree; give each DataLoader its own dataset")
 
 
 def _prepare_children() -> None:

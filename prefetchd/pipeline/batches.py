@@ -129,8 +129,8 @@ class Batches(ABC):
         self._is_closed = True
         if self._process == os.getpid():
             self._stop_run()
-        if self._closer:
-            self._closer()
+            if self._feed and self._closer and self._closer.detach():
+                self._feed.close()
 
     def __enter__(self) -> Self:
         if self._is_closed:
@@ -166,7 +166,7 @@ class Batches(ABC):
             with self._opening:
                 if self._feed is None:
                     self._feed = feed = self._open()
-                    self._closer = weakref.finalize(self, _in_process, self._process, feed.close)
+                    self._closer = weakref.finalize(self, _close_forgotten, self._process, feed)
                     self._closer.atexit = False
                     if self._is_closed:
                         self._closer()
@@ -280,6 +280,17 @@ async def _off_the_loop(function: Callable[[], object]) -> None:
 
     # The thread has only to end, and none may outlive `async with`.
     (await asyncio.wrap_future(in_thread(call))).join()
+
+
+def _close_forgotten(process: int, feed: FeedLike) -> None:
+    if os.getpid() != process:
+        return
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        feed.close()
+    else:
+        in_thread(feed.close)  # it waits for the workers, which the loop must not
 
 
 def _in_process(process: int, function: Callable[[], None]) -> None:

@@ -38,21 +38,20 @@ class Bucketed(Wrapper):
         batch_size: int,
         key: int,
         measure: Callable[[Records], Awaitable[Array]],
+        on_growth: Callable[[int, float], None],
     ) -> None:
         super().__init__(inner)
         self._position = position  # of the next window
         self._batch_size = batch_size
         self._key = key
         self._measure = measure
-        self._arrived = Backlog()
+        self._on_growth = on_growth
+        self._arrived, self._arrived_bytes = Backlog(), 0
         self._window = Backlog()
 
     async def take(self, most: int) -> Records:
         if not self._window.count:
-            goes_on = await self._inner.fill(self._arrived, LARGEST_WINDOW * self._batch_size)
-            window = self._arrived.pop(
-                _WINDOW * self._batch_size if goes_on else self._arrived.count
-            )
+            window = await self._next_window()
             if len(window):
                 self._window.push(window[self._order(await self._measure(window))])
                 self._position += len(window)
@@ -61,6 +60,18 @@ class Bucketed(Wrapper):
     def close(self) -> None:
         self._arrived, self._window = Backlog(), Backlog()
         super().close()
+
+    async def _next_window(self) -> Records:
+        most = LARGEST_WINDOW * self._batch_size
+        while self._arrived.count < most:
+            if not len(piece := await self._inner.take(most - self._arrived.count)):
+                return self._arrived.pop(most)
+            self._arrived.push(piece)
+            self._arrived_bytes += piece.nbytes
+            self._on_growth(self._arrived_bytes, self._arrived.count / most)
+        window = self._arrived.pop(_WINDOW * self._batch_size)
+        self._arrived_bytes -= window.nbytes
+        return window
 
     def _order(self, lengths: Array) -> Array:
         # The short batch stays last and unsorted, so that "drop" favours no length.

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from ..codec.sizes import format_bytes
 
 DEFAULT_BYTES = 256_000_000
+BUCKETS = "buckets"  # the name of their window
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 16 << 10, 2 << 20
-_LEAST_DEFAULT_SPARE = 32 << 20
+_LEAST_DEFAULT_SPARE, _FREE_IF_GROWN = 32 << 20, 160 << 20
 _JOB_BYTES, _MOST_BATCHES_A_JOB = 4 << 20, 64
 # Each remote pick is a request, and a chunk of them cannot be interrupted.
 _MOST_REMOTE_PICKS = 64
@@ -24,6 +25,7 @@ class Demand(NamedTuple):
     batch_records_bytes: int
     batch_bytes: int
     is_remote: bool
+    doubtful_bytes: int  # more that may prove needed, which a suggested size allows for
 
 
 class Budget:
@@ -53,6 +55,12 @@ class Budget:
             self._largest_record = nbytes
             self._divide()
 
+    def see_picks(self, count: int, nbytes: int) -> None:
+        """Records read by number come in chunks, sized by a mean that may prove too low."""
+        if nbytes > 2 * self.read_bytes:
+            self.record_bytes = max(self.record_bytes, nbytes // count)
+            self.see_record(nbytes)
+
     def see_batch(self, rows: int, records_bytes: int, batch_bytes: int) -> None:
         if records_bytes > self._batch_records_bytes or batch_bytes > self.batch_bytes:
             self.record_bytes = max(self.record_bytes, records_bytes // max(1, rows))
@@ -65,18 +73,17 @@ class Budget:
         batch = max(1, self._batch_records_bytes + self.batch_bytes)
         # A window is held until its last batch is parsed, by when the next has been drawn.
         held = 2 * windows + 2 * batch + self._largest_record
-        self.block_bytes = _LARGEST_BLOCK
-        if self._memory is not None:
-            least = held + 2 * lanes * max(_SMALLEST_BLOCK, self._demand.record_bytes)
-            if least > self._memory:
-                raise self._too_small(least + 2 * still_to_come, windows, batch)
-            fair = (self._memory - held) // (8 * lanes)
-            self.block_bytes = max(_SMALLEST_BLOCK, min(fair, _LARGEST_BLOCK))
+        least = held + 2 * lanes * max(_SMALLEST_BLOCK, self._demand.record_bytes)
+        if self._memory and least > self._memory:
+            more = max(2 * still_to_come, self._demand.doubtful_bytes)
+            raise self._too_small(least + more, batch)
+        free = self._memory - held if self._memory else max(DEFAULT_BYTES - held, _FREE_IF_GROWN)
+        self.block_bytes = max(_SMALLEST_BLOCK, min(free // (10 * lanes), _LARGEST_BLOCK))
         self.read_bytes = max(self.block_bytes, self._demand.record_bytes)
-        held += 2 * lanes * self.read_bytes
-        self.limit = self._memory or max(DEFAULT_BYTES, (held + _LEAST_DEFAULT_SPARE) * 5 // 4)
+        held += 3 * lanes * self.read_bytes  # one at each edge of a window, and one being read
+        self.limit = self._memory or max(DEFAULT_BYTES, (held + _LEAST_DEFAULT_SPARE) * 4 // 3)
         # The pools round sizes up, and threads and arrays in passing need a little too.
-        self._divide_spare(max(0, self.limit * 4 // 5 - held), batch, windows)
+        self._divide_spare(max(0, self.limit * 3 // 4 - held), batch, windows)
 
     def _divide_spare(self, spare: int, batch: int, windows: int) -> None:
         """A job is a run of batches that one thread hop builds."""
@@ -97,11 +104,14 @@ class Budget:
         else:
             self.ahead_bytes, self.fetch_bytes = min(spare, max(windows, 8 * self.read_bytes)), 0
 
-    def _too_small(self, least: int, windows: int, batch: int) -> ValueError:
-        assert self._memory
+    def _too_small(self, least: int, batch: int) -> ValueError:
+        sorting = self._windows.get(BUCKETS, 0)
+        windows = sum(self._windows.values()) - sorting
         parts = f"batches of {format_bytes(batch)} with their records"
         if windows:
             parts += f" and a shuffle buffer of {format_bytes(windows)}"
+        if sorting:
+            parts += f" and buckets of {format_bytes(sorting)}"
         if self._largest_record > batch // 2:
             parts += f" and a record of {format_bytes(self._largest_record)}"
         return ValueError(

@@ -1,7 +1,8 @@
 """Consumers: parse and decode runs of records into batches, and pass them to the hand-off."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator
+import functools
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,34 +50,55 @@ class Consumer:
 
     async def consume(self, jobs: asyncio.Queue[Job], engine: Engine) -> None:
         while True:
-            await engine.work(self._stats.decoding, self._build, await jobs.get())
+            await self._do(await jobs.get(), engine)
             jobs.task_done()
 
-    def _build(self, job: Job) -> None:
-        """Runs in a worker thread, which wakes the compute loop itself to save a hop."""
-        outcomes: list[Outcome] = []
-        try:
-            for outcome in self._outcomes(job):
-                outcomes.append(outcome)
-        except BaseException as error:
-            outcomes.append(Outcome(error=error))
-        self._handoff.fill(job.slot, outcomes)
-        del outcomes  # an error's traceback holds this frame
+    async def _do(self, job: Job, engine: Engine) -> None:
+        outcomes, taken = self._outcomes(job), asyncio.Event()
+        resume = functools.partial(engine.call_soon, taken.set)
+        while await engine.work(self._stats.decoding, self._build, job.slot, outcomes, resume):
+            await taken.wait()
+            taken.clear()
 
-    def _outcomes(self, job: Job) -> Iterator[Outcome]:
+    def _build(
+        self, slot: Slot, outcomes: Iterator[Outcome | None], resume: Callable[[], None]
+    ) -> bool:
+        """Runs in a worker, which wakes the compute loop itself. Returns whether more follows."""
+        built: list[Outcome] = []
+        is_paused = False
+        try:
+            for outcome in outcomes:
+                if outcome is None:
+                    is_paused = True
+                    break
+                built.append(outcome)
+        except BaseException as error:
+            built.append(Outcome(error=error))
+        self._handoff.fill(slot, built, resume if is_paused else None)
+        del built  # an error's traceback holds this frame
+        return is_paused
+
+    def _outcomes(self, job: Job) -> Iterator[Outcome | None]:
+        """None is a pause: padding can make batches far larger than their job was cut for."""
         if not job.sizes:
             yield Outcome(faults=list(job.records.in_memory().faults().values()), epoch=job.epoch)
             return
         decoded = self._decoder.decode(
             job.records, job.sizes, self._allocator, lambda at: self._key(IMAGES, job, at)
         )
+        built_bytes = 0
         for at, (batch, faults) in enumerate(decoded):
             if not self._decoder.is_direct or not at:
-                self._budget.see_batch(0, 0, batch_bytes(batch))
+                self._budget.see_batch(0, 0, nbytes := batch_bytes(batch))
+                built_bytes += nbytes
             outcome = Outcome(batch, job.sizes[at] - len(faults), faults, job.epoch, job.places[at])
             if self._options.transform and len(faults) <= self._options.max_skipped:
                 outcome = self._transformed(outcome, self._key(TRANSFORM, job, at))
             yield outcome
+            is_full = built_bytes >= self._budget.batches_a_job * self._budget.batch_bytes
+            if is_full and at + 1 < len(job.sizes):
+                built_bytes = 0
+                yield None
 
     def _transformed(self, outcome: Outcome, key: int) -> Outcome:
         try:

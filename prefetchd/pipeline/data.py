@@ -8,10 +8,11 @@ import math
 from ..codec.decoder import Decoder, list_keys
 from ..storage.dataset import Dataset, Sample
 from ..storage.inference import settle_features
+from ..storage.shard import Shard
 from ..storage.sources import Mix, open_dataset
 from ..storage.tfrecords import TFRecords
 from . import buckets
-from .budget import Demand
+from .budget import BUCKETS, Demand
 from .mixing import Blend
 from .options import Options
 
@@ -22,6 +23,7 @@ _WINDOW_BYTES, _LEAST_WINDOW_BATCHES = 32 << 20, 5
 _MOST_LANES, _MOST_LANES_OF_A_MIX = 8, 16
 
 _MOST_FILES_GLANCED_AT = 64
+_PACKED = ("gzip", "zlib")
 
 
 class Data:
@@ -35,7 +37,7 @@ class Data:
         self.fractions = [weight / math.fsum(drawn) for weight in drawn]
         self.blend = Blend(drawn) if mix else None
         self.is_remote = any(dataset.is_remote for dataset in self.datasets)
-        self.has_pipe = any(s.file.is_pipe for data in self._files() for s in data.shards)
+        self.has_pipe = any(shard.file.is_pipe for shard in self._shards())
         if self.has_pipe and options.epochs != 1:
             raise ValueError("a pipe can be read only once, so epochs must be 1")
         if options.shuffle == "global":
@@ -88,34 +90,47 @@ class Data:
         return max(1, min(_MOST_LANES, _MOST_LANES_OF_A_MIX // len(self.datasets)))
 
     def demand(self, window: int | None) -> Demand:
-        options, windows, lanes = self._options, {}, 0
-        for number, (dataset, sample) in enumerate(zip(self.datasets, self.samples, strict=True)):
-            if window and isinstance(dataset, TFRecords):
-                longest = self.window_of(number, window) * sample.record_bytes * 5 // 4
-                windows[f"source {number}"] = min(longest, sample.least_total_bytes)
-                lanes += min(self.most_lanes(), len(dataset.shards))
-            else:
-                lanes += 1
-        rows = self._epoch_size or -(-self.samples[0].least_total_bytes // self.record_bytes)
-        if options.bucket_by is not None:
-            held = min(rows, buckets.LARGEST_WINDOW * options.batch_size)
-            windows["buckets"] = held * self.record_bytes
-        rows = min(rows, options.batch_size)
-        decoded = self.decoder.row_bytes * (
-            options.batch_size if options.remainder == "pad" else rows
-        )
-        record_bytes = self.record_bytes
+        options, record_bytes = self._options, self.record_bytes
         if options.shuffle == "global":  # counted, so the mean need not rest on the files' starts
             record_bytes = max([record_bytes, *(f.size // (f.total() or 1) for f in self._files())])
-        stored = rows * record_bytes
-        return Demand(
-            windows,
-            1 if options.shuffle == "global" else lanes,
-            record_bytes,
-            stored,
-            decoded if self.decoder.is_direct else max(decoded, stored),
-            self.is_remote,
+        # A small share cannot fill a window. Compressed and uncounted, it may hold any number.
+        if self.is_streamed and options.world_size == 1:
+            rows = -(-self.samples[0].least_total_bytes // record_bytes)
+            most_rows = math.inf if any(s.compression in _PACKED for s in self._shards()) else rows
+        else:
+            most_rows = rows = -(-self.epoch_records() // options.world_size)
+        held = self._held(window, rows, record_bytes)
+        doubtful = 2 * sum(self._held(window, most_rows, record_bytes).values())
+        stored = min(rows, options.batch_size) * record_bytes
+        decoded = self.decoder.row_bytes * (
+            options.batch_size if options.remainder == "pad" else min(rows, options.batch_size)
         )
+        doubtful -= 2 * sum(held.values())
+        if not self.decoder.is_direct:
+            decoded = max(decoded, stored)
+            doubtful += 2 * 7 * stored  # a varint of one byte becomes eight
+        lanes = sum(
+            min(self.most_lanes(), len(data.shards)) if isinstance(data, TFRecords) else 1
+            for data in self.datasets
+        )
+        lanes = 1 if options.shuffle == "global" else lanes
+        return Demand(held, lanes, record_bytes, stored, decoded, self.is_remote, doubtful)
+
+    def _held(self, window: int | None, rows: float, record_bytes: int) -> dict[str, int]:
+        """The bytes of each window, for a share of `rows` records."""
+        held = {}
+        for number, (dataset, sample) in enumerate(zip(self.datasets, self.samples, strict=True)):
+            if window and isinstance(dataset, TFRecords):
+                count = min(self.window_of(number, window) * 5 / 4, rows * self.fractions[number])
+                count = min(count, dataset.total()) if self.blend else count
+                held[f"source {number}"] = math.ceil(count * sample.record_bytes)
+        if self._options.bucket_by is not None:
+            count = min(rows, buckets.LARGEST_WINDOW * self._options.batch_size)
+            held[BUCKETS] = math.ceil(count * record_bytes)
+        return held
+
+    def _shards(self) -> list[Shard]:
+        return [shard for files in self._files() for shard in files.shards]
 
     def _files(self) -> list[TFRecords]:
         return [dataset for dataset in self.datasets if isinstance(dataset, TFRecords)]

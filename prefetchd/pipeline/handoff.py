@@ -30,6 +30,8 @@ class Slot:
     """A job's turn. The worker that does the job fills it."""
 
     outcomes: collections.deque[Outcome] | None = None
+    # Set if the job has more to give once these are taken.
+    resume: Callable[[], None] | None = None
 
 
 class Handoff:
@@ -47,14 +49,17 @@ class Handoff:
         return len(self._slots)
 
     def count_ready(self) -> int:
-        return sum(slot.outcomes is not None for slot in tuple(self._slots))
+        return sum(bool(slot.outcomes) for slot in tuple(self._slots))
 
     def reserve(self) -> Slot:
         self._slots.append(slot := Slot())
         self.is_asked = False
         return slot
 
-    def fill(self, slot: Slot, outcomes: Sequence[Outcome]) -> None:
+    def fill(
+        self, slot: Slot, outcomes: Sequence[Outcome], resume: Callable[[], None] | None = None
+    ) -> None:
+        slot.resume = resume
         slot.outcomes = collections.deque(outcomes)
         with contextlib.suppress(IndexError):
             if self._slots[0] is slot:
@@ -87,12 +92,13 @@ class Handoff:
             if self._final or not slots or not (outcomes := slots[0].outcomes):
                 return self._final
             outcome = outcomes.popleft()
-            if not outcomes:
+            if outcomes:
+                return outcome
+            if not (resume := slots[0].resume):
                 slots.popleft()
-        if not outcomes:
-            self._on_room()
-            if self._wakers:
-                self._wake()
+        (resume or self._on_room)()
+        if self._wakers:
+            self._wake()
         return outcome
 
     def _listen(self, waker: Callable[[], None]) -> bool:

@@ -16,14 +16,15 @@ Pick = Callable[[Array], Records]
 class PickReader:
     record = offset = 0
 
-    def __init__(self, pick: Pick, positions: range) -> None:
+    def __init__(self, pick: Pick, positions: range, budget: Budget) -> None:
         self.is_done = False
+        self._budget = budget
         self._pick = pick
         self._positions = positions
         self._most = len(positions)
 
     def read(self) -> Records:
-        some = self._positions[: self._most]
+        some = self._positions[: min(self._most, _fitting(self._budget))]
         try:
             records = self._pick(np.arange(some.start, some.stop, some.step, dtype=np.int64))
         except (DataError, FileNotFoundError, PermissionError):
@@ -31,6 +32,7 @@ class PickReader:
                 raise
             self._most = len(some) // 2  # so that the records before the failure are delivered
             return NO_RECORDS
+        self._budget.see_picks(len(records), records.nbytes)
         self._positions = self._positions[len(some) :]
         self.is_done = not self._positions
         return records
@@ -46,6 +48,10 @@ def pick_readings(pick: Pick, positions: range, first: int, budget: Budget) -> I
     """Chunks that start at `first` records, for a quick first batch, and grow to a block."""
     most = first
     while positions:
-        count = min(most, max(1, budget.read_bytes // budget.record_bytes), budget.most_picks)
-        yield Reading(PickReader(pick, positions[:count]), 0, count * budget.record_bytes)
+        count = min(most, _fitting(budget))
+        yield Reading(PickReader(pick, positions[:count], budget), 0, count * budget.record_bytes)
         positions, most = positions[count:], count + max(1, count // 2)
+
+
+def _fitting(budget: Budget) -> int:
+    return min(max(1, budget.read_bytes // budget.record_bytes), budget.most_picks)

@@ -14,7 +14,7 @@ from ..codec.hashing import derive
 from ..codec.records import Records
 from ..storage.reader import Span
 from ..storage.tfrecords import TFRecords
-from . import buckets, shares
+from . import buckets, budget, shares
 from .data import Data
 from .epoch import Epoch
 from .lanes import Bookmark, Lane
@@ -217,7 +217,8 @@ class Plan:
             buckets.window_start(position, batch_size),
             self._key(BUCKETS, epoch, share_start),
         )
-        sorter = buckets.Bucketed(stream, start, batch_size, key, self._supply.measure)
+        on_growth = functools.partial(self._supply.budget.see_window, budget.BUCKETS)
+        sorter = buckets.Bucketed(stream, start, batch_size, key, self._supply.measure, on_growth)
         return Part(sorter, position - start)
 
     def _key(self, *purpose: int) -> int:

@@ -27,7 +27,7 @@ def schedule_for(options: Options, data: Data) -> Schedule:
     if options.strategy == "memory_queue":
         return Schedule(1, 1, 2, runs_ahead=True, one_at_a_time=is_slow)
     workers = options.workers or usable_cores()
-    producers = max(_LEAST_PRODUCERS, options.workers or min(workers, _MOST_LOCAL_PRODUCERS))
+    producers = max(_LEAST_PRODUCERS, min(workers, _MOST_LOCAL_PRODUCERS))
     if data.is_remote:
         producers = _REMOTE_PICKERS if data.only_picks else max(producers, _REMOTE_PRODUCERS)
     threads = workers + producers if data.is_remote else workers

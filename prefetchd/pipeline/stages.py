@@ -107,7 +107,7 @@ class Stages:
                 epochs.advance()
                 if cutter.steps_cut == steps_before and not epoch.start.stints:
                     if options.epochs is None:
-                        raise ValueError("an epoch has no batch, so epochs=None would never yield")
+                        raise ValueError("the data gives no batch, so there is nothing to repeat")
                     break
         except Exception as error:
             return Outcome(error=error)

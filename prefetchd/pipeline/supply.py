@@ -43,7 +43,6 @@ class Supply:
 
     async def measure(self, window: Records) -> Array:
         """The lengths that `bucket_by` sorts on."""
-        self.budget.see_window("buckets", window.nbytes)
         stage = self._stats.decoding
         return await self._engine.work(stage, buckets.lengths_of, window, self._bucket_slot)
 

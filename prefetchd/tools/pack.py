@@ -85,7 +85,7 @@ def pack(
     store, root = locate(source, storage_options)
     root = store.absolute(root)
     folder = ImageFolder(root, classes, storage_options=storage_options)
-    photos = _shuffled_photos(folder, len(store.join(root, "")), seed)
+    photos = _shuffled_photos(folder, seed)
     packer = Packer(root, folder.classes, recipe, storage_options)
     job = _Job(packer, target, shard_bytes, workers, ray)
     try:
@@ -217,11 +217,11 @@ def _chunks(photos: list[Photo], step: int) -> list[list[Photo]]:
     return [photos[start : start + step] for start in range(0, len(photos), step)]
 
 
-def _shuffled_photos(folder: ImageFolder, root_length: int, seed: int) -> list[Photo]:
-    paths, labels = folder.labelled_paths()
-    ranks = draw(scramble(operator.index(seed)), np.arange(len(paths), dtype=np.uint64))
+def _shuffled_photos(folder: ImageFolder, seed: int) -> list[Photo]:
+    names, labels = folder.labelled_names()
+    ranks = draw(scramble(operator.index(seed)), np.arange(len(names), dtype=np.uint64))
     order = np.argsort(ranks, kind="stable").tolist()
-    return [Photo(paths[number][root_length:], int(labels[number])) for number in order]
+    return [Photo(names[number], int(labels[number])) for number in order]
 
 
 def _target(output: PathLike, storage_options: StorageOptions) -> Target:

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 
@@ -59,12 +61,37 @@ def test_dataloader_gives_the_loaders_own_batches(paths, torch, workers, persist
         multiprocessing_context=context,
     )
     assert len(wrapped) == 13
-    assert [one_for(wrapped), one_for(wrapped)] == epochs[:2] and data.epoch == 2
+    assert [one_for(wrapped), one_for(wrapped)] == epochs[:2]
     data.set_epoch(4)
-    assert ids_of(next(iter(wrapped))) == epochs[4][0]
+    assert ids_of(next(iter(wrapped))) == epochs[4][0] and data.epoch == 4
     assert one_for(wrapped) == epochs[5]
     data.load_state_dict(with_states(paths, 8, **options)[1][5])
     assert [one_for(wrapped), one_for(wrapped)] == [epochs[0][5:], epochs[1]]
+    assert [one_for(data), one_for(data), one_for(wrapped)] == epochs[2:5]
+    data.load_state_dict(with_states(paths, 8, **options)[1][5])
+    one_for(wrapped)
+    data.set_epoch(0)
+    assert one_for(wrapped) == epochs[0]
+
+
+@pytest.mark.parametrize("late", [0, 1])
+def test_a_persistent_worker_that_wakes_late_joins_the_same_epoch(paths, torch, late, monkeypatch):
+    data = dataset(loader(paths, 8, shuffle=True))
+    real = type(data).__iter__
+
+    def dawdle(self):
+        time.sleep(0.1 * (torch.utils.data.get_worker_info().id == late))
+        return real(self)
+
+    monkeypatch.setattr(type(data), "__iter__", dawdle)
+    wrapped = torch.utils.data.DataLoader(
+        data, None, num_workers=2, persistent_workers=True, multiprocessing_context="fork"
+    )
+    found = one_for(wrapped) + one_for(wrapped)
+    for batch in wrapped:
+        data.set_epoch(3)
+        found.append(ids_of(batch))
+    assert found + one_for(wrapped) == batches(paths, 8, shuffle=True, epochs=4)
 
 
 def test_the_state_is_what_the_loop_received_or_raises(paths, torch):

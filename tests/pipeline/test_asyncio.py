@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from prefetchd import DataError
+from prefetchd.pipeline.engine import Engine
 from prefetchd.pipeline.options import STRATEGIES
 from tests.pipeline.helpers import batches, eventually, flat, ids_of, loader, shards
 
@@ -108,6 +109,16 @@ async def test_tasks_that_share_an_iterator_get_each_batch_once(paths, strategy)
         stream = aiter(opened)
         parts = await asyncio.gather(*(drain(stream) for _ in range(3)))
     assert sorted(flat(parts)) == list(range(197)) and opened.epoch == 1
+
+
+async def test_forgetting_a_busy_loader_does_not_wait_on_the_loop(paths, monkeypatch):
+    joiners, real = [], Engine.join
+    monkeypatch.setattr(
+        Engine, "join", lambda it: joiners.append(threading.get_ident()) or real(it)
+    )
+    async for _ in loader(paths, 8):
+        break
+    assert eventually(lambda: joiners) and threading.get_ident() not in joiners
 
 
 async def test_errors_come_bare(paths):

@@ -2,12 +2,16 @@
 
 import re
 import sys
+import tracemalloc
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import prefetchd
 from prefetchd import Fixed, Loader, Raw
-from tests.pipeline.helpers import IDS, eventually, flat, ids_of, loader, run_script, shards
+from prefetchd.codec import arrays
+from tests.pipeline.helpers import IDS, TOKENS, eventually, flat, ids_of, loader, run_script, shards
 
 BYTES = {**IDS, "data": Fixed("bytes")}
 
@@ -58,15 +62,43 @@ def test_reading_runs_ahead_and_then_stops(large):
         assert ids_of(next(stream))[0] == 0
 
 
+def test_padding_that_dwarfs_the_records_stays_within_memory(tmp_path):
+    with prefetchd.Writer(tmp_path / "a.tfrecord") as writer:
+        for number in range(6400):
+            writer.write({"id": number, "tokens": np.ones(4000 if number % 64 == 63 else 1, int)})
+    tracemalloc.start()
+    try:
+        with mock.patch.object(arrays, "_POOLED_BYTES", 2**60):  # so that every array is traced
+            found = [
+                ids_of(batch) for batch in loader(tmp_path, 64, features=TOKENS, memory="24MB")
+            ]
+        assert tracemalloc.get_traced_memory()[1] < 24e6
+    finally:
+        tracemalloc.stop()
+    assert flat(found) == list(range(6400))
+
+
+def test_a_small_share_needs_no_room_for_a_whole_window(large):
+    options = {"shuffle": True, "memory": "10MB", "rank": 5, "world_size": 100}
+    assert len(flat([ids_of(batch) for batch in loader(large / "plain", 8, **options)])) == 200
+
+
+def test_a_wide_mix_keeps_to_the_default(tmp_path):
+    sources = [shards(tmp_path / str(number), [2]) for number in range(100)]
+    with loader(prefetchd.Mix(sources, [1] * 100), 8, shuffle=True) as opened:
+        assert opened.stats()["memory"]["limit_bytes"] == 256e6
+
+
 def suggestion(error):
     return re.search(r'memory="(\d+MB)" would work', str(error))[1]
 
 
-def test_too_little_memory_is_refused_on_opening_with_a_size_that_works(large):
+@pytest.mark.parametrize("name", ["plain", "gzip"])
+def test_too_little_memory_is_refused_on_opening_with_a_size_that_works(large, name):
     options = {"features": {"data": Raw("uint8", 8000)}, "shuffle": True}
     with pytest.raises(ValueError, match="shuffle buffer") as caught:
-        Loader(large / "plain", 64, memory="10MB", **options).__enter__()
-    roomy = Loader(large / "plain", 64, memory=suggestion(caught.value), **options)
+        Loader(large / name, 64, memory="1MB", **options).__enter__()
+    roomy = Loader(large / name, 64, memory=suggestion(caught.value), **options)
     assert sum(len(batch["data"]) for batch in roomy) == 20_000
 
 
