@@ -171,6 +171,7 @@ def compare_strategies(site: Site, name: str, size: int, repeats: int) -> None:
     report("serial", 0)
     report("memory_queue", strategy="memory_queue")
     speedup = report("file_queue")
+    report("file_queue, 512 MB", memory="512MB")
     with tempfile.TemporaryDirectory() as cache:
         cached = {"cache_dir": cache, "cache_bytes": 2 * size}
         report("file_queue, cold cache", 1, storage_options=cached)

@@ -70,7 +70,7 @@ class RangedStream:
         room, unit = self._ahead_bytes + self._read_bytes, self._file.request_unit()
         ways = min(-(-room // self._read_bytes), _USUAL_REQUESTS)
         size = min(room // ways, _LARGEST_REQUEST_BYTES)
-        size = max(unit, size - size % unit)
+        size = max(unit, min(size + -size % unit, room - room % unit))
         most = min(max(1, room // size), _MOST_REQUESTS)
         while self._next < self._stop and len(self._requests) < most:
             count = min(size - self._next % unit, self._stop - self._next)

@@ -74,7 +74,7 @@ class BucketStore(RemoteStore):
         return Upload(functools.partial(self._put, path), self.settings.part_bytes, path)
 
     def rename(self, path: str, target: str) -> None:
-        """A copy, which appears whole or not at all, and then a removal."""
+        """A copy, and then a removal."""
         source = self.file(path)
         if source.size <= _MOST_COPIED_BYTES:
             self._call("write", target, lambda c: c.copy(self._key(path), self._key(target)))

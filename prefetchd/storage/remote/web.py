@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
-from ..files import StorageOptions
+from ..files import File, Sink, StorageOptions
 from . import library
 from .clients import client_arguments
 from .failures import Failure, Kind, guarded, of_status
@@ -79,7 +79,7 @@ class WebStore(RemoteStore):
         digest = hashlib.blake2b(repr((route, naming)).encode(), digest_size=16).hexdigest()
         return f"{self.shown(path)}#{digest}"
 
-    def glob(self, pattern: str) -> list[Any]:
+    def glob(self, pattern: str) -> list[File]:
         if files := super().glob(pattern):
             return files
         reason = "No file matches (a web server must list its folders; else use name@N or a list)"
@@ -90,6 +90,9 @@ class WebStore(RemoteStore):
         yield from listing.files
         for name in listing.folders:
             yield from (f"{name}/{path}" for path in ("", *self.walk(self.join(folder, name))))
+
+    def create(self, path: str) -> Sink:
+        raise ValueError(f"{self._origin} cannot be written to; s3://, gs:// and az:// can")
 
     def _parts(self, path: str) -> tuple[str, str]:
         """The route from the root, and the query with its `?`."""

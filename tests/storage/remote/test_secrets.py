@@ -7,6 +7,7 @@ import subprocess
 import traceback
 
 import pytest
+from PIL import Image
 
 import prefetchd
 from prefetchd.storage.stores import locate
@@ -81,6 +82,18 @@ def test_keys_data_errors_and_the_cache_hold_no_secret(web, folder, tmp_path_fac
         data[3]
     kept = [f"{path}{path.read_bytes()}" for path in cache.rglob("*") if path.is_file()]
     assert len(kept) >= 3 and SECRET not in f"{told_by(caught.value)}{data!r}{kept}"
+
+
+def test_image_folders_hold_no_secret(web, folder, home):
+    (folder / "photos/a cat").mkdir(parents=True)
+    Image.new("RGB", (8, 8)).save(folder / "photos/a cat/1.png")
+    prefetchd.pack(signed(web, "photos"), home / "packed")
+    [example] = prefetchd.read_examples(home / "packed")
+    assert example["image/filename"] == [b"a cat/1.png"]
+    for name, error in (("photos", ValueError), ("missing", FileNotFoundError)):
+        with pytest.raises(error) as caught:
+            prefetchd.RandomAccess(prefetchd.ImageFolder(signed(web, name), ["dog"]))
+        assert SECRET not in told_by(caught.value)
 
 
 def test_a_new_signature_keeps_the_address_and_another_query_does_not(web, folder):

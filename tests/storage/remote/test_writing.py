@@ -6,6 +6,7 @@ import pytest
 import prefetchd
 from prefetchd.storage.remote import bucket as buckets
 from prefetchd.storage.remote import upload
+from prefetchd.storage.stores import locate
 from tests.storage.remote.data import MIB, read, write_records
 from tests.storage.remote.server import Fault
 
@@ -92,6 +93,19 @@ def test_too_many_parts_are_refused(s3, folder, monkeypatch):
     with pytest.raises(OSError, match="set shard_bytes, or raise part_bytes"):
         write_records(f"{s3}/a.tfrecord", 6, MIB, storage_options=SMALL_PARTS)
     assert not contents(folder)
+
+
+def test_azure_keeps_the_source_until_its_copy_has_ended(server, folder, monkeypatch):
+    (folder / "source").write_bytes(b"content")
+    store, _ = locate("az://bucket", {"endpoint": server.url, "account_name": "a", "anon": True})
+    sizes_at_removal = []
+    monkeypatch.setattr(store, "_list", lambda _: ())
+    monkeypatch.setattr(store, "remove", lambda _: sizes_at_removal.append(target.stat().st_size))
+    # This server leaves the target empty, as Azure does at first.
+    finishing = threading.Timer(0.2, (target := folder / "target").write_bytes, [b"content"])
+    server.faults.append(Fault(lambda request: request.method == "PUT" and finishing.start()))
+    store.rename("az://bucket/source", "az://bucket/target")
+    assert sizes_at_removal == [7]
 
 
 def test_a_web_server_is_no_target(web):
