@@ -44,12 +44,13 @@ class Catalog:
         """Without `probe`, an entry is matched by size and version, with no read of the file."""
         if file.is_pipe:
             return None
-        return (
-            self.written(file, probe)
-            or self.cached(file, probe)
-            or self._from_idx(file)
-            or self._from_tfds(file)
-        )
+        if written := self.written(file, probe):
+            return written
+        cached, counted = self.cached(file, probe), self.from_tfds(file)
+        # A scan cannot see records that are gone, so it must not overrule a stored count.
+        if cached and (not counted or counted.records == cached.records):
+            return cached
+        return self._from_idx(file) or counted
 
     def written(self, file: File, probe: bool) -> Known | None:
         for name in metadata_names(file.basename):
@@ -96,8 +97,8 @@ class Catalog:
                 return self.remember(file, None, offsets)
         return None
 
-    def _from_tfds(self, file: File) -> Known | None:
-        if not (shard := parse_shard(file.basename)):
+    def from_tfds(self, file: File) -> Known | None:
+        if file.is_pipe or not (shard := parse_shard(file.basename)):
             return None
         shards, number = shard
         splits = self._beside(file, foreign.TFDS_INFO, foreign.read_tfds) or {}

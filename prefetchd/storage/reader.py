@@ -119,6 +119,7 @@ class SpanReader:
 
     def _open(self) -> Cursor:
         span, offset = self.span, 0
+        self.shard.look_up_if_counted()
         if span.offset is not None:
             self.record, offset = span.start, span.offset
         elif span.start and (known := self.shard.offset_of(span.start)) is not None:

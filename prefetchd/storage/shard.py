@@ -38,6 +38,12 @@ class Shard:
             self._looked = True
         return self.known
 
+    def look_up_if_counted(self) -> None:
+        """Before streaming. Only TFDS's count is not tied to the file's size, so only it can show
+        that records are missing, and it costs one read for a whole folder."""
+        if not self._looked and self.catalog.from_tfds(self.file):
+            self.look_up()
+
     def learn(self, known: Known | None) -> None:
         if known is None:
             return

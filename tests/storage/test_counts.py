@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from prefetchd import DataError, Fixed, Loader, RandomAccess
+from prefetchd import DataError, Fixed, Loader, RandomAccess, read_records
 from prefetchd.storage import index, scanning
 from prefetchd.storage.foreign import MAX_TFDS_INFO_BYTES
 from prefetchd.storage.local import LOCAL
@@ -279,6 +279,32 @@ def test_a_count_is_checked_against_the_files_end(tmp_path):
     found, error = read_span(Span(dataset.shards[1]))
     assert (found[:15], error) == (PAYLOADS[1::2], None)
     assert [fault.record for fault in found[15:]] == [15, 16]
+
+
+def test_a_tfds_count_holds_without_len_and_after_a_scan(tmp_path):
+    tfds_folder(tmp_path, [15, 17])
+    for _ in range(2):
+        with pytest.raises(DataError, match="record 15.*dataset_info.json counts"):
+            list(read_records(tmp_path))
+        with pytest.raises(DataError, match="holds 15 records, which contradicts dataset_info"):
+            all_picked(tmp_path)
+
+
+def test_a_resume_past_damage_keeps_the_places_that_tfds_counts(tmp_path):
+    for shard in tfds_folder(tmp_path, [15, 15]).shards:
+        path = Path(shard.file.path)
+        path.write_bytes(path.read_bytes()[:100] + bytes(250) + path.read_bytes()[350:])
+
+    def rest(state=None):
+        with Loader(tmp_path, 2, shuffle=True, shuffle_buffer=4, max_skipped=99) as loader:
+            if state:
+                loader.load_state_dict(state)
+            return [(batch["id"].tolist(), loader.state_dict()) for batch in loader]
+
+    whole = rest()
+    assert len(whole) == 15
+    for step, (_, state) in enumerate(whole, 1):
+        assert [ids for ids, _ in rest(state)] == [ids for ids, _ in whole[step:]]
 
 
 def test_oversized_descriptions_are_not_read(tmp_path, monkeypatch):
