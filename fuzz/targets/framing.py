@@ -6,6 +6,7 @@ block size, then pieces between separators, each with a byte that says how to fr
 
 import contextlib
 import os
+import zlib
 
 import crc32c
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from prefetchd.codec import framing
 from prefetchd.native import ext
 from prefetchd.storage.catalog import Catalog
+from prefetchd.storage.compression import WINDOW_BITS
 from prefetchd.storage.local import LOCAL, Descriptor
 from prefetchd.storage.reader import Span
 from prefetchd.storage.shard import Shard
@@ -93,14 +95,28 @@ def _check_reader(content, compression, block_bytes, recipe):
     if is_spoilt:
         stored = _damaged(stored, recipe)
     file = LOCAL.file(str(put(scratch("framing") / "records", stored)))
-    outcomes = []
+    outcomes, failures = [], 0
     for kind, size in (("native", block_bytes + len(content) // 20), ("portable", 1 << 16)):
         shard = Shard(file, "auto" if is_spoilt else compression, Catalog(), look=False)
         with on_path(kind):
             found, error = read_span(Span(shard), block_bytes=size)
         outcomes.append((list(map(repr, found)), error and error.record))
+        failures += error is not None
         payloads = [item for item in found if isinstance(item, bytes)]
         assert all(framed(payload) in content for payload in payloads)
         if error is None and len(payloads) == len(found):
             assert framed(*payloads) == content
-    assert outcomes[0] == outcomes[1]
+    if is_spoilt and failures == 2 and _zlib_refuses_a_code(stored, compression):
+        # isal inflates on past such a code, so the block size decides when the error comes.
+        fewer, more = sorted((found for found, _ in outcomes), key=len)
+        assert more[: len(fewer)] == fewer
+    else:
+        assert outcomes[0] == outcomes[1]
+
+
+def _zlib_refuses_a_code(stored, compression):
+    try:
+        zlib.decompress(stored, WINDOW_BITS[compression])
+    except zlib.error as error:
+        return "invalid" in str(error)
+    return False

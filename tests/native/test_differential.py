@@ -51,6 +51,14 @@ def test_framing(mode, pieces):
     framing.check(bytes([mode]) + framing.SEPARATOR.join(pieces))
 
 
+def test_a_bad_huffman_table_that_isal_accepts_still_ends_in_an_error():
+    recipe = (
+        "e67cdd00003d00613ae5fdfefd0561a07161027f0010fdfdfe056100001e053ae5eee5fe"
+        "fd7c20c97a06f53f06055129d5d4e67cdd00003d7e00de0500e5fefd76"
+    )
+    framing.check(bytes.fromhex(recipe))
+
+
 def test_long_keys_that_differ_only_in_the_middle():
     first, second = "k" * 10 + "a" + "k" * 10, "k" * 10 + "b" + "k" * 10
     rows = [example(**{"x": ints(0), key: ints(5)}) for key in (first, first, first, second)]
