@@ -27,8 +27,8 @@ from prefetchd.codec.spec_tables import to_tables
 
 from . import workloads
 
-ROUNDS = 7
-WARM_UP_SECONDS, ROUND_SECONDS = 0.5, 1.0
+ROUNDS, PAIRS = 7, 15
+WARM_UP_SECONDS, ROUND_SECONDS = 0.2, 0.5
 STEP_SECONDS, WARM_UP_STEPS, STEPS = 0.02, 300, 192
 
 
@@ -74,33 +74,33 @@ def arguments_for(name: str, data: Path) -> dict[str, Any]:
     }
 
 
-def records_per_second(loader: Any) -> float:
-    with loader:
-        batches = iter(loader)
-        for seconds in (WARM_UP_SECONDS, ROUND_SECONDS):
-            next(batches)
-            records, started = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - started) < seconds:
-                records += len(next(batches)["label"])
+def records_per_second(loader: Iterable[Any]) -> float:
+    """Within one `for`, whose end stops the prefetching."""
+    batches = iter(loader)
+    for seconds in (WARM_UP_SECONDS, ROUND_SECONDS):
+        next(batches)
+        records, started = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < seconds:
+            records += len(next(batches)["label"])
     return records / elapsed
 
 
 def throughput(data: Path) -> None:
-    print("| workload | in process, records/s | sidecar, records/s | share | range |")
+    print("| workload | in process, records/s | sidecar, records/s | share | quartiles |")
     print("|---|---|---|---|---|")
     for name in ("cifar", "raw", "jpeg", "tabular"):
         arguments = arguments_for(name, data)
-        with serving({name: arguments}) as sidecar:
+        with (
+            serving({name: arguments}) as sidecar,
+            prefetchd.connect(sidecar.socket, name) as client,
+            prefetchd.Loader(**arguments) as loader,
+        ):
             rounds = [
-                (
-                    records_per_second(prefetchd.connect(sidecar.socket, name)),
-                    records_per_second(prefetchd.Loader(**arguments)),
-                )
-                for _ in range(ROUNDS)
+                (records_per_second(client), records_per_second(loader)) for _ in range(PAIRS)
             ]
         remote, local = map(statistics.median, zip(*rounds, strict=True))
-        shares = sorted(pair[0] / pair[1] for pair in rounds)
-        share, spread = statistics.median(shares), f"{shares[0]:.0%} to {shares[-1]:.0%}"
+        low, share, high = statistics.quantiles(pair[0] / pair[1] for pair in rounds)
+        spread = f"{low:.0%} to {high:.0%}"
         print(f"| {name} | {local:,.0f} | {remote:,.0f} | {share:.0%} | {spread} |")
 
 

@@ -156,6 +156,10 @@ class _Reader:
                 text = arguments["epochs"]
                 raise ValueError(f'it must be a number or "endless", not the text {text!r}')
         arguments["source"] = self._source(f"{key}.source", table["source"])
+        if isinstance(settings := table.get("storage_options"), dict):
+            for setting in settings.keys() & {"cache_dir", "ca_bundle"}:
+                with self.at(f"{key}.storage_options.{setting}"):
+                    settings[setting] = self._located(settings[setting])
         if "features" in table:
             arguments["features"] = self._features(f"{key}.features", table["features"])
         if "transform" in table:

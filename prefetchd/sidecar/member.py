@@ -1,6 +1,8 @@
 """What the server knows of one client of a stream: what it has been sent, and what it holds."""
 
+import asyncio
 import secrets
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from .ring import Ring, Segment
 
 _WINDOW_BYTES = 64 << 20
 _MOST_PARTS_A_MESSAGE = 10_000
+_GATHER_SECONDS = 0.008
 
 
 class Limits(NamedTuple):
@@ -76,12 +79,18 @@ class Member:
         self._parcels: dict[int, Parcel] = {}
         self._layout: list[Any] | None = None
         self._entries: list[tuple[Any, ...]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._flushed_at = 0.0
         self._known: set[int] = set()
         self._ring_segments = ring.segments
 
     @property
     def room(self) -> int:
         return self.limits.window - (self.sent - self.taken)
+
+    def begin_run(self) -> None:
+        self.flush()
+        self.run += 1
 
     def tell(self, kind: str, **fields: Any) -> None:
         self._queue({"type": kind, "run": self.run, **fields})
@@ -105,7 +114,18 @@ class Member:
         if skipped or len(self._entries) * len(parcel.parts) > _MOST_PARTS_A_MESSAGE:
             self._queue_entries()
 
+    def flush_soon(self) -> None:
+        """Batches that come in quick succession are gathered, as waking the client is dear."""
+        wait = self._flushed_at + _GATHER_SECONDS - time.monotonic()
+        if wait <= 0 or self.room <= 0 or 3 * len(self._entries) >= self.limits.window:
+            self.flush()
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(wait, self.flush)
+
     def flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._flushed_at = None, time.monotonic()
         self._queue_entries()
         self.peer.flush()
 

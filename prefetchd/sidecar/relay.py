@@ -185,7 +185,7 @@ class Relay:
             self._after_run(is_whole=True)
 
     async def _send_next(self, run: Run) -> bool:
-        """Waits for a batch, and sends it in one write with those that are ready behind it."""
+        """Waits for a batch, and sends it with those that are ready behind it."""
         while (room := min(member.room for member in self._audience)) <= 0:
             self._has_room.clear()
             await self._has_room.wait()
@@ -218,4 +218,4 @@ class Relay:
 
     def _flush(self) -> None:
         for member in self._audience:
-            member.flush()
+            member.flush_soon()

@@ -192,7 +192,7 @@ class Server:
                 place = checked_place(request.place)
             except ValueError as error:
                 raise ProtocolError(str(error)) from None
-            member.run += 1
+            member.begin_run()
             relay.start(member, place)
         elif request.run == member.run:
             relay.stop(member)

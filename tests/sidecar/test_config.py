@@ -24,6 +24,7 @@ batch_size = 32
 epochs = "endless"
 compression = "none"
 memory = "1GiB"
+storage_options = { cache_dir = "cache", region = "eu-west-1" }
 [streams.train.features]
 label = { type = "fixed", dtype = "int64" }
 """
@@ -44,6 +45,7 @@ def test_a_file_works_however_it_was_saved(tmp_path, encoding, newline):
     options = loaded.streams["train"].options
     assert options.source == [f"{tmp_path}/data/a", "/b", "s3://bucket/c"]
     assert (options.epochs, options.compression, options.memory) == (None, None, 1 << 30)
+    assert options.storage_options == {"cache_dir": f"{tmp_path}/cache", "region": "eu-west-1"}
     assert options.features == {"label": prefetchd.Fixed("int64")}
 
 
