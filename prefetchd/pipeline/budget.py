@@ -9,7 +9,7 @@ from ..codec.sizes import format_bytes
 DEFAULT_BYTES = 256_000_000
 BUCKETS = "buckets"  # the name of their window
 
-_SMALLEST_BLOCK, _LARGEST_BLOCK = 16 << 10, 2 << 20
+_SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 2 << 20
 _LEAST_DEFAULT_SPARE, _FREE_IF_GROWN = 32 << 20, 160 << 20
 _JOB_BYTES, _MOST_BATCHES_A_JOB = 4 << 20, 64
 # Each remote pick is a request, and a chunk of them cannot be interrupted.
@@ -25,6 +25,7 @@ class Demand(NamedTuple):
     batch_records_bytes: int
     batch_bytes: int
     is_remote: bool
+    is_compressed: bool
     doubtful_bytes: int  # more that may prove needed, which a suggested size allows for
 
 
@@ -78,9 +79,14 @@ class Budget:
             more = max(2 * still_to_come, self._demand.doubtful_bytes)
             raise self._too_small(least + more, batch)
         free = self._memory - held if self._memory else max(DEFAULT_BYTES - held, _FREE_IF_GROWN)
-        self.block_bytes = max(_SMALLEST_BLOCK, min(free // (10 * lanes), _LARGEST_BLOCK))
+        self.block_bytes = max(_SMALLEST_BLOCK, min(free // (10 * lanes), _USUAL_BLOCK))
+        # Where a read is quick, the thread hop that carries it counts.
+        is_quick = not (self._demand.is_remote or self._demand.is_compressed)
+        if is_quick and free >= 10 * lanes * _USUAL_BLOCK:
+            self.block_bytes *= 2
         self.read_bytes = max(self.block_bytes, self._demand.record_bytes)
-        held += 3 * lanes * self.read_bytes  # one at each edge of a window, and one being read
+        # A lane has a block at each edge of a window, and may have an inflater's buffers.
+        held += (2 + self._demand.is_compressed) * lanes * self.read_bytes
         self.limit = self._memory or max(DEFAULT_BYTES, (held + _LEAST_DEFAULT_SPARE) * 4 // 3)
         # The pools round sizes up, and threads and arrays in passing need a little too.
         self._divide_spare(max(0, self.limit * 3 // 4 - held), batch, windows)
@@ -88,12 +94,12 @@ class Budget:
     def _divide_spare(self, spare: int, batch: int, windows: int) -> None:
         """A job is a run of batches that one thread hop builds."""
         wanted_jobs = 2 * self._consumers + 1
-        for_jobs = spare // (4 if self._demand.is_remote else 2) + 2 * batch
+        for_jobs = (spare // 4 if self._demand.is_remote else spare * 2 // 3) + 2 * batch
         per_job = min(2 * _JOB_BYTES, for_jobs // wanted_jobs)
         self.batches_a_job = max(1, min(per_job // batch, _MOST_BATCHES_A_JOB))
         self.most_jobs = min(wanted_jobs, for_jobs // (self.batches_a_job * batch))
         spare -= max(0, self.most_jobs * self.batches_a_job - 2) * batch
-        self.is_tight = spare < min(windows, 4 * _LARGEST_BLOCK) or self.block_bytes < 128 << 10
+        self.is_tight = spare < min(windows, 4 * _USUAL_BLOCK) or self.block_bytes < 128 << 10
         if not self._reads_ahead:
             self.ahead_bytes = self.fetch_bytes = 0
         elif self._demand.is_remote:

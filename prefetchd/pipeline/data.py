@@ -93,10 +93,11 @@ class Data:
         options, record_bytes = self._options, self.record_bytes
         if options.shuffle == "global":  # counted, so the mean need not rest on the files' starts
             record_bytes = max([record_bytes, *(f.size // (f.total() or 1) for f in self._files())])
+        is_compressed = any(shard.compression in _PACKED for shard in self._shards())
         # A small share cannot fill a window. Compressed and uncounted, it may hold any number.
         if self.is_streamed and options.world_size == 1:
             rows = -(-self.samples[0].least_total_bytes // record_bytes)
-            most_rows = math.inf if any(s.compression in _PACKED for s in self._shards()) else rows
+            most_rows = math.inf if is_compressed else rows
         else:
             most_rows = rows = -(-self.epoch_records() // options.world_size)
         held = self._held(window, rows, record_bytes)
@@ -114,7 +115,9 @@ class Data:
             for data in self.datasets
         )
         lanes = 1 if options.shuffle == "global" else lanes
-        return Demand(held, lanes, record_bytes, stored, decoded, self.is_remote, doubtful)
+        return Demand(
+            held, lanes, record_bytes, stored, decoded, self.is_remote, is_compressed, doubtful
+        )
 
     def _held(self, window: int | None, rows: float, record_bytes: int) -> dict[str, int]:
         """The bytes of each window, for a share of `rows` records."""
