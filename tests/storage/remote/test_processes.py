@@ -24,7 +24,8 @@ def wait_until(condition):
 def test_children_and_grandchildren_of_a_fork_can_read(s3, folder, has_memfd):
     write_records(folder / "a.tfrecord", 9)
     process = start(f"""
-import os, signal, prefetchd
+import os, signal, warnings, prefetchd
+warnings.filterwarnings("ignore", ".*is multi-threaded")
 if not {has_memfd}:
     vars(os).pop("memfd_create", None)
 data = prefetchd.RandomAccess("{s3}/a.tfrecord", features={{"data": prefetchd.Payload()}})
