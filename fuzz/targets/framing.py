@@ -103,7 +103,9 @@ def _check_reader(content, compression, block_bytes, recipe):
         outcomes.append((list(map(repr, found)), error and error.record))
         failures += error is not None
         payloads = [item for item in found if isinstance(item, bytes)]
-        assert all(framed(payload) in content for payload in payloads)
+        # A spoilt stream can happen to mend a damaged record, before its own checksum fails.
+        mended = _inflated(stored, compression) if is_spoilt and error else b""
+        assert all(framed(payload) in content or framed(payload) in mended for payload in payloads)
         if error is None and len(payloads) == len(found):
             assert framed(*payloads) == content
     if is_spoilt and failures == 2 and _zlib_refuses_a_code(stored, compression):
@@ -112,6 +114,15 @@ def _check_reader(content, compression, block_bytes, recipe):
         assert more[: len(fewer)] == fewer
     else:
         assert outcomes[0] == outcomes[1]
+
+
+def _inflated(stored, compression):
+    """As far as zlib gets."""
+    inflater, parts = zlib.decompressobj(WINDOW_BITS[compression]), []
+    with contextlib.suppress(zlib.error):
+        for at in range(len(stored)):
+            parts.append(inflater.decompress(stored[at : at + 1]))
+    return b"".join(parts)
 
 
 def _zlib_refuses_a_code(stored, compression):

@@ -59,6 +59,10 @@ def test_a_bad_huffman_table_that_isal_accepts_still_ends_in_an_error():
     framing.check(bytes.fromhex(recipe))
 
 
+def test_a_second_flip_that_mends_a_record_still_ends_in_an_error():
+    framing.check(b"\x0d\x3a")
+
+
 def test_long_keys_that_differ_only_in_the_middle():
     first, second = "k" * 10 + "a" + "k" * 10, "k" * 10 + "b" + "k" * 10
     rows = [example(**{"x": ints(0), key: ints(5)}) for key in (first, first, first, second)]
