@@ -166,8 +166,7 @@ class Batches(ABC):
             with self._opening:
                 if self._feed is None:
                     self._feed = feed = self._open()
-                    self._closer = weakref.finalize(self, _close_forgotten, self._process, feed)
-                    self._closer.atexit = False
+                    self._closer = _when_collected(self, _close_forgotten, feed)
                     if self._is_closed:
                         self._closer()
         return self._feed
@@ -208,7 +207,7 @@ class Iteration:
     def begin(self) -> RunLike:
         if self._run is None:
             self._run, self._end_epoch = self._owner._start_run()
-            weakref.finalize(self, _in_process, os.getpid(), self._run.stop).atexit = False
+            _when_collected(self, self._run.stop)
         return self._run
 
     def __iter__(self) -> Self:
@@ -282,9 +281,7 @@ async def _off_the_loop(function: Callable[[], object]) -> None:
     (await asyncio.wrap_future(in_thread(call))).join()
 
 
-def _close_forgotten(process: int, feed: FeedLike) -> None:
-    if os.getpid() != process:
-        return
+def _close_forgotten(feed: FeedLike) -> None:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -293,6 +290,16 @@ def _close_forgotten(process: int, feed: FeedLike) -> None:
         in_thread(feed.close)  # it waits for the workers, which the loop must not
 
 
-def _in_process(process: int, function: Callable[[], None]) -> None:
-    if os.getpid() == process:
-        function()
+def _when_collected(
+    owner: object, function: Callable[..., None], *args: object
+) -> "weakref.finalize[Any, Any]":
+    """Not in a forked child, which has none of the threads, and not at exit."""
+    process = os.getpid()
+
+    def call() -> None:
+        if os.getpid() == process:
+            function(*args)
+
+    finalizer = weakref.finalize(owner, call)
+    finalizer.atexit = False
+    return finalizer

@@ -45,10 +45,6 @@ class TFRecords(Dataset):
         self._counts: Array | None = None
         self._picker: Picker | None = None
 
-    @property
-    def is_counted(self) -> bool:
-        return self._counts is not None
-
     def counts(self) -> Array:
         if self._counts is None:
             index_shards(self.shards, need_offsets=False)
