@@ -24,9 +24,9 @@ from urllib.parse import parse_qsl
 import numpy as np
 
 import prefetchd
-from prefetchd.storage import index
-from prefetchd.storage.local import LOCAL
-from prefetchd.storage.shard_names import ShardSet
+from prefetchd.storage.filesystems.local import LOCAL
+from prefetchd.storage.index import index_file
+from prefetchd.storage.tfrecord.names import ShardSet
 
 from . import workloads
 
@@ -235,11 +235,11 @@ def report_start_up(latency_seconds: float) -> None:
         with prefetchd.Writer(f"{root}/many/one.tfrecord") as writer:
             for label in range(4):
                 writer.write({"label": label})
-        entries, header = index.read_index(LOCAL.file(f"{root}/many/one_tfrecord.prefetchd"))
+        entries, header = index_file.read_index(LOCAL.file(f"{root}/many/one_tfrecord.prefetchd"))
         size, fingerprint, _, _, offsets = entries["one.tfrecord"]
-        one = index.ShardFacts("", size, fingerprint, None, offsets.load())
+        one = index_file.ShardFacts("", size, fingerprint, None, offsets.load())
         shards = [one._replace(name=MANY.name(number)) for number in range(MANY.total)]
-        parts = list(index.serialise(shards, **header))
+        parts = list(index_file.serialise(shards, **header))
         Path(root, "many/train_tfrecord.prefetchd").write_bytes(b"".join(parts))
         fresh = multiprocessing.get_context("forkserver")
         with serving(Path(root), latency_seconds) as site, ProcessPoolExecutor(1, fresh) as rank:

@@ -6,7 +6,7 @@ import shutil
 
 from prefetchd import DataError
 from prefetchd.codec.decoder import Decoder
-from prefetchd.storage.reader import Span
+from prefetchd.storage.tfrecord.reader import Span
 from tests.support import environment, numbered, open_files, picked, read_span, write_file
 
 from .scratch import put, scratch

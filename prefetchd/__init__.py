@@ -10,12 +10,12 @@ _HOMES = {
     "DataError": "errors",
     "EncodedImage": "codec.specs",
     "FeatureList": "codec.specs",
-    "Files": "storage.sources",
+    "Files": "storage.sources.files",
     "Fixed": "codec.specs",
-    "ImageFolder": "storage.sources",
+    "ImageFolder": "storage.sources.image_folder",
     "Key": "codec.specs",
     "Loader": "pipeline.loader",
-    "Mix": "storage.sources",
+    "Mix": "storage.sources.mix",
     "Padded": "codec.specs",
     "Payload": "codec.specs",
     "Ragged": "codec.specs",
@@ -23,8 +23,8 @@ _HOMES = {
     "Raw": "codec.specs",
     "SerializedTensor": "codec.specs",
     "SidecarError": "errors",
-    "Slices": "storage.sources",
-    "Writer": "storage.writer",
+    "Slices": "storage.sources.slices",
+    "Writer": "storage.tfrecord.writer",
     "connect": "sidecar.client",
     "convert": "tools.convert",
     "pack": "tools.pack",
@@ -51,11 +51,11 @@ if TYPE_CHECKING:
     from .storage.access import RandomAccess as RandomAccess
     from .storage.access import read_examples as read_examples
     from .storage.access import read_records as read_records
-    from .storage.sources import Files as Files
-    from .storage.sources import ImageFolder as ImageFolder
-    from .storage.sources import Mix as Mix
-    from .storage.sources import Slices as Slices
-    from .storage.writer import Writer as Writer
+    from .storage.sources.files import Files as Files
+    from .storage.sources.image_folder import ImageFolder as ImageFolder
+    from .storage.sources.mix import Mix as Mix
+    from .storage.sources.slices import Slices as Slices
+    from .storage.tfrecord.writer import Writer as Writer
     from .tools.convert import convert as convert
     from .tools.pack import pack as pack
     from .tools.pack_classes import read_classes as read_classes

@@ -14,9 +14,9 @@ from prefetchd import DataError, Writer
 from prefetchd.codec.arrays import BufferPool
 from prefetchd.codec.decoder import Decoder
 from prefetchd.codec.records import Origin, Records
-from prefetchd.storage.naming import resolve
-from prefetchd.storage.reader import ReadOptions, Span, SpanReader
-from prefetchd.storage.tfrecords import TFRecords
+from prefetchd.storage.sources.tfrecords import TFRecords
+from prefetchd.storage.tfrecord.discovery import resolve
+from prefetchd.storage.tfrecord.reader import ReadOptions, Span, SpanReader
 
 COMPRESSIONS = (None, "gzip", "zlib")
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from prefetchd.codec import framing
 from prefetchd.native import ext
-from prefetchd.storage.catalog import Catalog
-from prefetchd.storage.compression import WINDOW_BITS
-from prefetchd.storage.local import LOCAL, Descriptor
-from prefetchd.storage.reader import Span
-from prefetchd.storage.shard import Shard
+from prefetchd.storage.filesystems.local import LOCAL, Descriptor
+from prefetchd.storage.index.catalog import Catalog
+from prefetchd.storage.tfrecord.compression import WINDOW_BITS
+from prefetchd.storage.tfrecord.reader import Span
+from prefetchd.storage.tfrecord.shard import Shard
 from tests.support import COMPRESSIONS, flipped, framed, header, on_path, packed, read_span
 
 from .. import is_sampled

@@ -10,9 +10,9 @@ import numpy as np
 
 from prefetchd import EncodedImage, Key
 from prefetchd.codec.spec_tables import to_tables
-from prefetchd.storage import index
-from prefetchd.storage.local import LOCAL
-from prefetchd.storage.shard_names import metadata_name
+from prefetchd.storage.filesystems.local import LOCAL
+from prefetchd.storage.index import index_file
+from prefetchd.storage.tfrecord.metadata_names import metadata_name
 from tests.support import offsets_of
 
 from ..beside import NAME, PAYLOADS, check_beside, data_file
@@ -23,11 +23,11 @@ _CRC_PLACE = b'"of the table"'
 
 def seeds(rng):
     file = LOCAL.file(str(data_file("metadata")))
-    facts = index.ShardFacts(
+    facts = index_file.ShardFacts(
         NAME, file.size, file.fingerprint(), None, np.array(offsets_of(PAYLOADS))
     )
     for features in [*MENU, {"image": EncodedImage((8, 9), key="a"), "key": Key()}]:
-        start, table = map(bytes, index.serialise([facts], features=to_tables(features)))
+        start, table = map(bytes, index_file.serialise([facts], features=to_tables(features)))
         yield start + table
         yield start[24:].replace(b"%d" % crc32c.crc32c(table), _CRC_PLACE) + b"\n" + table
 

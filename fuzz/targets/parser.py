@@ -12,7 +12,7 @@ from prefetchd.codec.arrays import BufferPool
 from prefetchd.codec.decoder import Decoder
 from prefetchd.codec.records import Block, Origin, Records
 from prefetchd.codec.summary import Summary
-from prefetchd.storage.local import LOCAL, Descriptor
+from prefetchd.storage.filesystems.local import LOCAL, Descriptor
 from tests.support import comparable, framed, in_block, on_path
 
 from .. import is_sampled

@@ -2,7 +2,7 @@
 
 import json
 
-from prefetchd.storage.foreign import TFDS_INFO
+from prefetchd.storage.index.other_tools import TFDS_INFO
 
 from ..beside import PAYLOADS, check_beside
 

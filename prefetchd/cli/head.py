@@ -68,7 +68,7 @@ def _draw(
     as_json: bool,
     options: dict[str, Any],
 ) -> None:
-    from ..storage.stores import locate
+    from ..storage.filesystems.locating import locate
     from ..tools.contact_sheet import contact_sheet, picture_format
     from ..tools.replacing import write_whole
 

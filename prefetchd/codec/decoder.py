@@ -12,9 +12,9 @@ from .. import native
 from ..errors import DataError
 from . import example
 from .arrays import Allocator, Array, Batch
-from .cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, cell_field
-from .column import MISSING, Column, Rows, Unfit, filled
-from .columns import column_for
+from .columns.base import MISSING, Column, Rows, Unfit, filled
+from .columns.by_spec import column_for
+from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, cell_field
 from .example import Slot
 from .records import Records
 from .specs import Features, as_source

@@ -10,7 +10,7 @@ import numpy as np
 from .. import native
 from . import example
 from .arrays import Array
-from .cells import CELL_WIDTH, Cells, NativeCells, cell_field
+from .columns.cells import CELL_WIDTH, Cells, NativeCells, cell_field
 from .encoding import Encoded
 from .example import ABSENT, DTYPE_OF_KIND, STEPS, UNSET, Slot, Stored
 from .records import SIZE, Records

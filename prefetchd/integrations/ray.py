@@ -20,14 +20,14 @@ from ..codec.records import Backlog, Records
 from ..codec.sizes import parse_bytes
 from ..codec.specs import MAX_FEATURES, Features, Spec, checked_features
 from ..codec.summary import Summary, Tally
-from ..storage.compression import checked_compression
-from ..storage.files import StorageOptions
-from ..storage.index import ShardFacts
-from ..storage.inference import settle_features
-from ..storage.naming import Paths
-from ..storage.stores import PathLike
-from ..storage.target import Target
-from ..storage.tfrecords import TFRecords
+from ..storage.filesystems.base import StorageOptions
+from ..storage.filesystems.locating import PathLike
+from ..storage.index.index_file import ShardFacts
+from ..storage.sources.inference import settle_features
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord.compression import checked_compression
+from ..storage.tfrecord.discovery import Paths
+from ..storage.tfrecord.publish import Target
 from ..tools import layout, pieces, replacing
 from ..tools.pieces import Piece
 from ..tools.runner import map_tasks

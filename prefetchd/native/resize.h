@@ -1,4 +1,4 @@
-/* Bilinear resizing in whole numbers. `codec/image_resize.py` has the twin, and the arithmetic. */
+/* Bilinear resizing in whole numbers. `codec/images/resize.py` has the twin, and the arithmetic. */
 #ifndef PREFETCHD_RESIZE_H
 #define PREFETCHD_RESIZE_H
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from ..codec.specs import Features
 from ..errors import DataError
-from ..storage.threads import in_thread
+from ..threads import in_thread
 from . import stats as statistics
 from .options import whole_number
 from .progress import Progress

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import numpy as np
 
 from ..codec.arrays import Array
-from ..codec.cells import CellFinder
+from ..codec.columns.cells import CellFinder
 from ..codec.example import Slot
 from ..codec.hashing import derive
 from ..codec.records import SIZE, Backlog, Records

@@ -6,11 +6,12 @@ import logging
 import math
 
 from ..codec.decoder import Decoder, list_keys
-from ..storage.dataset import Dataset, Sample
-from ..storage.inference import settle_features
-from ..storage.shard import Shard
-from ..storage.sources import Mix, open_dataset
-from ..storage.tfrecords import TFRecords
+from ..storage.sources.base import Dataset, Sample
+from ..storage.sources.inference import settle_features
+from ..storage.sources.mix import Mix
+from ..storage.sources.opening import open_dataset
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord.shard import Shard
 from . import buckets
 from .budget import BUCKETS, Demand
 from .mixing import Blend

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..codec.arrays import Allocator, BufferPool
 from ..codec.specs import Features
-from ..storage.cores import usable_cores
-from ..storage.reader import ReadOptions
+from ..machine import usable_cores
+from ..storage.tfrecord.reader import ReadOptions
 from .budget import Budget
 from .data import Data
 from .engine import Engine

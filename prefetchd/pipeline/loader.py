@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from ..codec.specs import Spec
-from ..storage.sources import Source
+from ..storage.sources.mix import Source
 from .batches import Batches
 from .feed import Feed
 from .options import Transform, checked_options

@@ -11,9 +11,9 @@ from ..codec.decoder import Decoder
 from ..codec.sizes import parse_bytes
 from ..codec.spec_tables import nearest
 from ..codec.specs import FeatureList, Features, Padded, checked_features
-from ..storage.compression import checked_compression
-from ..storage.files import StorageOptions
-from ..storage.sources import Source, checked_source
+from ..storage.filesystems.base import StorageOptions
+from ..storage.sources.mix import Source, checked_source
+from ..storage.tfrecord.compression import checked_compression
 from .steps import REMAINDERS, Layout
 
 STRATEGIES = ("serial", "memory_queue", "file_queue")

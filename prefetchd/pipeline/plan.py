@@ -12,8 +12,8 @@ import numpy as np
 from ..codec.arrays import Array
 from ..codec.hashing import derive
 from ..codec.records import Records
-from ..storage.reader import Span
-from ..storage.tfrecords import TFRecords
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord.reader import Span
 from . import buckets, budget, shares
 from .data import Data
 from .epoch import Epoch

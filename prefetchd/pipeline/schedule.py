@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..storage.cores import usable_cores
+from ..machine import usable_cores
 from .data import Data
 from .options import Options
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ..codec.arrays import Array
-from ..storage.reader import Span, SpanReader
-from ..storage.tfrecords import TFRecords
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord.reader import Span, SpanReader
 from .lanes import Bookmark, Reading
 
 

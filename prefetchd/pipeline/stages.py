@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ..codec.arrays import Allocator
-from ..storage.reader import ReadOptions
+from ..storage.tfrecord.reader import ReadOptions
 from .budget import Budget
 from .consumers import Consumer, Job
 from .cutter import Cutter

@@ -3,7 +3,7 @@
 from ..codec.arrays import Array
 from ..codec.example import Slot
 from ..codec.records import Records
-from ..storage.reader import ReadOptions, Span, SpanReader
+from ..storage.tfrecord.reader import ReadOptions, Span, SpanReader
 from . import buckets
 from .budget import Budget
 from .engine import Engine

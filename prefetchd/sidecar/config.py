@@ -18,7 +18,9 @@ from typing import Any
 from ..codec.spec_tables import from_table, nearest
 from ..errors import printable
 from ..pipeline.options import Options, checked_options
-from ..storage.sources import Files, ImageFolder, Mix
+from ..storage.sources.files import Files
+from ..storage.sources.image_folder import ImageFolder
+from ..storage.sources.mix import Mix
 
 MAX_CONFIG_BYTES = 16 << 20
 MAX_CLIENTS = 1024

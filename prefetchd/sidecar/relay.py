@@ -15,7 +15,7 @@ from ..pipeline.options import Options, Transform
 from ..pipeline.run import Run
 from ..pipeline.state import Place
 from ..pipeline.stats import explain, slow_stage
-from ..storage.threads import in_thread
+from ..threads import in_thread
 from . import packing
 from .member import Limits, Member, Parcel
 from .meter import Meter

@@ -20,7 +20,7 @@ from ..codec.spec_tables import nearest
 from ..errors import DataError, SidecarError, printable
 from ..pipeline.options import Options, checked_ranks
 from ..pipeline.state import checked_place
-from ..storage.threads import in_thread
+from ..threads import in_thread
 from . import checking, endpoint, metrics, protocol
 from .config import Config, Stream
 from .member import Member

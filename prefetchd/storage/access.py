@@ -11,20 +11,21 @@ from ..codec.arrays import BufferPool
 from ..codec.decoder import Decoder
 from ..codec.records import Records
 from ..codec.specs import Features, Spec, checked_features
-from . import naming
-from .compression import checked_compression
-from .dataset import Dataset
-from .files import StorageOptions
-from .inference import settle_features
-from .reader import ReadOptions, Span, SpanReader
-from .sources import Source, checked_source, open_dataset
-from .tfrecords import TFRecords
+from .filesystems.base import StorageOptions
+from .sources.base import Dataset
+from .sources.inference import settle_features
+from .sources.mix import Source, checked_source
+from .sources.opening import open_dataset
+from .sources.tfrecords import TFRecords
+from .tfrecord import discovery
+from .tfrecord.compression import checked_compression
+from .tfrecord.reader import ReadOptions, Span, SpanReader
 
 _AHEAD_BYTES = 16 << 20
 
 
 def read_records(
-    source: naming.Paths,
+    source: discovery.Paths,
     *,
     compression: str | None = "auto",
     storage_options: StorageOptions = None,
@@ -35,7 +36,7 @@ def read_records(
 
 
 def read_examples(
-    source: naming.Paths,
+    source: discovery.Paths,
     *,
     compression: str | None = "auto",
     storage_options: StorageOptions = None,
@@ -49,9 +50,11 @@ def read_examples(
     return (values for records in blocks for values in _examples(records))
 
 
-def _blocks(source: naming.Paths, compression: Any, storage: StorageOptions) -> Iterator[Records]:
+def _blocks(
+    source: discovery.Paths, compression: Any, storage: StorageOptions
+) -> Iterator[Records]:
     compression = checked_compression(compression, auto=True)
-    shards = TFRecords(naming.resolve(source, storage), compression).shards
+    shards = TFRecords(discovery.resolve(source, storage), compression).shards
     options = ReadOptions(allocator=BufferPool(4 << 20))
     readers = (SpanReader(Span(shard), options, _AHEAD_BYTES) for shard in shards)
     return (records for reader in readers for records in reader)

@@ -14,7 +14,7 @@ from ..errors import DataError
 from ..pipeline.feed import Feed
 from ..pipeline.options import STRATEGIES, checked_options, whole_number
 from ..pipeline.state import Place
-from ..storage.files import StorageOptions
+from ..storage.filesystems.base import StorageOptions
 
 # How many batches a race takes unless told: about this much of serial's time, within these bounds.
 _RACE_SECONDS, _LEAST_BATCHES, _MOST_BATCHES = 2.0, 20, 2000

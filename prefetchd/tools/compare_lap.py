@@ -18,9 +18,9 @@ from ..errors import DataError
 from ..pipeline.feed import Feed
 from ..pipeline.options import Options, checked_options
 from ..pipeline.state import Place
-from ..storage import naming
-from ..storage.files import File, Stream
-from ..storage.ranges import RangedStream
+from ..storage.filesystems.base import File, Stream
+from ..storage.filesystems.remote.ranges import RangedStream
+from ..storage.tfrecord import discovery
 
 
 class SlowFile(File):
@@ -45,7 +45,7 @@ def run_lap(race: dict[str, Any]) -> dict[str, Any]:
     options = checked_options(**race["loader"], strategy=race["strategy"])
     slow: list[SlowFile] = []
     if race["latency_ms"]:
-        files = naming.resolve(race["loader"]["source"], options.storage_options)
+        files = discovery.resolve(race["loader"]["source"], options.storage_options)
         slow = [SlowFile(file, 0) for file in files]
         options = dataclasses.replace(options, source=list(slow))
     # An untimed pass gives every strategy the same warm page cache, and shows what it delivers.

@@ -12,12 +12,12 @@ from PIL import Image, ImageDraw, ImageFont
 from ..codec import example, tensors
 from ..codec.arrays import Array
 from ..codec.example import BYTES, FLOAT, STEPS, Slot, Stored
-from ..codec.image_formats import image_format
-from ..codec.images import decode_image
+from ..codec.images.decoding import decode_image
+from ..codec.images.formats import image_format
 from ..codec.specs import FeatureList, Raw, SerializedTensor
 from ..errors import DataError, printable
-from ..storage.files import StorageOptions
-from ..storage.naming import Paths
+from ..storage.filesystems.base import StorageOptions
+from ..storage.tfrecord.discovery import Paths
 from . import contents, pieces
 from .head import records_of
 from .inspect import Inspection, examine

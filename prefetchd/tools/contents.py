@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..codec import tensors
-from ..codec.image_formats import image_format
+from ..codec.images.formats import image_format
 from ..codec.sizes import format_bytes
 from ..codec.sniffing import recognise
 from ..codec.specs import EncodedImage, Raw, SerializedTensor, Spec
-from ..storage.dataset import spread_over
+from ..storage.sources.base import spread_over
 
 _MOST_OPENED = 64
 _MOST_SNIFFED = 2048

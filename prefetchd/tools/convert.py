@@ -17,15 +17,15 @@ from ..codec.records import RECORD_OVERHEAD
 from ..codec.sizes import parse_bytes
 from ..codec.specs import Features
 from ..errors import DataError, printable
-from ..storage.compression import checked_compression
-from ..storage.files import File, StorageOptions
-from ..storage.index import ShardFacts
-from ..storage.naming import Paths
-from ..storage.shard import Shard
-from ..storage.shard_names import metadata_names, own_metadata_name
-from ..storage.stores import PathLike
-from ..storage.target import Target
-from ..storage.tfrecords import TFRecords
+from ..storage.filesystems.base import File, StorageOptions
+from ..storage.filesystems.locating import PathLike
+from ..storage.index.index_file import ShardFacts
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord.compression import checked_compression
+from ..storage.tfrecord.discovery import Paths
+from ..storage.tfrecord.metadata_names import metadata_names, own_metadata_name
+from ..storage.tfrecord.publish import Target
+from ..storage.tfrecord.shard import Shard
 from . import pieces, replacing
 from .copying import Copier, Copy, Merge
 from .layout import Layout, survey, unindexed

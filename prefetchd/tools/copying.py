@@ -15,11 +15,11 @@ from ..codec.arrays import Array
 from ..codec.framing import FRAME_BYTES, HEADER_BYTES
 from ..codec.records import BLOCK, SIZE, START, Block, Records, consecutive
 from ..errors import DataError
-from ..storage.compression import Compression
-from ..storage.files import File
-from ..storage.index import ShardFacts
-from ..storage.target import ShardWriter, Target
-from ..storage.threads import parallel_map
+from ..storage.filesystems.base import File
+from ..storage.index.index_file import ShardFacts
+from ..storage.tfrecord.compression import Compression
+from ..storage.tfrecord.publish import ShardWriter, Target
+from ..threads import parallel_map
 from . import pieces
 from .pieces import Faults, Piece
 from .runner import advance

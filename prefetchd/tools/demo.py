@@ -9,7 +9,7 @@ import numpy as np
 from ..codec.arrays import Array, Batch
 from ..codec.specs import Fixed, Raw
 from ..pipeline.loader import Loader
-from ..storage.writer import Writer
+from ..storage.tfrecord.writer import Writer
 
 SHAPES = ("disc", "ring", "square", "cross")
 RECORDS, SIDE, BATCH_SIZE, EPOCHS = 8192, 48, 128, 5

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ..codec import example
 from ..codec.example import UNSET, Slot, Stored
 from ..codec.records import Origin
-from ..storage.files import StorageOptions
-from ..storage.naming import Paths
-from ..storage.tfrecords import TFRecords
+from ..storage.filesystems.base import StorageOptions
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord.discovery import Paths
 from . import pieces
 from .sampling import browse
 

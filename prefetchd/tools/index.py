@@ -5,13 +5,13 @@ import threading
 from dataclasses import dataclass
 
 from ..errors import printable
-from ..storage import foreign
-from ..storage.files import StorageOptions
-from ..storage.index import StoredOffsets
-from ..storage.naming import Paths
-from ..storage.scanning import index_shards, sure_offsets
-from ..storage.shard import Shard
-from ..storage.stores import PathLike, locate
+from ..storage.filesystems.base import StorageOptions
+from ..storage.filesystems.locating import PathLike, locate
+from ..storage.index import other_tools
+from ..storage.index.index_file import StoredOffsets
+from ..storage.index.scan import index_shards, sure_offsets
+from ..storage.tfrecord.discovery import Paths
+from ..storage.tfrecord.shard import Shard
 from . import pieces, replacing
 from .runner import Progress
 
@@ -64,7 +64,7 @@ def index(
             raise OSError(f"the index could not be saved in {shard.catalog.cache.folder}")
         if path is not None:
             store, path = locate(path, storage_options)
-            replacing.write_whole(store, path, foreign.idx_text(sure_offsets(shard)))
+            replacing.write_whole(store, path, other_tools.idx_text(sure_offsets(shard)))
             path = store.shown(path)
         known = shard.known
         indexed.append(Indexed(shard.file.name, known.records, known.authority, was_scanned, path))
@@ -82,7 +82,7 @@ def _idx_paths(shards: list[Shard], folder: PathLike | None) -> list[str]:
                 "file; `prefetchd convert` makes one"
             )
         place = file.store.split(file.path)[0] if folder is None else os.fsdecode(folder)
-        paths.append(file.store.join(place, foreign.idx_names(file.basename)[0]))
+        paths.append(file.store.join(place, other_tools.idx_names(file.basename)[0]))
         if (owner := owners.setdefault(paths[-1], file.address)) != file.address:
             names = printable(f"{owner} and {file.address}")
             raise ValueError(f"{names} have the same name, so their .idx files need two folders")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..codec import example
-from ..codec.cells import CellFinder, Cells
-from ..codec.columns import column_for
+from ..codec.columns.by_spec import column_for
+from ..codec.columns.cells import CellFinder, Cells
 from ..codec.example import ABSENT, BYTES, DTYPE_OF_KIND, FLOAT, Slot
 from ..codec.records import SIZE, Records
 from ..codec.specs import (
@@ -23,11 +23,11 @@ from ..codec.specs import (
 )
 from ..codec.summary import Summary, Tally
 from ..errors import DataError
-from ..storage.compression import Compression
-from ..storage.dataset import spread_over
-from ..storage.files import File, StorageOptions
-from ..storage.naming import Paths
-from ..storage.tfrecords import TFRecords
+from ..storage.filesystems.base import File, StorageOptions
+from ..storage.sources.base import spread_over
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord.compression import Compression
+from ..storage.tfrecord.discovery import Paths
 from . import contents, pieces
 from .head import is_plausible_name
 from .sampling import strings_by_row, take_sample

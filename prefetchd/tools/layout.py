@@ -11,9 +11,9 @@ import numpy as np
 from ..codec.arrays import Array
 from ..codec.framing import FRAME_BYTES
 from ..codec.records import SIZE, START
-from ..storage.catalog import Known
-from ..storage.scanning import sure_offsets
-from ..storage.shard import Shard
+from ..storage.index.catalog import Known
+from ..storage.index.scan import sure_offsets
+from ..storage.tfrecord.shard import Shard
 from . import pieces
 from .pieces import Faults, Piece
 

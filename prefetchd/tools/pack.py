@@ -18,13 +18,13 @@ import numpy as np
 from ..codec.hashing import draw, scramble
 from ..codec.sizes import parse_bytes
 from ..errors import DataError
-from ..storage.files import StorageOptions
-from ..storage.index import ShardFacts
-from ..storage.shard_names import is_named_like_records, parse_shard
-from ..storage.sources import ImageFolder
-from ..storage.stores import PathLike, locate
-from ..storage.target import ShardWriter, Target
-from ..storage.threads import in_thread
+from ..storage.filesystems.base import StorageOptions
+from ..storage.filesystems.locating import PathLike, locate
+from ..storage.index.index_file import ShardFacts
+from ..storage.sources.image_folder import ImageFolder
+from ..storage.tfrecord.names import is_named_like_records, parse_shard
+from ..storage.tfrecord.publish import ShardWriter, Target
+from ..threads import in_thread
 from .pack_classes import read_classes
 from .pack_records import Packed, Packer, Photo, Recipe
 from .replacing import remove_stale, replaced_files

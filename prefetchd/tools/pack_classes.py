@@ -1,15 +1,15 @@
 """The class names that are stored with a pack."""
 
 from ..errors import printable
-from ..storage import naming
-from ..storage.catalog import Catalog
-from ..storage.dataset import spread_over
-from ..storage.files import File, StorageOptions
+from ..storage.filesystems.base import File, StorageOptions
+from ..storage.index.catalog import Catalog
+from ..storage.sources.base import spread_over
+from ..storage.tfrecord import discovery
 
 _CHECKED_FILES = 16
 
 
-def read_classes(source: naming.Paths, *, storage_options: StorageOptions = None) -> list[str]:
+def read_classes(source: discovery.Paths, *, storage_options: StorageOptions = None) -> list[str]:
     """The class names of shards that `pack` wrote. A label is its class's place in the list."""
     catalog = Catalog()
 
@@ -24,7 +24,7 @@ def read_classes(source: naming.Paths, *, storage_options: StorageOptions = None
             )
         return names
 
-    first, *others = spread_over(naming.resolve(source, storage_options), _CHECKED_FILES)
+    first, *others = spread_over(discovery.resolve(source, storage_options), _CHECKED_FILES)
     classes = classes_of(first)
     for file in others:
         if classes_of(file) != classes:

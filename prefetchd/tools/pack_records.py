@@ -13,15 +13,15 @@ import numpy as np
 
 from ..codec import encoding, framing
 from ..codec.arrays import Array
+from ..codec.columns.images import ImageFiller
 from ..codec.example import BYTES
-from ..codec.image_column import ImageFiller
-from ..codec.image_formats import image_format, orientation
-from ..codec.images import BadImage, ImageDecoder
+from ..codec.images.decoding import BadImage, ImageDecoder
+from ..codec.images.formats import image_format, orientation
 from ..codec.specs import EncodedImage, Features, Fixed, Raw, Spec
 from ..errors import DataError
-from ..storage.files import StorageOptions
-from ..storage.stores import locate
-from ..storage.threads import parallel_map
+from ..storage.filesystems.base import StorageOptions
+from ..storage.filesystems.locating import locate
+from ..threads import parallel_map
 from .runner import advance
 
 _ENCODED_KEY, _RAW_KEY, _LABEL_KEY = "image/encoded", "image/raw", "image/class/label"

@@ -12,15 +12,16 @@ import numpy as np
 from ..codec.arrays import BufferPool
 from ..codec.records import SIZE, Records
 from ..errors import DataError, printable
-from ..storage import index, naming
-from ..storage.catalog import Catalog
-from ..storage.compression import WINDOW_BITS, checked_compression
-from ..storage.files import REMOTE_THREADS, File, StorageOptions
-from ..storage.reader import ReadOptions, Span, SpanReader
-from ..storage.shard import Shard
-from ..storage.shard_names import metadata_names
-from ..storage.tfrecords import TFRecords
-from ..storage.threads import parallel_map
+from ..storage.filesystems.base import REMOTE_THREADS, File, StorageOptions
+from ..storage.index import index_file
+from ..storage.index.catalog import Catalog
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord import discovery
+from ..storage.tfrecord.compression import WINDOW_BITS, checked_compression
+from ..storage.tfrecord.metadata_names import metadata_names
+from ..storage.tfrecord.reader import ReadOptions, Span, SpanReader
+from ..storage.tfrecord.shard import Shard
+from ..threads import parallel_map
 from .runner import Progress, advance
 
 MOST_FAULTS_LISTED = 10_000
@@ -106,9 +107,9 @@ class Piece(NamedTuple):
         raise DataError(cause, self.file.name, reader.record, reader.offset)
 
 
-def open_files(source: naming.Paths, compression: object, options: StorageOptions) -> TFRecords:
+def open_files(source: discovery.Paths, compression: object, options: StorageOptions) -> TFRecords:
     judged = checked_compression(compression, auto=True)
-    return TFRecords(naming.resolve(source, options), judged)
+    return TFRecords(discovery.resolve(source, options), judged)
 
 
 def threads_for(files: Iterable[File]) -> int:
@@ -131,8 +132,8 @@ class Written(NamedTuple):
     """What a Writer's metadata says of a file, which may have changed since."""
 
     name: str
-    entry: index.Entry
-    metadata: index.IndexFile
+    entry: index_file.Entry
+    metadata: index_file.IndexFile
 
 
 def metadata_of(files: Sequence[File]) -> list[Written | None]:
@@ -140,10 +141,10 @@ def metadata_of(files: Sequence[File]) -> list[Written | None]:
         folder = file.store.split(file.path)[0]
         return {name: file.store.join(folder, name) for name in metadata_names(file.basename)}
 
-    def load(path: str) -> index.IndexFile | None:
-        with contextlib.suppress(index.BadIndex, DataError, PermissionError):
+    def load(path: str) -> index_file.IndexFile | None:
+        with contextlib.suppress(index_file.BadIndex, DataError, PermissionError):
             if found := stores[path].find(path):
-                return index.read_index(found)
+                return index_file.read_index(found)
         return None
 
     def best(file: File) -> Written | None:

@@ -5,10 +5,10 @@ import errno
 import os
 from collections.abc import Collection, Iterable, Sequence
 
-from ..storage.files import File, Store
-from ..storage.foreign import idx_names
-from ..storage.shard_names import parse_shard, split_extension
-from ..storage.target import Target
+from ..storage.filesystems.base import File, Store
+from ..storage.index.other_tools import idx_names
+from ..storage.tfrecord.names import parse_shard, split_extension
+from ..storage.tfrecord.publish import Target
 
 
 def replaced_files(target: Target, numbered: bool, overwrite: bool) -> list[File]:

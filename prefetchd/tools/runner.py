@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from ..storage.cores import usable_cores
+from ..machine import usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")

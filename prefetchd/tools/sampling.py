@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..codec.arrays import Array
-from ..codec.cells import Cells
+from ..codec.columns.cells import Cells
 from ..codec.example import BYTES, STEPS, Slot
 from ..codec.framing import FRAME_BYTES
 from ..codec.records import SIZE, Records
 from ..errors import DataError
-from ..storage.catalog import Known
-from ..storage.compression import Compression
-from ..storage.dataset import spread_over
-from ..storage.foreign import idx_names
-from ..storage.reader import ReadOptions
-from ..storage.shard import Shard
-from ..storage.tfrecords import TFRecords
-from ..storage.threads import parallel_map
+from ..storage.index.catalog import Known
+from ..storage.index.other_tools import idx_names
+from ..storage.sources.base import spread_over
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord.compression import Compression
+from ..storage.tfrecord.reader import ReadOptions
+from ..storage.tfrecord.shard import Shard
+from ..threads import parallel_map
 from . import pieces
 from .pieces import Faults, Piece
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from ..codec import spec_tables
 from ..codec.specs import FeatureList, Features, as_source
-from ..storage.files import File, StorageOptions
-from ..storage.shard_names import parse_shard
-from ..storage.stores import locate
+from ..storage.filesystems.base import File, StorageOptions
+from ..storage.filesystems.locating import locate
+from ..storage.tfrecord.names import parse_shard
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 

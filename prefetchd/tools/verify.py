@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..codec import example
-from ..codec.cells import CellFinder
+from ..codec.columns.cells import CellFinder
 from ..codec.example import Slot
-from ..codec.images import BadImage, ImageDecoder
+from ..codec.images.decoding import BadImage, ImageDecoder
 from ..codec.records import Records
 from ..codec.specs import EncodedImage
 from ..errors import DataError
-from ..storage.files import StorageOptions
-from ..storage.naming import Paths
-from ..storage.tfrecords import TFRecords
+from ..storage.filesystems.base import StorageOptions
+from ..storage.sources.tfrecords import TFRecords
+from ..storage.tfrecord.discovery import Paths
 from . import pieces
 from .inspect import image_slots
 from .pieces import Faults, Piece

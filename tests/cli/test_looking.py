@@ -14,7 +14,7 @@ from PIL import Image
 
 from prefetchd import Loader, pack, read_records
 from prefetchd.codec.spec_tables import from_tables
-from prefetchd.storage import scanning
+from prefetchd.storage.index import scan
 from tests.commands import pasted, report, run, strict_json
 from tests.pictures import encoded, write_pets
 from tests.support import (
@@ -174,7 +174,7 @@ def test_index_scans_once_so_that_a_loader_need_not(tmp_path, monkeypatch):
     paths = [write_file("d/a.tfrecord", numbered(5)), write_file("d/b.tfrecord", [b""], "gzip")]
     first = run("index", "d")
     assert first.stdout.startswith("6 records in 2 files, 2 scanned") and not first.stderr
-    monkeypatch.delattr(scanning, "scan")
+    monkeypatch.delattr(scan, "scan")
     assert [file["was_scanned"] for file in report("index", "d")["files"]] == [False, False]
     with Loader("d", 1) as loader:
         assert len(loader) == 6

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import prefetchd
 from prefetchd import DataError, EncodedImage, FeatureList, Fixed, ImageFolder
 from prefetchd.codec import spec_tables
-from prefetchd.codec.image_crops import crop_box
+from prefetchd.codec.images.crops import crop_box
 from tests.pictures import bilinear, decode, decode_batch, encoded, gap, noise, opened, write_pets
 
 PIXELS = noise(20, 40)

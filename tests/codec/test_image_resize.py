@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prefetchd import EncodedImage, native
-from prefetchd.codec.image_resize import Box, Resizer
+from prefetchd.codec.images.resize import Box, Resizer
 from tests.pictures import bilinear, gap, noise
 
 needs_extension = pytest.mark.skipif(native.ext is None, reason="the extension is not built")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps
 
 from prefetchd import DataError, EncodedImage
-from prefetchd.codec.images import BadImage, decode_image
+from prefetchd.codec.images.decoding import BadImage, decode_image
 from tests.pictures import decode, decode_batch, encoded, gap, noise, opened, smooth
 
 pytestmark = pytest.mark.filterwarnings("error")

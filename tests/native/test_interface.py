@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from prefetchd import Fixed, Ragged
-from prefetchd.codec.cells import cell_field
+from prefetchd.codec.columns.cells import cell_field
 from prefetchd.codec.example import INT, Slot
 from prefetchd.native import ext
 from tests.support import decode, example, framed, in_block, ints, numbered

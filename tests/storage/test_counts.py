@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 from prefetchd import DataError, Fixed, Loader, RandomAccess, read_records
-from prefetchd.storage import index, scanning
-from prefetchd.storage.foreign import MAX_TFDS_INFO_BYTES
-from prefetchd.storage.local import LOCAL
-from prefetchd.storage.reader import Span
+from prefetchd.storage.filesystems.local import LOCAL
+from prefetchd.storage.index import index_file
+from prefetchd.storage.index import scan as scanning
+from prefetchd.storage.index.other_tools import MAX_TFDS_INFO_BYTES
+from prefetchd.storage.tfrecord.reader import Span
 from tests.support import (
     COMPRESSIONS,
     failing,
@@ -127,8 +128,8 @@ def test_every_cut_and_flip_of_the_metadata(path):
 def test_offsets_that_stop_short_of_the_end_are_not_believed(path):
     metadata, file = with_metadata(path, PAYLOADS), LOCAL.file(str(path))
     offsets = np.array(offsets_of(PAYLOADS[:-1]))
-    facts = index.ShardFacts(path.name, file.size, file.fingerprint(), None, offsets)
-    metadata.write_bytes(b"".join(index.serialise([facts])))
+    facts = index_file.ShardFacts(path.name, file.size, file.fingerprint(), None, offsets)
+    metadata.write_bytes(b"".join(index_file.serialise([facts])))
     with pytest.raises(DataError, match="it holds 30 records, which contradicts a_tfrecord"):
         all_picked(path)
 
@@ -188,7 +189,9 @@ def test_processes_that_start_together_scan_each_file_once(tmp_path):
     names = [write_file(tmp_path / f"{n}.tfrecord", numbered(n)).name for n in range(12)]
     script = """
 import os, sys, time
-from prefetchd.storage import naming, scanning, tfrecords
+from prefetchd.storage.index import scan as scanning
+from prefetchd.storage.sources import tfrecords
+from prefetchd.storage.tfrecord import discovery
 
 def slow_scan(shard, scan=scanning.scan):
     os.write(2, f"{shard.file.basename} ".encode())
@@ -198,7 +201,7 @@ def slow_scan(shard, scan=scanning.scan):
 scanning.scan = slow_scan
 print(flush=True)
 input()
-print(tfrecords.TFRecords(naming.resolve(sys.argv[1])).counts().sum())
+print(tfrecords.TFRecords(discovery.resolve(sys.argv[1])).counts().sum())
 """
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [sys.executable, "-c", script, tmp_path]
@@ -311,8 +314,10 @@ def test_oversized_descriptions_are_not_read(tmp_path, monkeypatch):
     dataset = tfds_folder(tmp_path, [1, 1])
     os.truncate(tmp_path / "dataset_info.json", MAX_TFDS_INFO_BYTES + 1)
     with (tmp_path / "set-train_tfrecord.prefetchd").open("wb") as metadata:
-        metadata.write(b"PFDINDEX\1\0\0\0" + (index.MAX_HEADER_BYTES + 8).to_bytes(4, "little"))
-        metadata.truncate(2 * index.MAX_HEADER_BYTES)
+        metadata.write(
+            b"PFDINDEX\1\0\0\0" + (index_file.MAX_HEADER_BYTES + 8).to_bytes(4, "little")
+        )
+        metadata.truncate(2 * index_file.MAX_HEADER_BYTES)
     sizes, pread = [], os.pread
     monkeypatch.setattr(os, "pread", lambda fd, n, at: sizes.append(n) or pread(fd, n, at))
     assert dataset.total() == 30

@@ -3,7 +3,7 @@ import pytest
 from prefetchd import DataError, FeatureList, Fixed, Loader, Ragged
 from prefetchd.codec import summary
 from prefetchd.codec.summary import Summary
-from prefetchd.storage import inference, tfrecords
+from prefetchd.storage.sources import inference, tfrecords
 from tests.support import example, field, floats, in_block, ints, steps, strings, write_file
 
 pytestmark = pytest.mark.usefixtures("path_kind")

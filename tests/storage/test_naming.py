@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from prefetchd import DataError, read_records
-from prefetchd.storage.naming import resolve
+from prefetchd.storage.tfrecord.discovery import resolve
 from tests.support import framed, packed, write_file
 
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prefetchd import DataError
-from prefetchd.storage.files import File
-from prefetchd.storage.local import LOCAL
-from prefetchd.storage.ranges import RangedStream
+from prefetchd.storage.filesystems.base import File
+from prefetchd.storage.filesystems.local import LOCAL
+from prefetchd.storage.filesystems.remote.ranges import RangedStream
 
 CONTENT = bytes(range(251)) * 8
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prefetchd import DataError, Writer, convert, pack, read_records, verify
-from prefetchd.storage.compression import detect
+from prefetchd.storage.tfrecord.compression import detect
 from prefetchd.tools.inspect import inspect
 from tests.commands import files_in
 from tests.pictures import write_pets

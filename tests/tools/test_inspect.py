@@ -17,7 +17,7 @@ from prefetchd import (
     pack,
 )
 from prefetchd.codec.tensors import usual_prefix
-from prefetchd.storage.local import LocalStream
+from prefetchd.storage.filesystems.local import LocalStream
 from prefetchd.tools.head import head
 from prefetchd.tools.inspect import inspect
 from tests.pictures import encoded, noise, write_pets

@@ -7,7 +7,7 @@ import pytest
 
 import prefetchd
 from prefetchd import DataError, EncodedImage, pack, read_classes, read_examples
-from prefetchd.storage.local import LocalSink
+from prefetchd.storage.filesystems.local import LocalSink
 from tests.pictures import decode, encoded, gap, noise, smooth, write_pets
 
 

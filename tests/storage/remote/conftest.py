@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from prefetchd.storage.remote import clients, failures
+from prefetchd.storage.filesystems.remote import clients, failures
 from tests.storage.remote.server import Server
 
 _STORE_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_", "BOTO_")

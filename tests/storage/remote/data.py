@@ -3,7 +3,7 @@
 import random
 
 import prefetchd
-from prefetchd.storage.stores import locate
+from prefetchd.storage.filesystems.locating import locate
 
 MIB = 1 << 20
 

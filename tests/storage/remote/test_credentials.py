@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from prefetchd.storage.remote import credentials
-from prefetchd.storage.stores import locate
+from prefetchd.storage.filesystems.locating import locate
+from prefetchd.storage.filesystems.remote import credentials
 from tests.storage.remote.data import file_at, write_bytes
 
 AZURE_KEY = "ZHVtbXk="

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import prefetchd
-from prefetchd.storage.remote import failures
+from prefetchd.storage.filesystems.remote import failures
 from tests.storage.remote.data import MIB, drain, file_at, is_read, read, write_bytes, write_records
 from tests.storage.remote.server import Fault
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import prefetchd
-from prefetchd.storage.remote import clients
+from prefetchd.storage.filesystems.remote import clients
 from tests.storage.remote.data import MIB, is_read, write_records
 from tests.storage.remote.server import Fault
 

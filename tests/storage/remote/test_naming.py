@@ -4,8 +4,8 @@ import sys
 import pytest
 
 import prefetchd
-from prefetchd.storage import naming
-from prefetchd.storage.stores import locate
+from prefetchd.storage.filesystems.locating import locate
+from prefetchd.storage.tfrecord import discovery
 from tests.storage.remote.data import file_at, read, write_bytes, write_records
 from tests.storage.remote.server import Fault
 
@@ -37,7 +37,7 @@ def test_globs_match_what_they_match_on_disk(bucket, folder, pattern):
 def test_odd_names(site, folder):
     records = write_records(folder / "a b+é&=%20/c d+%.tfrecord", 3)
     escaped = "a%20b%2B%C3%A9%26=%2520" if site.startswith("http") else "a b+é&=%20"
-    [file] = naming.resolve(f"{site}/{escaped}")
+    [file] = discovery.resolve(f"{site}/{escaped}")
     assert file.basename == "c d+%.tfrecord"
     assert read(file.path) == records
 

@@ -17,9 +17,9 @@ import urllib.request
 import pytest
 
 import prefetchd
-from prefetchd.storage.remote import bucket as buckets
-from prefetchd.storage.stores import locate
-from prefetchd.storage.threads import parallel_map
+from prefetchd.storage.filesystems.locating import locate
+from prefetchd.storage.filesystems.remote import bucket as buckets
+from prefetchd.threads import parallel_map
 from tests.storage.remote.data import MIB, drain, file_at, read, write_records
 
 pytestmark = pytest.mark.peers

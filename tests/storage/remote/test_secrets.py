@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import prefetchd
-from prefetchd.storage.stores import locate
+from prefetchd.storage.filesystems.locating import locate
 from tests.storage.remote.data import file_at, is_read, read, write_bytes, write_records
 from tests.storage.remote.server import Fault, Server
 

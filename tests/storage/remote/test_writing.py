@@ -4,9 +4,9 @@ import threading
 import pytest
 
 import prefetchd
-from prefetchd.storage.remote import bucket as buckets
-from prefetchd.storage.remote import upload
-from prefetchd.storage.stores import locate
+from prefetchd.storage.filesystems.locating import locate
+from prefetchd.storage.filesystems.remote import bucket as buckets
+from prefetchd.storage.filesystems.remote import upload
 from tests.storage.remote.data import MIB, read, write_records
 from tests.storage.remote.server import Fault
 

@@ -1,0 +1,113 @@
+"""What every kind of column has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Allocator, Array, Batch
+from ..example import ABSENT, BYTES, DTYPE_OF_KIND, UNSET, Slot
+from ..records import Records
+from .cells import Cells, NativeField
+
+MISSING = "the record has no such feature"
+
+
+class Rows(NamedTuple):
+    """The records that a column is being built for."""
+
+    records: Records
+    allocator: Allocator
+    # Random choices for a row follow from the batch's `key` and the row's place in the batch.
+    key: int
+    places: Array | range
+
+
+class Direct(NamedTuple):
+    """How the C parser can fill a column by itself."""
+
+    field: NativeField
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class Unfit(Exception):
+    """Some rows do not fit a column's spec. `causes` says why, by row."""
+
+    def __init__(self, causes: dict[int, str]) -> None:
+        self.causes = causes
+
+
+class Column(ABC):
+    """Builds the arrays that one spec stands for."""
+
+    direct: Direct | None = None
+    # Whether a row takes so long that batches should be built one by one, on several threads.
+    is_slow = False
+    # Whether a record may lack the feature.
+    is_optional = False
+    # The bytes of a row, where the spec alone tells.
+    row_bytes = 0
+
+    def __init__(self, name: str, slot: Slot | None) -> None:
+        self.name = name
+        self.slot = slot
+        # Each array's name, and what fills a row of it that has no record.
+        self.blanks: dict[str, Any] = {name: 0}
+
+    @abstractmethod
+    def build(self, cells: Cells, rows: Rows) -> Batch:
+        """The arrays named in `blanks`, or `Unfit`."""
+
+    def only_row(self, batch: Batch) -> dict[str, Any]:
+        """This column's values in a batch of one record."""
+        return {name: batch[name][0] for name in self.blanks}
+
+    def spread(self, batch: Batch, places: Array, size: int, allocator: Allocator) -> None:
+        """Moves this column's rows to `places` among `size`, and leaves the others blank."""
+        for name, blank in self.blanks.items():
+            wide = filled(allocator, (size, *batch[name].shape[1:]), batch[name].dtype, blank)
+            wide[places] = batch[name]
+            batch[name] = wide
+
+
+def filled(allocator: Allocator, shape: tuple[int, ...], dtype: np.dtype[Any], value: Any) -> Array:
+    array = allocator.empty(shape, dtype)
+    array.fill(np.zeros((), dtype)[()] if value == 0 and not dtype.hasobject else value)
+    return array
+
+
+def refuse(rows: Iterable[int] | Array, cause: Callable[[int], str]) -> None:
+    """Raises `Unfit` if there are any `rows`, which may be a mask."""
+    if isinstance(rows, np.ndarray):
+        rows = np.flatnonzero(rows).tolist() if rows.any() else []
+    if causes := {row: cause(row) for row in rows}:
+        raise Unfit(causes)
+
+
+def check_kinds(cells: Cells, kind: int, optional: bool) -> Array | None:
+    """Refuses cells of another kind. Returns the mask of those with none, if there are any."""
+    other: Array = cells.kinds != kind
+    if not other.any():
+        return None
+    empty: Array = (cells.kinds == ABSENT) | (cells.kinds == UNSET)
+
+    def cause(row: int) -> str:
+        found = int(cells.kinds[row])
+        if found == ABSENT:
+            return MISSING
+        if found == UNSET:
+            return "the feature holds no list of values, and its spec has no default"
+        return f"it holds {DTYPE_OF_KIND[found]} values, but its spec needs {DTYPE_OF_KIND[kind]}"
+
+    refuse(other & ~empty if optional else other, cause)
+    return empty
+
+
+def check_one_string(cells: Cells) -> None:
+    check_kinds(cells, BYTES, optional=False)
+    refuse(
+        cells.counts != 1,
+        lambda row: f"it holds {cells.counts[row]} strings, but its spec needs exactly one",
+    )

@@ -1,0 +1,100 @@
+"""The column for each spec, and those that wrap others or need no feature."""
+
+import numpy as np
+
+from .. import specs
+from ..arrays import Batch, object_array
+from ..example import ABSENT, Slot
+from .base import MISSING, Column, Rows, Unfit, filled, refuse
+from .cells import Cells
+from .images import ImageColumn
+from .strings import RawColumn, TensorColumn, TextColumn
+from .values import INT64, FixedColumn, PaddedColumn, RaggedColumn
+
+
+def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
+    slot = Slot(name if spec.key is None else spec.key)
+    if in_lists and isinstance(spec, specs.Ragged):
+        spec = specs.Padded(spec.dtype)
+    match spec:
+        case specs.Fixed():
+            return FixedColumn(name, slot, spec)
+        case specs.Ragged():
+            return RaggedColumn(name, slot, spec)
+        case specs.Padded():
+            lengths = f"{name}_step_length" if in_lists else f"{name}_length"
+            return PaddedColumn(name, slot, spec, lengths)
+        case specs.Raw():
+            return RawColumn(name, slot, spec)
+        case specs.SerializedTensor():
+            return TensorColumn(name, slot, spec)
+        case specs.EncodedImage():
+            return ImageColumn(name, slot, spec)
+        case specs.Text():
+            return TextColumn(name, slot)
+        case specs.FeatureList():
+            return ListColumn(name, Slot(slot.key, True), spec)
+        case specs.Key():
+            return KeyColumn(name)
+        case specs.Payload():
+            return PayloadColumn(name)
+    raise TypeError(f"{spec!r} is not a spec that prefetchd knows")
+
+
+class ListColumn(Column):
+    def __init__(self, name: str, slot: Slot, spec: specs.FeatureList) -> None:
+        super().__init__(name, slot)
+        self._step = column_for(name, spec.spec, in_lists=True)
+        self._lengths = f"{name}_length"
+        self.is_optional = spec.allow_missing or self._step.is_optional
+        self.is_slow = self._step.is_slow
+        self.blanks = {**self._step.blanks, self._lengths: 0}
+
+    def build(self, cells: Cells, rows: Rows) -> Batch:
+        counts = cells.counts
+        if not self.is_optional:
+            refuse(cells.kinds == ABSENT, lambda row: MISSING)
+        owners = np.repeat(np.arange(len(counts)), counts)
+        try:
+            # Steps share their record's place, so that frames are cropped and flipped alike.
+            places = np.asarray(rows.places)[owners]
+            steps = self._step.build(cells.steps(), rows._replace(places=places))
+        except Unfit as unfit:
+            firsts = counts.cumsum() - counts
+            raise Unfit(
+                {
+                    int(owners[step]): f"step {step - firsts[owners[step]]}: {cause}"
+                    for step, cause in sorted(unfit.causes.items(), reverse=True)
+                }
+            ) from None
+        present = np.arange(counts.max(initial=0)) < counts[:, None]
+        batch = {}
+        for name, values in steps.items():
+            shape = (*present.shape, *values.shape[1:])
+            batch[name] = filled(rows.allocator, shape, values.dtype, self.blanks[name])
+            batch[name][present] = values
+        batch[self._lengths] = rows.allocator.empty(counts.shape, INT64)
+        batch[self._lengths][:] = counts
+        return batch
+
+
+class KeyColumn(Column):
+    def __init__(self, name: str) -> None:
+        super().__init__(name, None)
+        self.blanks[name] = ""
+
+    def build(self, cells: Cells, rows: Rows) -> Batch:
+        origins = map(rows.records.origin, range(len(rows.records)))
+        keys = [
+            f"{path}:{record if offset is None else offset}" for path, record, offset in origins
+        ]
+        return {self.name: object_array(keys)}
+
+
+class PayloadColumn(Column):
+    def __init__(self, name: str) -> None:
+        super().__init__(name, None)
+        self.blanks[name] = b""
+
+    def build(self, cells: Cells, rows: Rows) -> Batch:
+        return {self.name: object_array(list(rows.records.payloads()))}

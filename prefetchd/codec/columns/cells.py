@@ -1,0 +1,162 @@
+"""One feature across a run of records, found but not yet copied. Native and portable twins."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ... import native
+from .. import example
+from ..arrays import Array, byte_view
+from ..example import BYTES, Slot, Stored
+from ..records import BLOCK, Records
+
+# The columns of a native table of cells, after a ref's block, start and size.
+COUNT, KIND, CELL_WIDTH = 3, 4, 5
+
+NativeField = tuple[bytes, bool, int, int, int, bool, bytes, bytes | None]
+
+
+class Cells(Protocol):
+    """Callers check `kinds` before they ask for values."""
+
+    kinds: Array
+    counts: Array
+
+    def numbers(self, out: Array, width: int | None) -> list[int]:
+        """Stores up to `width` values at the start of each row, or all end to end for None.
+
+        `out` is float32 or an integer type. Returns the rows with a value that does not fit.
+        """
+
+    def blobs(self, out: Array, prefix: bytes) -> list[int]:
+        """Stores each cell's one string, less `prefix`. Returns the rows of another form."""
+
+    def strings(self) -> list[bytes]:
+        """All the strings, end to end."""
+
+    def steps(self) -> "Cells":
+        """All the steps of feature lists, end to end."""
+
+    def take(self, rows: list[int]) -> "Cells": ...
+
+
+class NativeCells:
+    def __init__(self, buffers: list[object], table: Array) -> None:
+        self._buffers = buffers
+        self._table = table
+        self.kinds = table[:, KIND]
+        self.counts = table[:, COUNT]
+
+    def numbers(self, out: Array, width: int | None) -> list[int]:
+        signed, row = out.dtype.kind == "i", -1 if width is None else width
+        return native.ext.numbers(self._buffers, self._table, out, out.itemsize, signed, row)
+
+    def blobs(self, out: Array, prefix: bytes) -> list[int]:
+        return native.ext.blobs(self._buffers, self._table, byte_view(out), prefix)
+
+    def strings(self) -> list[bytes]:
+        return native.ext.strings(self._buffers, self._table)
+
+    def steps(self) -> Cells:
+        table = np.empty((int(self.counts.sum()), CELL_WIDTH), np.int64)
+        native.ext.steps(self._buffers, self._table, table)
+        return NativeCells(self._buffers, table)
+
+    def take(self, rows: list[int]) -> Cells:
+        return NativeCells(self._buffers, self._table[rows])
+
+
+class PortableCells:
+    def __init__(self, cells: list[Stored]) -> None:
+        self._cells = cells
+        self.kinds: Array = np.array([cell.kind for cell in cells], np.int64)
+        self.counts: Array = np.array([len(cell.values) for cell in cells], np.int64)
+
+    def numbers(self, out: Array, width: int | None) -> list[int]:
+        flat, at, unfit = out.reshape(-1), 0, []
+        limits = np.iinfo(out.dtype) if out.dtype.kind != "f" and out.dtype != np.int64 else None
+        for row, cell in enumerate(self._cells):
+            values = np.asarray(cell.values[:width])
+            if limits and len(values):
+                low, high = int(values.min()), int(values.max())
+                unfit += [row] * (low < limits.min or high > limits.max)
+            flat[at : at + len(values)] = values
+            at += len(values) if width is None else width
+        return unfit
+
+    def blobs(self, out: Array, prefix: bytes) -> list[int]:
+        flat, unfit = byte_view(out), []
+        size = len(flat) // max(1, len(self._cells))
+        for row, (kind, values) in enumerate(self._cells):
+            is_one = kind == BYTES and len(values) == 1
+            if is_one and len(values[0]) == len(prefix) + size and values[0].startswith(prefix):
+                flat[row * size : (row + 1) * size] = np.frombuffer(values[0], "B")[len(prefix) :]
+            else:
+                unfit.append(row)
+        return unfit
+
+    def strings(self) -> list[bytes]:
+        return [string for cell in self._cells for string in cell.values]
+
+    def steps(self) -> Cells:
+        return PortableCells([step for cell in self._cells for step in cell.values])
+
+    def take(self, rows: list[int]) -> Cells:
+        return PortableCells([self._cells[row] for row in rows])
+
+
+def cell_field(slot: Slot) -> NativeField:
+    return slot.key.encode("utf-8", "surrogatepass"), slot.in_lists, 0, 0, 1, False, b"", None
+
+
+class CellFinder:
+    """Finds the cells of some features in sound records that are in memory."""
+
+    def __init__(self, slots: Sequence[Slot]) -> None:
+        self._slots = list(slots)
+        self._with_lists = any(slot.in_lists for slot in slots)
+        self._schema = None
+        if native.enabled():
+            self._schema = native.ext.compile(tuple(map(cell_field, slots)), False)
+
+    def find(self, records: Records) -> tuple[dict[Slot, Cells], list[int]]:
+        """Each slot's cells, and the rows that are not Examples, whose cells are empty."""
+        if not self._slots:
+            return {}, []
+        return self._find_natively(records) or self._find_portably(records)
+
+    def _find_natively(self, records: Records) -> tuple[dict[Slot, Cells], list[int]] | None:
+        if self._schema is None:
+            return None
+        tables = [np.empty((len(records), CELL_WIDTH), np.int64) for _ in self._slots]
+        buffers, broken = records.buffers(), []
+        if irregular := native.ext.parse(self._schema, buffers, records.refs, tables):
+            # Protobuf reads any layout, and writes the usual one.
+            messages = [
+                example.parse_message(payload, self._with_lists)
+                for payload in records[irregular].payloads()
+            ]
+            broken = [row for row, found in zip(irregular, messages, strict=True) if found is None]
+            usual = Records.of(
+                [b"" if found is None else found.SerializeToString() for found in messages],
+                records.blocks[0].locate,
+            )
+            refs = records.refs.copy()
+            refs[irregular] = usual.refs
+            refs[irregular, BLOCK] = len(buffers)
+            buffers += usual.buffers()
+            if native.ext.parse(self._schema, buffers, refs, tables):
+                return None
+        found = zip(self._slots, tables, strict=True)
+        return {slot: NativeCells(buffers, table) for slot, table in found}, broken
+
+    def _find_portably(self, records: Records) -> tuple[dict[Slot, Cells], list[int]]:
+        messages = [example.parse_message(data, self._with_lists) for data in records.payloads()]
+        cells: dict[Slot, Cells] = {
+            slot: PortableCells(
+                [example.NOTHING if m is None else example.stored_in(m, slot) for m in messages]
+            )
+            for slot in self._slots
+        }
+        return cells, [row for row, message in enumerate(messages) if message is None]

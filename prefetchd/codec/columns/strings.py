@@ -1,0 +1,102 @@
+"""Columns made of one string a record: `Raw`, `SerializedTensor` and text."""
+
+import math
+import os
+
+import numpy as np
+
+from .. import tensors
+from ..arrays import Batch, object_array
+from ..example import BYTES, Slot
+from ..sniffing import recognise
+from ..specs import Raw, SerializedTensor
+from .base import Column, Direct, Rows, Unfit, check_one_string, refuse
+from .cells import Cells, cell_field
+
+_LIKELY_DTYPES = {1: "uint8", 2: "float16", 4: "float32", 8: "float64"}
+
+
+class RawColumn(Column):
+    def __init__(self, name: str, slot: Slot, spec: Raw) -> None:
+        super().__init__(name, slot)
+        self._spec = spec
+        self._stored = np.dtype(spec.dtype)
+        self.row_bytes = math.prod(spec.shape) * self._stored.itemsize
+        if self._stored.isnative and self._stored.kind in "biufc":
+            field = (*cell_field(slot)[:2], BYTES, self.row_bytes, 1, False, b"", None)
+            self.direct = Direct(field, spec.shape, self._stored)
+
+    def build(self, cells: Cells, rows: Rows) -> Batch:
+        check_one_string(cells)
+        shape = (len(cells.counts), *self._spec.shape)
+        out = rows.allocator.empty(shape, self._stored.newbyteorder("="))
+        refuse(cells.blobs(out, b""), lambda row: self._misfit(cells.take([row]).strings()[0]))
+        if not self._stored.isnative:
+            out.byteswap(inplace=True)
+        return {self.name: out}
+
+    def _misfit(self, data: bytes) -> str:
+        problem = f"it holds {len(data)} bytes, but {self._spec!r} needs {self.row_bytes}"
+        if recognise(data) in ("a JPEG image", "a PNG image", "a GIF image", "a WebP image"):
+            return f"{problem}; it is {recognise(data)}, which EncodedImage decodes"
+        if tensor := tensors.describe_tensor(data):
+            return f'{problem}; SerializedTensor("{tensor[0]}", {tensor[1][:32]}) would fit'
+        fits = raw_fits(len(data), self._stored.name, self._spec.shape)
+        return f"{problem}; {' or '.join(map(repr, fits))} would fit"
+
+
+def raw_fits(size: int, dtype: str, shape: tuple[int, ...]) -> list[Raw]:
+    """Specs near this dtype and shape that are `size` bytes long, the likeliest first."""
+    count, item_bytes = math.prod(shape), np.dtype(dtype).itemsize
+    if count and size % count == 0 and size // count in _LIKELY_DTYPES:
+        return [Raw(_LIKELY_DTYPES[size // count], shape)]
+    fits = []
+    if len(shape) in (2, 3) and size:
+        pixel = math.prod(shape[2:])
+        if (area := shape[0] * shape[1] * item_bytes) and size % area == 0 and size // area <= 4:
+            fits.append(Raw(dtype, (*shape[:2], size // area)))
+        for name in dict.fromkeys((dtype, "uint8", "float32")):
+            side = math.isqrt(size // max(1, pixel * np.dtype(name).itemsize))
+            if side * side * pixel * np.dtype(name).itemsize == size:
+                fits.append(Raw(name, (side, side, *shape[2:])))
+    if size % item_bytes:
+        return fits or [Raw("uint8", (size,))]
+    return fits or [Raw(dtype, (size // item_bytes,))]
+
+
+class TensorColumn(Column):
+    def __init__(self, name: str, slot: Slot, spec: SerializedTensor) -> None:
+        super().__init__(name, slot)
+        self._spec = spec
+        self._dtype = np.dtype(object if spec.dtype == "bytes" else spec.dtype)
+        self.row_bytes = math.prod(spec.shape) * self._dtype.itemsize
+        if self._dtype.hasobject:
+            self.blanks[name] = b""
+        else:
+            self._prefix = tensors.usual_prefix(spec.dtype, spec.shape)
+            field = (*cell_field(slot)[:2], BYTES, self.row_bytes, 1, False, self._prefix, None)
+            self.direct = Direct(field, spec.shape, self._dtype)
+
+    def build(self, cells: Cells, rows: Rows) -> Batch:
+        check_one_string(cells)
+        out = rows.allocator.empty((len(cells.counts), *self._spec.shape), self._dtype)
+        unusual = cells.blobs(out, self._prefix) if self.direct else list(range(len(out)))
+        causes = {}
+        for row, data in zip(unusual, cells.take(unusual).strings(), strict=True):
+            try:
+                out[row, ...] = tensors.parse_tensor(data, self._spec.dtype, self._spec.shape)
+            except ValueError as error:
+                causes[row] = str(error)
+        if causes:
+            raise Unfit(causes)
+        return {self.name: out}
+
+
+class TextColumn(Column):
+    def __init__(self, name: str, slot: Slot) -> None:
+        super().__init__(name, slot)
+        self.blanks[name] = ""
+
+    def build(self, cells: Cells, rows: Rows) -> Batch:
+        check_one_string(cells)
+        return {self.name: object_array([os.fsdecode(string) for string in cells.strings()])}

@@ -1,0 +1,42 @@
+"""Which part of an image is shown, and whether it is mirrored."""
+
+import math
+
+from ..hashing import draw
+from ..specs import EncodedImage
+from .resize import Box
+
+_CROP_ATTEMPTS = 10
+# The counters in an image's stream of random numbers. Attempts at a crop take two each.
+_FLIP, _TOP, _LEFT, _FIRST_ATTEMPT = 1, 2, 3, 4
+
+
+def is_flipped(spec: EncodedImage, key: int) -> bool:
+    return spec.flip and draw(key, _FLIP) >> 63 == 1
+
+
+def crop_box(spec: EncodedImage, height: int, width: int, key: int) -> Box:
+    """The part of an image that is resized. `key` decides a random crop."""
+    if spec.crop is None:
+        return Box(0, 0, height, width)
+    if spec.crop == "center":
+        return _middle(height, width, spec.size[1] / spec.size[0], spec.crop_fraction)
+
+    def uniform(counter: int, low: float, high: float) -> float:
+        return low + (high - low) * (draw(key, counter) >> 11) / 2**53
+
+    narrowest, widest = spec.crop_ratio
+    for counter in range(_FIRST_ATTEMPT, _FIRST_ATTEMPT + 2 * _CROP_ATTEMPTS, 2):
+        area = height * width * uniform(counter, *spec.crop_area)
+        ratio = narrowest * (widest / narrowest) ** uniform(counter + 1, 0, 1)
+        high, wide = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < high <= height and 0 < wide <= width:
+            top, left = draw(key, _TOP) % (height - high + 1), draw(key, _LEFT) % (width - wide + 1)
+            return Box(top, left, high, wide)
+    return _middle(height, width, min(max(width / height, narrowest), widest), 1)
+
+
+def _middle(height: int, width: int, ratio: float, fraction: float) -> Box:
+    high = max(1, round(min(height, width / ratio) * fraction))
+    wide = max(1, round(min(width, height * ratio) * fraction))
+    return Box((height - high) // 2, (width - wide) // 2, high, wide)

@@ -1,0 +1,92 @@
+"""Bilinear resizing with half-pixel centres, as TensorFlow's. Native and portable twins.
+
+Both work in whole numbers, so they give the same pixels on every CPU. Rows are blended first,
+keeping 7 bits of fraction, and then columns, with weights of 14 bits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import native
+from ..arrays import Array
+from ..specs import EncodedImage
+
+_WEIGHT_BITS = 14
+_SPARE_BITS = 7
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+class Resizer:
+    """Turns part of a decoded image into a row of a batch, with a spec's type and layout."""
+
+    def __init__(self, spec: EncodedImage) -> None:
+        self._spec = spec
+        self._is_native = native.enabled()
+        self._levels = _levels(spec)
+
+    def shape(self, height: int, width: int) -> tuple[int, int, int]:
+        """Of a row that shows this many pixels."""
+        channels = self._spec.channels
+        return (channels, height, width) if self._spec.channels_first else (height, width, channels)
+
+    def layout(self, height: int, width: int) -> tuple[int, int, int, bool, bool, bytes]:
+        """The same, as the C extension takes it."""
+        spec, levels = self._spec, self._levels.tobytes()
+        return height, width, spec.channels, spec.antialias, spec.channels_first, levels
+
+    def resize(self, pixels: Array, box: Box, flip: bool, out: Array) -> None:
+        """`pixels` are C-contiguous, and grey or RGBA."""
+        spec = self._spec
+        height, width = out.shape[1:] if spec.channels_first else out.shape[:2]
+        if self._is_native:
+            native.ext.resize(pixels, pixels.shape, box, flip, out, self.layout(height, width))
+            return
+        top, left = box.top, box.left
+        values = pixels[top : top + box.height, left : left + box.width, : spec.channels]
+        values = _blend(values, height, spec.antialias, _WEIGHT_BITS - _SPARE_BITS)
+        values = _blend(values.swapaxes(0, 1), width, spec.antialias, _WEIGHT_BITS + _SPARE_BITS)
+        values = (values[::-1] if flip else values).swapaxes(0, 1)
+        if self._levels.size:
+            values = self._levels[np.arange(spec.channels), values]
+        out[...] = values.transpose(2, 0, 1) if spec.channels_first else values
+
+
+def _levels(spec: EncodedImage) -> Array:
+    """The float that each byte of each channel becomes."""
+    if spec.dtype == "uint8":
+        return np.empty(0, np.float32)
+    # TensorFlow multiplies, and dividing by 255 gives other bits.
+    unit = np.arange(256, dtype=np.float32) * np.float32(1 / 255)
+    mean = np.array(spec.mean or 0, np.float32).reshape(-1, 1)
+    std = np.array(spec.std or 1, np.float32).reshape(-1, 1)
+    return (np.tile(unit, (spec.channels, 1)) - mean) / std
+
+
+def _blend(values: Array, count: int, antialias: bool, dropped_bits: int) -> Array:
+    """`values` with `count` places along the first axis."""
+    places, weights = _taps(len(values), count, antialias)
+    sums = np.full((count, *values.shape[1:]), 1 << (dropped_bits - 1), np.int32)
+    for tap in range(places.shape[1]):
+        sums += values[places[:, tap]] * weights[:, tap, None, None]
+    return sums >> dropped_bits
+
+
+def _taps(source: int, count: int, antialias: bool) -> tuple[Array, Array]:
+    """For each of `count` places, the source places under a triangle there, and their weights."""
+    # In 1 / (2 * count) of a source pixel, every centre is a whole number.
+    radius = 2 * (max(source, count) if antialias else count)
+    centres = (2 * np.arange(count)[:, None] + 1) * source
+    first = np.maximum((centres - radius + count) // (2 * count), 0)
+    places = first + np.arange(-(-radius // count))
+    heights = np.maximum(radius - abs((2 * places + 1) * count - centres), 0) * (places < source)
+    # Rounding the running sums makes the weights add up to exactly one.
+    sums = heights.cumsum(axis=1)
+    rounded = ((sums << _WEIGHT_BITS) + sums[:, -1:] // 2) // sums[:, -1:]
+    return np.minimum(places, source - 1), np.diff(rounded, prepend=0).astype(np.int32)

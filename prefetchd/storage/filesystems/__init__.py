@@ -1,0 +1,1 @@
+"""Places that hold files: this machine, buckets and web servers."""

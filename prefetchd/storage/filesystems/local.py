@@ -1,0 +1,225 @@
+"""Files on this machine."""
+
+import contextlib
+import errno
+import glob
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterator
+
+from ...codec import framing
+from ...codec.records import Origin
+from ...errors import DataError
+from .base import File, Sink, Store, Stream
+
+_NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Gives the errors of calls on a descriptor the file's name."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or path
+        raise
+
+
+class LocalFile(File):
+    def __init__(self, name: str, status: os.stat_result) -> None:
+        version = f"{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+        super().__init__(LOCAL, os.path.abspath(name), name, status.st_size, version)
+        self.modified_ns = status.st_mtime_ns
+        if not stat.S_ISREG(status.st_mode):
+            self.is_pipe, self.size = True, sys.maxsize
+
+    @property
+    def address(self) -> str:
+        return self.path
+
+    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
+        return LocalStream(Descriptor(self), start, self.size if stop is None else stop)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with contextlib.closing(Descriptor(self)) as descriptor:
+            return descriptor.read(offset, size)
+
+
+class Descriptor:
+    """An open file, which closes when the last block or stream that needs it is gone."""
+
+    fd = -1
+
+    def __init__(self, file: LocalFile) -> None:
+        self.file = file
+        self.fd = os.open(file.path, os.O_RDONLY)
+        try:
+            self.check_unchanged()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def handle(self) -> tuple[int, int, int]:
+        return self.fd, self.file.size, self.file.modified_ns
+
+    def check_unchanged(self) -> None:
+        now, file = os.fstat(self.fd), self.file
+        if not file.is_pipe and (now.st_size, now.st_mtime_ns) != (file.size, file.modified_ns):
+            raise file.changed()
+
+    def read(self, offset: int, size: int) -> bytes:
+        parts, end = [], min(offset + size, self.file.size)
+        with naming(self.file.name):
+            while offset < end:
+                parts.append(os.pread(self.fd, end - offset, offset))
+                if not parts[-1]:
+                    raise self.file.changed()
+                offset += len(parts[-1])
+        return b"".join(parts)
+
+    def read_record(self, origin: Origin, size: int) -> bytes | DataError:
+        assert origin.offset is not None
+        record = self.read(origin.offset, size + framing.FRAME_BYTES)
+        self.check_unchanged()
+        if framing.checked_length(record) != size or not framing.payload_is_sound(record, size):
+            return DataError(framing.BAD_PAYLOAD, *origin)
+        return record[framing.HEADER_BYTES : -4]
+
+    def close(self) -> None:
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            os.close(fd)
+
+    __del__ = close
+
+
+class LocalStream:
+    def __init__(self, descriptor: Descriptor, start: int, stop: int) -> None:
+        self.descriptor = descriptor
+        self.position = start
+        self._stop = stop
+
+    def readinto(self, out: memoryview, /) -> int:
+        descriptor, out = self.descriptor, out[: max(0, self._stop - self.position)]
+        if not out:
+            return 0
+        with naming(descriptor.file.name):
+            if descriptor.file.is_pipe:
+                return os.readv(descriptor.fd, [out])
+            got = os.preadv(descriptor.fd, [out], self.position)
+            descriptor.check_unchanged()
+        if not got:
+            raise descriptor.file.changed()
+        self.position += got
+        return got
+
+    def close(self) -> None:
+        self.descriptor.close()
+
+
+class LocalSink:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._file = io.FileIO(path, "x")
+
+    def write(self, data: bytes | memoryview, /) -> None:
+        rest = memoryview(data).cast("B")
+        with naming(self._path):
+            while rest:
+                rest = rest[os.write(self._file.fileno(), rest) :]
+
+    def finish(self) -> None:
+        with naming(self._path), self._file:
+            os.fsync(self._file.fileno())
+
+    def abort(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+
+class LocalStore(Store):
+    def file(self, path: str) -> LocalFile:
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            if error.errno not in _NO_SUCH_NAME:
+                raise
+            status = None
+        if status is None or stat.S_ISDIR(status.st_mode):
+            raise FileNotFoundError(errno.ENOENT, "No such file", path)
+        return LocalFile(path, status)
+
+    def files_in(self, folder: str) -> list[File]:
+        try:
+            names = os.listdir(folder or ".")
+        except OSError as error:
+            if error.errno not in _NO_SUCH_NAME:
+                raise
+            return []
+        return self._files([self.join(folder, name) for name in names])
+
+    def glob(self, pattern: str) -> list[File]:
+        paths = glob.glob(pattern, recursive=True)
+        folder, name = self.split(pattern)
+        if not paths and os.path.isdir(folder):  # such as `photos [old]/*.tfrecord`
+            paths = glob.glob(self.join(glob.escape(folder), name))
+        return self._files(list(set(paths)))
+
+    def walk(self, folder: str, _above: frozenset[str] = frozenset()) -> Iterator[str]:
+        if (real := os.path.realpath(folder)) in _above:
+            return  # a link to a folder that holds it
+        with os.scandir(folder) as scan:
+            entries = [(entry.name, entry.is_dir()) for entry in scan]
+        for name, is_folder in entries:
+            if not is_folder:
+                yield name
+            elif not name.startswith("."):
+                below = self.walk(self.join(folder, name), _above | {real})
+                yield from (f"{name}/{path}" for path in ("", *below))
+
+    def _files(self, paths: list[str]) -> list[File]:
+        files: list[File] = []
+        for path in sorted(paths):
+            try:
+                status = os.stat(path)
+            except FileNotFoundError:
+                if not os.path.islink(path):
+                    continue  # removed since it was listed
+                status = os.lstat(path)
+                # A broken link stays in the list, so that it is an error if it is wanted.
+                files.append(LocalFile(path, status))
+                files[-1].is_pipe, files[-1].size = False, status.st_size
+                continue
+            if not stat.S_ISDIR(status.st_mode):
+                files.append(LocalFile(path, status))
+        return files
+
+    def absolute(self, path: str) -> str:
+        return os.path.abspath(path)
+
+    def create(self, path: str) -> Sink:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return LocalSink(path)
+
+    def rename(self, path: str, target: str) -> None:
+        os.replace(path, target)
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def sync(self, folder: str) -> None:
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot
+                raise
+        finally:
+            os.close(fd)
+
+
+LOCAL = LocalStore()

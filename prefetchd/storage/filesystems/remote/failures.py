@@ -1,0 +1,174 @@
+"""What went wrong with a request, told without secrets, and whether to try it again."""
+
+import enum
+import errno
+import http
+import logging
+import random
+import re
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ....errors import printable
+from ....threads import in_thread
+from .settings import Settings
+
+T = TypeVar("T")
+
+logger = logging.getLogger("prefetchd")
+
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 10.0
+MOST_STALLS = 3
+# An address that has never answered is more likely mistyped than busy.
+_RETRIES_OF_A_STRANGER = 3
+
+_STATUS = re.compile(r" - Server returned non-2xx status code: (\d{3})")
+_ERROR_CODE = re.compile(r"<Code>([A-Za-z]{1,60})</Code>")
+_SYSTEM_MESSAGE = re.compile(r'message: "([\w ,.\'-]{1,80})"')
+_CERTIFICATE = re.compile(r"InvalidCertificate\(\s*(?:Other\(\s*OtherError\(\s*)?(\w+)")
+_URL = re.compile(r"\w+://\S+")
+_REFUSAL_CODES = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")
+_PHRASES = {status.value: status.phrase for status in http.HTTPStatus}
+# Its own generator, so that a retry does not move the program's seeded one.
+_JITTER = random.SystemRandom()
+
+
+class Kind(enum.Enum):
+    MISSING = errno.ENOENT
+    REFUSED = errno.EACCES
+    STALLED = errno.ETIMEDOUT
+    UNREACHABLE = errno.ECONNREFUSED
+    DROPPED = errno.ECONNRESET
+    BUSY = errno.EBUSY
+    RANGE_IGNORED = errno.ESPIPE
+    PAST_THE_END = errno.ERANGE
+    REJECTED = errno.EINVAL
+    OTHER = errno.EIO
+
+
+_PASSING = (Kind.STALLED, Kind.UNREACHABLE, Kind.DROPPED, Kind.BUSY)
+
+
+class Failure(Exception):
+    def __init__(self, kind: Kind, reason: str) -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+    def as_error(self, name: str, more: str = "") -> OSError:
+        """`FileNotFoundError`, `PermissionError`, `TimeoutError` and so on, by the number."""
+        return OSError(self.kind.value, f"{self}{more}", name)
+
+
+def of_status(status: int, body: str = "") -> Failure:
+    code = found[1] if (found := _ERROR_CODE.search(body)) else None
+    if status in (404, 410):
+        kind = Kind.MISSING
+    elif status in (401, 403, 407) or code in _REFUSAL_CODES:
+        kind = Kind.REFUSED
+    elif status in (408, 429) or (status >= 500 and status != 501) or code == "RequestTimeout":
+        kind = Kind.BUSY
+    else:
+        kind = Kind.PAST_THE_END if status == 416 else Kind.REJECTED
+    reason = f"The server answered {status} {_PHRASES.get(status, '')}".rstrip()
+    return Failure(kind, f"{reason} ({code})" if code else reason)
+
+
+def guarded(function: Callable[..., T], *args: Any, **keywords: Any) -> T:
+    """Calls into obstore. Its errors quote whole URLs and replies, so none may leave here."""
+    try:
+        return function(*args, **keywords)
+    except (MemoryError, Failure):
+        raise
+    except Exception as error:
+        failure = _judged(error)
+    raise failure  # outside the handler, so that the original is not its context
+
+
+def _judged(error: Exception) -> Failure:
+    """obstore has one class for most errors, so only the text tells them apart."""
+    text = str(error)
+    first_line = text.partition("\n")[0]
+    if status := _STATUS.search(first_line):
+        failure = of_status(int(status[1]), text)
+    elif isinstance(error, FileNotFoundError):
+        failure = Failure(Kind.MISSING, "No such file")
+    elif "kind: Timeout" in text:
+        failure = Failure(Kind.STALLED, "The server stopped answering")
+    elif certificate := _CERTIFICATE.search(text):
+        reason = f"The server's certificate is not trusted ({certificate[1]}); see ca_bundle"
+        failure = Failure(Kind.OTHER, reason)
+    elif "kind: Connect" in text:
+        detail = _SYSTEM_MESSAGE.search(text)
+        cause = "no such host" if "dns error" in text else detail[1] if detail else "no reason"
+        failure = Failure(Kind.UNREACHABLE, f"Cannot connect ({cause})")
+    elif "TooManyRedirects" in text:
+        failure = Failure(Kind.OTHER, "The server redirects in a circle")
+    elif "HttpError" in text:
+        failure = Failure(Kind.DROPPED, "The connection was dropped")
+    elif "RangeNotSupported" in text or "NotPartial" in text:
+        failure = Failure(Kind.RANGE_IGNORED, "The server ignores Range")
+    elif "MissingContentLength" in text:
+        reason = "The server sends no Content-Length (if this is a folder, end its URL with /)"
+        failure = Failure(Kind.REJECTED, reason)
+    elif "BareRedirect" in text:
+        failure = Failure(Kind.OTHER, "The bucket is in another region; set AWS_REGION")
+    else:
+        failure = Failure(Kind.OTHER, printable(_URL.sub("the URL", first_line))[:300])
+    if "token request" in first_line:
+        kind = failure.kind if failure.kind in _PASSING else Kind.REFUSED
+        return Failure(kind, f"No credentials (anon=True reads public data). {failure}")
+    return failure
+
+
+class Patience:
+    """Counts one read's failures since its last byte, and waits between tries."""
+
+    def __init__(self, settings: Settings, name: str, cancelled: threading.Event) -> None:
+        self._settings = settings
+        self._name = name
+        self._cancelled = cancelled
+        self._failures = self._stalls = 0
+
+    def progressed(self) -> None:
+        self._failures = self._stalls = 0
+
+    def endure(self, failure: Failure, has_answered: bool) -> None:
+        """Returns when it is time for another try, or raises."""
+        if failure.kind not in _PASSING:
+            raise failure.as_error(self._name) from None
+        self._failures += 1
+        self._stalls += failure.kind is Kind.STALLED
+        retries = self._settings.retries
+        if failure.kind is Kind.UNREACHABLE and not has_answered:
+            retries = min(retries, _RETRIES_OF_A_STRANGER)
+        if self._failures > retries or self._stalls >= MOST_STALLS:
+            more = f" for {self._settings.timeout:g} s" * (failure.kind is Kind.STALLED)
+            more += f", on the last of {self._failures} tries" * (self._failures > 1)
+            raise failure.as_error(self._name, more) from None
+        self.stop_if_cancelled()
+        longest = min(FIRST_PAUSE_SECONDS * 2 ** min(self._failures - 1, 20), LONGEST_PAUSE_SECONDS)
+        pause = _JITTER.uniform(longest / 2, longest)
+        level = logging.WARNING if longest > 1 or self._stalls else logging.INFO
+        logger.log(level, "%s: %s; trying again in %.1f s", printable(self._name), failure, pause)
+        self.stop_if_cancelled(pause)
+
+    def stop_if_cancelled(self, seconds: float = 0) -> None:
+        if self._cancelled.wait(seconds) if seconds else self._cancelled.is_set():
+            raise OSError(errno.ECANCELED, "The read was cancelled", self._name) from None
+
+
+def interruptibly(call: Callable[[threading.Event], T]) -> T:
+    """Python cannot act on Ctrl-C inside obstore, so the main thread has another make the call."""
+    cancelled = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        return call(cancelled)
+    try:
+        future = in_thread(call, cancelled)
+    except RuntimeError:  # no thread can start while the interpreter exits
+        return call(cancelled)
+    try:
+        return future.result()
+    finally:
+        cancelled.set()
+        del future  # its error's traceback holds this frame

@@ -1,0 +1,191 @@
+"""One version of a remote file: read from the cache or the network, and resumed after a fault."""
+
+import hashlib
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..base import File, Stream
+from .disk_cache import BLOCK_BYTES, DiskCache
+from .failures import Failure, Kind, Patience, guarded, interruptibly
+from .ranges import RangedStream
+
+if TYPE_CHECKING:
+    from .store import RemoteStore
+
+Pieces = Iterator[memoryview]
+
+
+class RemoteFile(File):
+    is_remote = True
+    store: "RemoteStore"
+
+    def __init__(
+        self, store: "RemoteStore", path: str, meta: Mapping[str, Any], takes_ranges: bool = True
+    ) -> None:
+        self._tag, self._modified = _validators(meta)
+        version = self._tag or str(self._modified or "")
+        super().__init__(store, path, store.shown(path), meta["size"], version)
+        self.takes_ranges = takes_ranges
+        self._opened_at = time.time()
+
+    @property
+    def address(self) -> str:
+        return self.store.address(self.path)
+
+    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
+        if not self.takes_ranges:
+            return _OnePass(self, start, self.size if stop is None else min(stop, self.size))
+        return RangedStream(self, start, stop, ahead_bytes)
+
+    def read(self, offset: int, size: int) -> bytes:
+        stop = min(offset + size, self.size)
+        return self.store.in_turn(lambda cancelled: b"".join(self.pieces(offset, stop, cancelled)))
+
+    def read_extents(self, extents: Sequence[tuple[int, int]]) -> list[bytes]:
+        def read_all(cancelled: threading.Event) -> list[bytes]:
+            position = extents[0][0]
+            stop = min(max(offset + size for offset, size in extents), self.size)
+            parts: list[list[bytes]] = [[] for _ in extents]
+            first_open = 0
+            for piece in self.pieces(position, stop, cancelled):
+                end = position + len(piece)
+                for number in range(first_open, len(extents)):
+                    offset, size = extents[number]
+                    if offset >= end:
+                        break
+                    low, high = max(offset - position, 0), max(offset + size - position, 0)
+                    parts[number].append(bytes(piece[low:high]))
+                    first_open += number == first_open and offset + size <= end
+                position = end
+            return [b"".join(part) for part in parts]
+
+        return self.store.in_turn(read_all)
+
+    def request_unit(self) -> int:
+        cache = self.store.cache
+        return BLOCK_BYTES if cache and not cache.is_full(self._opened_at) else 1
+
+    def fetch(self, offset: int, out: memoryview, cancelled: threading.Event) -> memoryview:
+        filled = 0
+        for piece in self.pieces(offset, offset + len(out), cancelled):
+            out[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        return out
+
+    def pieces(self, start: int, stop: int, cancelled: threading.Event) -> Pieces:
+        """Every byte from `start` to `stop`, once and in order, or else an error."""
+        if cache := self.store.cache:
+            return self._through_cache(cache, start, stop, cancelled)
+        return self.download(start, stop, cancelled)
+
+    def download(self, start: int, stop: int, cancelled: threading.Event) -> Pieces:
+        patience = Patience(self.store.settings, self.name, cancelled)
+        while start < stop:
+            patience.stop_if_cancelled()
+            try:
+                position, body = self._request(start, stop)
+                while start < stop:
+                    if (chunk := guarded(next, body, None)) is None:
+                        raise Failure(Kind.DROPPED, "The reply ended early")
+                    piece = memoryview(chunk)[start - position : stop - position]
+                    position += len(chunk)
+                    if piece:
+                        start += len(piece)
+                        patience.progressed()
+                        yield piece
+                    patience.stop_if_cancelled()
+            except Failure as failure:
+                if failure.kind is Kind.PAST_THE_END:
+                    raise self.changed() from None
+                patience.endure(failure, has_answered=True)
+
+    def _request(self, start: int, stop: int) -> tuple[int, Iterator[bytes]]:
+        """Where the reply starts, and its bytes."""
+        is_part = self.takes_ranges and (start, stop) != (0, self.size)
+        reply, is_ranged = self.store.get(self.path, (start, stop) if is_part else None)
+        if is_part and not is_ranged:
+            self.takes_ranges = False
+        # Each reply is checked here, since some servers ignore If-Match and some misread it.
+        meta = reply.meta
+        tag, modified = _validators(meta)
+        is_same = tag == self._tag if tag and self._tag else modified == self._modified
+        if not is_same or meta["size"] != self.size:
+            raise self.changed()
+        # What obstore holds back to make up a chunk is lost with the connection.
+        return reply.range[0], reply.stream(min_chunk_size=1)
+
+    def _through_cache(
+        self, cache: DiskCache, start: int, stop: int, cancelled: threading.Event
+    ) -> Pieces:
+        # With nothing to tell versions by, only this opening of the file may use its blocks.
+        described = (self.address, self.size, self.version or self._opened_at)
+        digest = hashlib.blake2b(repr(described).encode(), digest_size=16).hexdigest()
+
+        def name(offset: int) -> str:
+            return f"{digest}-{offset // BLOCK_BYTES}"
+
+        while start < stop:
+            base = start - start % BLOCK_BYTES
+            end = min(base + BLOCK_BYTES, stop)
+            if (kept := cache.read(name(base), start - base, end - base)) is not None:
+                yield kept
+                start = end
+                continue
+            while end < stop and not (self.takes_ranges and cache.has(name(end))):
+                end = min(end + BLOCK_BYTES, stop)
+            if cache.is_full(self._opened_at) and not cache.has(name(base)):
+                yield from self.download(start, end, cancelled)
+            else:
+                first = base if self.takes_ranges else 0  # those bytes come anyway
+                last = min(end + -end % BLOCK_BYTES, self.size)
+                for at, block in _blocks(self.download(first, last, cancelled), first, last):
+                    cache.write(name(at), block, self._opened_at)
+                    if at + len(block) > start:
+                        yield block[max(start - at, 0) : end - at]
+            start = end
+
+
+class _OnePass:
+    """One request for the whole stream, from a server that ignores `Range`."""
+
+    def __init__(self, file: RemoteFile, start: int, stop: int) -> None:
+        self._cancelled = threading.Event()
+        self._pieces = file.pieces(start, stop, self._cancelled)
+        self._piece = memoryview(b"")
+
+    def readinto(self, out: memoryview, /) -> int:
+        if not self._piece:
+            pieces = self._pieces
+            self._piece = interruptibly(lambda _: next(pieces, memoryview(b"")))
+        size = min(len(out), len(self._piece))
+        out[:size], self._piece = self._piece[:size], self._piece[size:]
+        return size
+
+    def interrupt(self) -> None:
+        self._cancelled.set()
+
+    def close(self) -> None:
+        self.interrupt()
+        self._pieces = iter(())
+
+
+def _validators(meta: Mapping[str, Any]) -> tuple[str, int]:
+    """Listings and replies quote a tag differently, and only listings have parts of a second."""
+    tag = (meta["e_tag"] or "").removeprefix("W/").strip('"')
+    return tag, int(meta["last_modified"].timestamp())
+
+
+def _blocks(pieces: Pieces, start: int, stop: int) -> Iterator[tuple[int, memoryview]]:
+    piece = memoryview(b"")
+    for at in range(start, stop, BLOCK_BYTES):
+        block, filled = np.empty(min(BLOCK_BYTES, stop - at), np.uint8).data, 0
+        while filled < len(block):
+            piece = piece or next(pieces)
+            size = min(len(piece), len(block) - filled)
+            block[filled : filled + size], piece = piece[:size], piece[size:]
+            filled += size
+        yield at, block

@@ -1,0 +1,180 @@
+"""What buckets and web servers have in common: finding files, and matching patterns."""
+
+import errno
+import fnmatch
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from ....threads import parallel_map
+from ..base import REMOTE_THREADS, File, StorageOptions, Store
+from ..locating import locate
+from . import library
+from .clients import Clients
+from .credentials import options_for
+from .disk_cache import DiskCache
+from .failures import Failure, Kind, Patience, guarded, interruptibly
+from .file import RemoteFile
+from .settings import checked_settings
+
+T = TypeVar("T")
+
+_PEEKED_BYTES = 64
+
+
+class Listing(NamedTuple):
+    """What is directly in a folder, by name. A file has its metadata if the listing gives that."""
+
+    folders: list[str]
+    files: dict[str, Mapping[str, Any] | None]
+
+
+class RemoteStore(Store):
+    """Its paths are whole URLs, secrets included. `root` is where they all start."""
+
+    is_remote = True
+
+    def __init__(self, root: str, options: StorageOptions) -> None:
+        self.root = root
+        self.scheme = root.partition("://")[0]
+        self.settings = settings = checked_settings(options)
+        self.cache: DiskCache | None = None
+        if settings.cache_bytes:
+            self.cache = DiskCache(settings.cache_dir, settings.cache_bytes)
+        library.obstore()
+        self._options = dict(options or {})
+        self._own_options = options_for(self.scheme, settings.for_store)
+        self._clients = Clients()
+        self._has_answered = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _store_at, (self.root, self._options)
+
+    @abstractmethod
+    def address(self, path: str) -> str:
+        """What tells a file from all others, and stays the same when its secrets change."""
+
+    @abstractmethod
+    def _reader(self, path: str) -> tuple[Any, str]:
+        """The client that reads a file, and the file's name to that client."""
+
+    @abstractmethod
+    def _list(self, folder: str) -> Listing: ...
+
+    @abstractmethod
+    def _is_folder(self, path: str, reply: Any) -> bool:
+        """Whether a reply that looks like a file's stands for a folder."""
+
+    def in_turn(self, read: Callable[[threading.Event], T]) -> T:
+        """A read that is no part of a stream. A global shuffle asks for thousands at once."""
+
+        def when_free(cancelled: threading.Event) -> T:
+            with self._clients.single_reads:
+                return read(cancelled)
+
+        return interruptibly(when_free)
+
+    def get(self, path: str, extent: tuple[int, int] | None) -> tuple[Any, bool]:
+        """A reply, and whether it holds just `extent`. If not, it holds the whole file."""
+        client, key = self._reader(path)
+        try:
+            if extent:
+                return guarded(client.get, key, options={"range": extent}), True
+        except Failure as failure:
+            if failure.kind is not Kind.RANGE_IGNORED:
+                raise
+        return guarded(client.get, key), False
+
+    def file(self, path: str) -> RemoteFile:
+        def look() -> RemoteFile | None:
+            # Not HEAD: a presigned URL is signed for GET alone, and this shows if ranges work.
+            try:
+                reply, is_ranged = self.get(path, (0, _PEEKED_BYTES))
+            except Failure as failure:
+                if failure.kind is not Kind.PAST_THE_END:
+                    raise
+                reply, is_ranged = self.get(path, None)  # it is empty
+            meta = reply.meta
+            if self._is_folder(path, reply):
+                return None
+            return RemoteFile(self, path, meta, is_ranged or meta["size"] <= _PEEKED_BYTES)
+
+        if not self.split(path)[1] or (file := self._patiently(path, look)) is None:
+            raise FileNotFoundError(errno.ENOENT, "No such file", self.shown(path))
+        return file
+
+    def find(self, path: str) -> File | None:
+        try:
+            return super().find(path)
+        except OSError as error:
+            # A signature that was made for another file earns all sorts of refusals.
+            if error.errno != Kind.REJECTED.value:
+                raise
+            return None
+
+    def files_in(self, folder: str) -> list[File]:
+        return self.files_starting(folder, "")
+
+    def files_starting(self, folder: str, prefix: str) -> list[File]:
+        files = self._list(folder).files
+        return self._files({self.join(folder, n): files[n] for n in files if n.startswith(prefix)})
+
+    def glob(self, pattern: str) -> list[File]:
+        folder, parts = pattern, list[str]()
+        while self.has_wildcards(folder):
+            folder, name = self.split(folder)
+            parts.insert(0, name)
+        found = dict(self._matches(folder, parts))
+        if not found and len(parts) > 1:  # such as `photos [old]/*.tfrecord`
+            found = dict(self._matches(self.split(pattern)[0], parts[-1:]))
+        return self._files(found)
+
+    def _matches(
+        self, folder: str, parts: list[str], listing: Listing | None = None
+    ) -> Iterator[tuple[str, Mapping[str, Any] | None]]:
+        part, rest = parts[0], parts[1:]
+        if rest and not any(character in part for character in "*?["):
+            yield from self._matches(self.join(folder, part), rest)
+            return
+
+        def fits(name: str) -> bool:
+            return fnmatch.fnmatchcase(name, part) and (name[0] != "." or part[0] == ".")
+
+        listing = listing or self._list(folder)
+        if part == "**":
+            yield from self._matches(folder, rest or ["*"], listing)
+            rest = parts
+        if rest:
+            for name in filter(fits, listing.folders):
+                yield from self._matches(self.join(folder, name), rest)
+        else:
+            yield from ((self.join(folder, n), m) for n, m in listing.files.items() if fits(n))
+
+    def _files(self, found: Mapping[str, Mapping[str, Any] | None]) -> list[File]:
+        def file(path: str) -> File:
+            return RemoteFile(self, path, meta) if (meta := found[path]) else self.file(path)
+
+        paths = sorted(found, key=self._order)
+        return parallel_map(file, paths, 1 if all(found.values()) else REMOTE_THREADS)
+
+    def _order(self, path: str) -> str:
+        return path
+
+    def _patiently(self, path: str, request: Callable[[], T]) -> T:
+        def persist(cancelled: threading.Event) -> T:
+            patience = Patience(self.settings, self.shown(path), cancelled)
+            while True:
+                try:
+                    result = request()
+                except Failure as failure:
+                    patience.endure(failure, self._has_answered)
+                else:
+                    self._has_answered = True
+                    return result
+
+        return self.in_turn(persist)
+
+
+def _store_at(root: str, options: StorageOptions) -> Store:
+    return locate(root, options)[0]

@@ -1,0 +1,91 @@
+"""Counts and offsets that other tools left: DALI's `.idx`, and TFDS's `dataset_info.json`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...codec import framing
+from ...codec.arrays import Array
+from ..filesystems.base import File
+from .index_file import BadIndex
+
+TFDS_INFO = "dataset_info.json"
+MAX_TFDS_INFO_BYTES = 64 << 20
+
+_PROBES = 8
+_PIECE_BYTES = 4 << 20
+
+
+def idx_names(basename: str) -> list[str]:
+    stem = basename.rpartition(".")[0]
+    return [f"{basename}.idx", f"{stem}.idx"] if stem else [f"{basename}.idx"]
+
+
+def idx_text(offsets: Array) -> Iterator[bytes]:
+    for at in range(0, len(offsets) - 1, 1 << 16):
+        piece = offsets[at : at + (1 << 16) + 1]
+        lines = zip(piece[:-1].tolist(), np.diff(piece).tolist(), strict=True)
+        yield "".join(f"{offset} {size}\n" for offset, size in lines).encode()
+
+
+def read_idx(idx: File, data: File) -> Array:
+    """The offsets, if they fit `data`. Nothing else ties an `.idx` to its file."""
+    # The shortest record is 16 bytes, and no line is longer than 48.
+    if idx.size > 3 * data.size + 64:
+        raise BadIndex("it is too long for its file")
+    numbers, rest = [np.empty(0, np.int64)], b""
+    for at in range(0, idx.size, _PIECE_BYTES):
+        text, rest = rest + idx.read(at, _PIECE_BYTES), b""
+        if at + _PIECE_BYTES < idx.size:
+            text, _, rest = text.rpartition(b"\n")
+        text = text.removeprefix(b"\xef\xbb\xbf")
+        if text.translate(None, b"0123456789 \t\r\n") or len(rest) > 64:
+            raise BadIndex("it is not lines of `offset size`")
+        if text.strip():
+            numbers.append(np.fromstring(text, np.int64, sep=" "))
+    flat = np.concatenate(numbers)
+    starts, sizes = flat[::2], flat[1::2]
+    offsets = np.append(starts, data.size)
+    if len(starts) != len(sizes) or offsets[0] != 0 or (np.diff(offsets) != sizes).any():
+        raise BadIndex("its records do not add up to the file")
+    if (sizes < framing.FRAME_BYTES).any():
+        raise BadIndex("it lists a record that is too short")
+    rows = np.unique(np.linspace(0, len(sizes) - 1, min(_PROBES, len(sizes))).astype(int)).tolist()
+    lengths = [framing.checked_length(data.read(int(starts[row]), 12)) for row in rows]
+    found = [(n, sizes[row]) for n, row in zip(lengths, rows, strict=True) if n is not None]
+    # One header may be the file's own damage, but a sound one never disagrees with its index.
+    if lengths.count(None) > (len(rows) > 2) or any(n + framing.FRAME_BYTES != s for n, s in found):
+        raise BadIndex("it describes another file")
+    return offsets
+
+
+class Split(NamedTuple):
+    counts: list[int]
+    payload_bytes: int | None
+
+    def fits(self, files: Sequence[File]) -> bool:
+        """Whether all the split's files, if plain, are as long as the counts imply."""
+        framing_bytes = framing.FRAME_BYTES * sum(self.counts)
+        return self.payload_bytes in (None, sum(file.size for file in files) - framing_bytes)
+
+
+def read_tfds(info: File) -> dict[str, Split]:
+    """Each split, by the start of its shards' names."""
+    if info.size > MAX_TFDS_INFO_BYTES:
+        raise BadIndex("it is too long")
+    try:
+        described = json.loads(info.read(0, info.size))
+        splits = {
+            f"{described['name']}-{split['name']}": Split(
+                [int(count) for count in split.get("shardLengths", [])],
+                int(split.get("numBytes", 0)) or None,
+            )
+            for split in described.get("splits", [])
+        }
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        raise BadIndex("it is not TFDS's metadata") from None
+    if any(not 0 <= count < 2**48 for split in splits.values() for count in split.counts):
+        raise BadIndex("a count is out of range")
+    return splits

@@ -1,0 +1,81 @@
+"""Counts records and finds their offsets: from what is stored, or else by one shared scan."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ... import native
+from ...codec.arrays import Array, BufferPool
+from ...codec.records import START
+from ...machine import usable_cores
+from ...threads import parallel_map
+from ..filesystems.base import REMOTE_THREADS
+from ..tfrecord.reader import ReadOptions, Span, SpanReader
+from ..tfrecord.shard import Shard
+
+logger = logging.getLogger("prefetchd")
+
+_LONG_SCAN_BYTES = 1 << 30
+
+
+def index_shards(
+    shards: Sequence[Shard], need_offsets: bool, on_shard: Callable[[Shard], None] = lambda _: None
+) -> None:
+    """Gives every shard its count, and its offsets if they are needed."""
+
+    def suffices(shard: Shard) -> bool:
+        return shard.known is not None and not (need_offsets and shard.known.offsets is None)
+
+    def settle(shard: Shard, wait: bool) -> None:
+        with shard.catalog.cache.claim(shard.file, wait) as ours:
+            if ours:
+                shard.learn(shard.catalog.cached(shard.file, shard.probe))
+                if not suffices(shard):
+                    scan(shard)
+                on_shard(shard)
+
+    is_remote = any(shard.file.is_remote for shard in shards)
+    parallel_map(Shard.look_up, shards, REMOTE_THREADS if is_remote else 1)
+    unknown = [shard for shard in shards if not suffices(shard)]
+    for shard in shards:
+        if suffices(shard):
+            on_shard(shard)
+        elif shard.file.is_pipe:
+            raise TypeError(f"{shard.file.name} is a pipe, so its records cannot be counted")
+    if unknown:
+        size = sum(shard.file.size for shard in unknown)
+        is_long = size >= _LONG_SCAN_BYTES // (8 if is_remote else 1)
+        logger.log(
+            logging.WARNING if is_long else logging.INFO,
+            "scanning %d files (%.0f MB) once to count their records; "
+            "`prefetchd index` does this ahead of time",
+            len(unknown),
+            size / 1e6,
+        )
+    threads = 16 if is_remote else min(16, max(4, usable_cores()))
+    # Processes that start together first share out the files, then wait for each other's.
+    parallel_map(lambda shard: settle(shard, wait=False), unknown, threads)
+    for shard in unknown:
+        if not suffices(shard):
+            settle(shard, wait=True)
+
+
+def scan(shard: Shard) -> Array:
+    """Reads the file, and remembers its offsets. Damaged records count."""
+    blank = Shard(shard.file, shard.compression, shard.catalog, shard.probe, look=False)
+    options = ReadOptions(allocator=BufferPool(4 << 20), direct=native.enabled())
+    reader = SpanReader(Span(blank), options, ahead_bytes=4 << 20)
+    pieces, start = [], 0
+    for records in reader:
+        starts = records.refs[:, START]
+        pieces.append(starts - starts[0] + start)
+        start = reader.offset
+    offsets = np.concatenate([*pieces, [start]]).astype(np.int64)
+    shard.learn(shard.catalog.remember(shard.file, blank.judge_compression(), offsets))
+    return offsets
+
+
+def sure_offsets(shard: Shard, check: bool = True) -> Array:
+    offsets = shard.offsets(check)
+    return scan(shard) if offsets is None else offsets

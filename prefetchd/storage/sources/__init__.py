@@ -1,0 +1,1 @@
+"""Everything that a Loader can read, behind one interface."""

@@ -1,0 +1,160 @@
+"""Arrays and whole files as data sets. Their rows become Examples, so one decoder serves all."""
+
+import hashlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from ...codec import encoding, specs
+from ...codec.arrays import Allocator, Array, byte_view
+from ...codec.columns.by_spec import column_for
+from ...codec.example import BYTES, FLOAT, INT, Slot
+from ...codec.records import RECORD_OVERHEAD, ROW, SIZE, START, Block, Origin, Records
+from ...codec.spec_tables import nearest
+from ...codec.specs import Features, Spec
+from ...errors import DataError
+from ...threads import parallel_map
+from ..filesystems.base import REMOTE_THREADS
+from .base import Dataset, Sample
+
+_IDENTIFYING_BYTES = 16 << 20
+
+
+class Table(Dataset):
+    """One record for each row of some arrays."""
+
+    def __init__(self, columns: Mapping[str, Array], rows: int) -> None:
+        self._columns = columns
+        self._rows = rows
+        # How each wanted column is stored: as numbers, as raw bytes, or (None) as strings.
+        self._kinds: dict[str, int | None] = {}
+
+    def total(self) -> int:
+        return self._rows
+
+    def identity(self) -> str:
+        digest = hashlib.blake2b(digest_size=8)
+        for name, column in sorted(self._columns.items()):
+            step = 1 + column.nbytes // _IDENTIFYING_BYTES
+            some = np.ascontiguousarray(column[::step])
+            digest.update(repr((name, column.dtype.str, column.shape)).encode())
+            digest.update(repr(some.tolist()).encode() if some.dtype.hasobject else some.tobytes())
+        return f"{self._rows} rows, content {digest.hexdigest()}"
+
+    def sample(self, with_keys: bool = False) -> Sample:
+        mean = RECORD_OVERHEAD + self._row_bytes()
+        return Sample(mean, mean * self._rows, [Slot(key) for key in self._keys()])
+
+    def stored_features(self) -> Features:
+        return {name: _natural_spec(column) for name, column in self._columns.items()}
+
+    def provide(self, features: Features) -> None:
+        for name, spec in features.items():
+            key = name if spec.key is None else spec.key
+            if isinstance(spec, specs.Key | specs.Payload):
+                continue
+            if key not in self._keys():
+                if column_for(name, spec).is_optional:
+                    continue
+                raise ValueError(f"the source has no column {key!r}; {nearest(key, self._keys())}")
+            column = self._columns.get(key)
+            self._kinds[key] = None if column is None else _kind_for(key, column, spec)
+
+    def pick(self, numbers: Array, allocator: Allocator) -> Records:
+        def origin(row: int, start: int) -> Origin:
+            return self._origin(int(numbers[row]))
+
+        fixed = self._fixed_part(numbers, allocator)
+        if None in self._kinds.values():
+            return Records.of(self._with_strings(numbers, fixed), origin)
+        refs = np.zeros((len(numbers), 4), np.int64)
+        refs[:, ROW] = np.arange(len(numbers))
+        refs[:, START], refs[:, SIZE] = refs[:, ROW] * fixed.shape[1], fixed.shape[1]
+        return Records([Block(fixed.reshape(-1).data, origin)], refs)
+
+    def _keys(self) -> list[str]:
+        return list(self._columns)
+
+    def _row_bytes(self) -> int:
+        return sum(column.nbytes for column in self._columns.values()) // max(1, self._rows)
+
+    def _origin(self, number: int) -> Origin:
+        return Origin("Slices", number, None)
+
+    def _fixed_part(self, numbers: Array, allocator: Allocator) -> Array:
+        """Each row's columns of a fixed size. Examples end to end read as one."""
+        parts = []
+        for key, kind in self._kinds.items():
+            if kind is not None:
+                values = np.ascontiguousarray(self._columns[key][numbers])
+                if kind != BYTES:
+                    values = encoding.wide_varints(values) if kind == INT else values.astype("<f4")
+                content = byte_view(values).reshape(len(numbers), -1 if values.size else 0)
+                parts += [np.frombuffer(_prefix(key, kind, content.shape[1]), np.uint8), content]
+        width = sum(part.shape[-1] for part in parts)
+        fixed, at = allocator.empty((len(numbers), width), np.dtype(np.uint8)), 0
+        for part in parts:
+            fixed[:, at : at + part.shape[-1]] = part
+            at += part.shape[-1]
+        return fixed
+
+    def _with_strings(self, numbers: Array, fixed: Array) -> list[bytes | DataError]:
+        keys = [key for key, kind in self._kinds.items() if kind is None]
+
+        def payload(row: int) -> bytes | DataError:
+            try:
+                values = {key: self._value(key, int(numbers[row])) for key in keys}
+            except DataError as fault:
+                return fault.with_traceback(None)
+            return bytes(fixed[row]) + encoding.assemble(encoding.encode_features(values))
+
+        return parallel_map(payload, range(len(numbers)), REMOTE_THREADS if self.is_remote else 1)
+
+    def _value(self, key: str, number: int) -> object:
+        return self._columns[key][number]
+
+
+def _natural_spec(column: Array) -> Spec:
+    if not column.dtype.hasobject:
+        return specs.Raw(column.dtype, column.shape[1:])
+    if column.ndim == 1 and all(isinstance(item, str) for item in column):
+        return specs.Text()
+    if all(isinstance(item, bytes | str) for item in column.flat):
+        return specs.Fixed("bytes", column.shape[1:])
+    kinds = {np.asarray(item).dtype.kind for item in column.flat if np.size(item)}
+    return specs.Ragged("float32" if "f" in kinds else "bytes" if kinds & set("SU") else "int64")
+
+
+def _kind_for(key: str, column: Array, spec: Spec) -> int | None:
+    if column.dtype.hasobject:
+        return None
+    if isinstance(spec, specs.Raw):
+        return None if column.dtype.kind == "S" and spec.dtype != column.dtype.str else BYTES
+    if column.dtype.kind not in "biuf":
+        return None
+    if column.itemsize > 4 and column.dtype.kind != "i" and _would_change(column, spec):
+        raise ValueError(
+            f"{spec!r} would change {key!r}, since it passes through int64 or float32; "
+            f"use {_natural_spec(column)!r}"
+        )
+    return FLOAT if column.dtype.kind == "f" else INT
+
+
+def _would_change(column: Array, spec: Spec) -> bool:
+    if column.dtype.kind == "u":
+        return bool(column.max(initial=0) >= 2**63)
+    if getattr(spec, "dtype", None) == column.dtype.name:
+        return True
+    finite = np.isfinite(column)
+    low, high = column.min(initial=0, where=finite), column.max(initial=0, where=finite)
+    return bool(max(-low, high) > np.finfo(np.float32).max)
+
+
+def _prefix(key: str, kind: int, size: int) -> bytes:
+    """What comes before `size` bytes of values, in an Example of one feature."""
+
+    def wrapped(number: int, start: bytes) -> bytes:
+        return bytes([number << 3 | 2]) + encoding.varint(len(start) + size) + start
+
+    feature = wrapped(kind, wrapped(1, b""))
+    return wrapped(1, wrapped(1, encoding.field(1, key.encode()) + wrapped(2, feature)))

@@ -1,0 +1,50 @@
+"""`Files`: whole files as a source."""
+
+import errno
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..filesystems.base import File, StorageOptions
+from ..filesystems.locating import PathLike, locate
+from ..tfrecord import discovery
+from .slices import checked_columns
+
+
+class Files:
+    """One record for each whole file: `path`, `data`, and a row of each of `columns`.
+
+    `paths` is a list of files, or one folder or glob.
+    """
+
+    def __init__(
+        self, paths: PathLike | Iterable[PathLike], columns: Mapping[str, Any] | None = None
+    ) -> None:
+        self._expands = isinstance(paths, str | bytes | os.PathLike)
+        self.paths = [os.fsdecode(path) for path in discovery.listed(paths)]  # type: ignore[arg-type]
+        self.columns = checked_columns(columns or {})
+        for name in self.columns.keys() & {"path", "data"}:
+            raise ValueError(f"Files makes the column {name!r} itself; give yours another name")
+        if not self._expands:
+            self._check_length(self.paths)
+
+    def _check_length(self, paths: list[str]) -> list[str]:
+        for name, column in self.columns.items():
+            if len(column) != len(paths):
+                raise ValueError(
+                    f"there are {len(paths)} files, but {name!r} has {len(column)} rows"
+                )
+        return paths
+
+    def _listed(self, storage_options: StorageOptions) -> list[str]:
+        store, path = locate(self.paths[0], storage_options)
+        if not self._expands or store.find(path):
+            return self._check_length(self.paths)
+        files = store.files_in(path) or (store.glob(path) if store.has_wildcards(path) else [])
+        if paths := [_reopenable(file) for file in files if not file.basename.startswith(".")]:
+            return self._check_length(paths)
+        raise FileNotFoundError(errno.ENOENT, "No file matches", store.shown(path))
+
+
+def _reopenable(file: File) -> str:
+    return file.path if file.is_remote else file.name

@@ -1,0 +1,39 @@
+"""Which features to read: those given, else those stored, else those that the records show."""
+
+from collections.abc import Sequence
+
+from ...codec.specs import MAX_FEATURES, Features
+from ...codec.summary import Summary
+from ...errors import DataError
+from .base import Dataset
+from .tfrecords import TFRecords
+
+
+def settle_features(datasets: Sequence[Dataset], given: Features | None) -> tuple[Features, bool]:
+    """The features, and whether they were inferred."""
+    features, inferred = (given, False) if given else _find(datasets)
+    for dataset in datasets:
+        dataset.provide(features)
+    return features, inferred
+
+
+def _find(datasets: Sequence[Dataset]) -> tuple[Features, bool]:
+    # Arrays and whole files can be stored to suit any spec, so TFRecord files have the say.
+    files = [dataset for dataset in datasets if isinstance(dataset, TFRecords)]
+    stored = [dataset.stored_features() for dataset in files or datasets]
+    if stored[0] and all(features == stored[0] for features in stored):
+        return stored[0], False
+    if not files:
+        raise ValueError("the sources have different columns, so features= must say which to read")
+    if any(shard.file.is_pipe for dataset in files for shard in dataset.shards):
+        raise ValueError("a pipe can be read only once, so its features cannot be inferred")
+    summary = Summary()
+    for dataset in files:
+        dataset.summarise(summary)
+    path = files[0].shards[0].file.name
+    if len(summary.tallies) > MAX_FEATURES:
+        raise DataError(f"there are over {MAX_FEATURES} features; name some in features=", path)
+    if summary.records and not summary.tallies:
+        cause = 'the records have no features; features={"data": Payload()} gives their bytes'
+        raise DataError(cause, path, 0, 0)
+    return summary.features(), True

@@ -1,0 +1,40 @@
+"""`Slices`: arrays in memory as a source."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...codec.arrays import Array, object_array
+
+
+class Slices:
+    """One record for each row of some arrays, which come back with their dtypes and shapes."""
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        self.columns = checked_columns(columns)
+        if not self.columns:
+            raise ValueError("Slices needs at least one array")
+
+
+def checked_columns(columns: object) -> dict[str, Array]:
+    if not isinstance(columns, Mapping) or not all(isinstance(name, str) for name in columns):
+        raise TypeError("columns must map names to arrays")
+    arrays = {name: _as_column(name, values) for name, values in columns.items()}
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = ", ".join(f"{name!r} has {len(array)}" for name, array in arrays.items())
+        raise ValueError(f"the columns need the same number of rows, but {lengths}")
+    return arrays
+
+
+def _as_column(name: str, values: Any) -> Array:
+    # NumPy's own string types would drop trailing NULs.
+    if isinstance(values, list | tuple) and values and isinstance(values[0], bytes | str):
+        return object_array(list(values))
+    try:
+        array = np.asarray(values)
+    except ValueError:  # rows of differing lengths
+        return np.fromiter(values, object, len(values))
+    if not array.ndim or array.dtype.kind == "V":
+        raise TypeError(f"column {name!r} must be an array with a row for each record")
+    return array.astype(object) if array.dtype.kind == "T" else array

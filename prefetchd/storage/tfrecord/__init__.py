@@ -1,0 +1,1 @@
+"""TFRecord files: their names, and reading, writing and publishing them."""

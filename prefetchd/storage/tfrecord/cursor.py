@@ -1,0 +1,141 @@
+"""A moving view of a file's inflated bytes, filled a block at a time."""
+
+import contextlib
+
+import numpy as np
+
+from ...codec.arrays import Allocator
+from ...errors import DataError
+from ..filesystems.base import Stream
+from ..filesystems.local import LocalStream
+from . import compression
+from .compression import CompressionError, InflatingStream
+from .shard import Shard
+
+_BYTE = np.dtype(np.uint8)
+_NOTHING = memoryview(b"")
+
+
+class _Prefixed:
+    """A stream whose first bytes were read to judge it."""
+
+    def __init__(self, head: memoryview, rest: Stream) -> None:
+        self._head = head
+        self._rest = rest
+
+    def readinto(self, out: memoryview, /) -> int:
+        if not self._head:
+            return self._rest.readinto(out)
+        size = min(len(out), len(self._head))
+        out[:size], self._head = self._head[:size], self._head[size:] or _NOTHING
+        return size
+
+    def close(self) -> None:
+        self._rest.close()
+
+
+class Cursor:
+    """`data` holds the bytes read and not yet used, from `offset` on."""
+
+    def __init__(
+        self,
+        shard: Shard,
+        start: int,
+        stop: int | None,
+        allocator: Allocator,
+        block_bytes: int,
+        ahead_bytes: int,
+    ) -> None:
+        self.data = _NOTHING
+        self.offset = start
+        self.block_bytes = block_bytes
+        self.is_closed = False
+        self._allocator = allocator
+        self._ended = False
+        # A failure waits until the bytes before it are used.
+        self._failure: Exception | None = None
+        file = shard.file
+        if start or not (file.is_remote or file.is_pipe):
+            shard.judge_compression()
+        is_plain = shard.compression is None
+        self._stream = file.open(start if is_plain else 0, stop if is_plain else None, ahead_bytes)
+        self.source = self._stream
+        try:
+            if shard.compression == "auto":
+                self._judge(shard)
+        except BaseException:
+            self.close()
+            raise
+        # Where the bytes end, if that is known without reading them.
+        self.end: int | None = stop if is_plain and stop is not None else file.size
+        if shard.compression or file.is_pipe:
+            self.end = None
+        self._to_drop = 0
+        if shard.compression:
+            reopen = None if file.is_pipe else lambda: file.open(0, None, ahead_bytes)
+            piece = min(file.size, block_bytes if file.is_remote else min(block_bytes, 256 << 10))
+            self._stream = InflatingStream(self._stream, shard.compression, piece + 1, reopen)
+            self._to_drop = start
+
+    def _judge(self, shard: Shard) -> None:
+        """From the stream's first block, which saves a request."""
+        head = memoryview(bytearray(min(shard.file.size, self.block_bytes)))
+        size = 0
+        while size < min(len(head), 64) and (got := self._stream.readinto(head[size:])):
+            size += got
+        shard.compression = compression.detect(bytes(head[: min(size, compression.HEAD_BYTES)]))
+        self._stream = _Prefixed(head[:size], self._stream)
+
+    @property
+    def at_end(self) -> bool:
+        return not self.data and not self._failure and (self._ended or self.offset == self.end)
+
+    def fill(self, least: int, stride: int = 1) -> bool:
+        """Whether `data` now has `least` bytes. It reads on to a multiple of `stride`."""
+        while len(self.data) < least:
+            if self._failure:
+                raise self._failure
+            if self._ended or self.is_closed or self.offset + len(self.data) == self.end:
+                return False
+            size = max(least, self.block_bytes // stride * stride)
+            if self.end is not None:
+                size = min(size, self.end - self.offset)
+            elif size > self.block_bytes:
+                # The bytes that a header promises may not exist, so earn the room by steps.
+                size = min(size, max(8 << 20, 4 * len(self.data)))
+            self._read_block(size)
+        return True
+
+    def skip(self, size: int) -> None:
+        """Moves on by `size` bytes, which need not have been read."""
+        if self.end is not None:
+            size = min(size, self.end - self.offset)
+        unread = max(0, size - len(self.data))
+        if isinstance(self._stream, LocalStream) and self.end is not None:
+            self._stream.position += unread
+        else:
+            self._to_drop += unread
+        self.data = self.data[size:] or _NOTHING
+        self.offset += size
+
+    def close(self) -> None:
+        self.is_closed = True
+        with contextlib.suppress(OSError):
+            self._stream.close()
+
+    def _read_block(self, size: int) -> None:
+        block = self._allocator.empty((size,), _BYTE).data
+        filled = 0
+        try:
+            while self._to_drop and not self._ended and not self.is_closed:
+                got = self._stream.readinto(block[: self._to_drop])
+                self._to_drop, self._ended = self._to_drop - got, not got
+            filled = len(self.data)
+            block[:filled] = self.data
+            while filled < size and not self._ended and not self.is_closed:
+                got = self._stream.readinto(block[filled:])
+                filled, self._ended = filled + got, not got
+        except (OSError, DataError, CompressionError) as failure:
+            self._failure = failure
+        # A short file must not pin a whole block.
+        self.data = block[:filled] if 8 * filled >= 7 * size else memoryview(bytes(block[:filled]))

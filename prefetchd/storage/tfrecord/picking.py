@@ -1,0 +1,146 @@
+"""Reads records by number, in any order, from plain files."""
+
+import logging
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from ... import native
+from ...codec import framing
+from ...codec.arrays import Allocator, Array
+from ...codec.framing import FRAME_BYTES, HEADER_BYTES, MAX_RECORD_BYTES
+from ...codec.records import ROW, SIZE, START, Block, Origin, Records
+from ...errors import DataError, printable
+from ...threads import parallel_map
+from ..filesystems.base import REMOTE_THREADS
+from ..filesystems.local import LocalFile
+from ..index.scan import sure_offsets
+from .shard import Shard
+
+logger = logging.getLogger("prefetchd")
+
+# The offsets of up to this many records are kept in memory. More are mapped when wanted.
+_MOST_KEPT_OFFSETS = 1 << 20
+# Fetching this much more costs less than another request does.
+_BRIDGED_GAP_BYTES = 64 << 10
+_LONGEST_RUN_BYTES = 4 << 20
+
+
+class Picker:
+    def __init__(self, shards: Sequence[Shard], counts: Array) -> None:
+        self._shards = shards
+        self._ends = np.cumsum(counts)
+        self._firsts = self._ends - counts
+        self._sizes = np.array([shard.file.size for shard in shards], np.int64)
+        self._is_local = all(isinstance(shard.file, LocalFile) for shard in shards)
+        self._described = tuple(
+            (os.fsencode(file.path), file.size, file.modified_ns)
+            for file in (shard.file for shard in shards)
+            if isinstance(file, LocalFile)
+        )
+        self._threads = 1 if self._is_local else REMOTE_THREADS
+        if slow := next((shard.file for shard in shards if not shard.file.takes_ranges), None):
+            logger.warning(
+                "the server of %s ignores Range, so reading by number fetches a file again for "
+                "each batch; set the storage option cache_bytes, or use shuffle=True",
+                printable(slow.name),
+            )
+        self._kept: Array | None = None
+        if self._ends[-1] <= _MOST_KEPT_OFFSETS and self._is_local and len(shards) <= 256:
+            self._kept = np.concatenate([sure_offsets(shard) for shard in shards])
+
+    def pick(self, numbers: Array, allocator: Allocator) -> Records:
+        order = np.argsort(numbers)
+        numbers = numbers[order]
+        files = np.searchsorted(self._ends, numbers, "right")
+        rows = numbers - self._firsts[files]
+        used, firsts, local_numbers = np.unique(files, return_index=True, return_inverse=True)
+        starts, stops = self._extents(files, rows, used, firsts, check=False)
+        sizes = stops - starts
+        if (starts < 0).any() or (sizes <= 0).any() or (stops > self._sizes[files]).any():
+            starts, stops = self._extents(files, rows, used, firsts, check=True)
+        # Only a damaged stretch can be longer than a record, and its header shows that.
+        sizes = np.where(stops - starts > MAX_RECORD_BYTES + FRAME_BYTES, 12, stops - starts)
+        places = np.cumsum(sizes) - sizes
+        data = allocator.empty((int(sizes.sum()),), np.dtype(np.uint8)).data
+        doubtful: Sequence[int] = range(len(numbers))
+        if self._is_local and native.enabled():
+            described = tuple(self._described[file] for file in used.tolist())
+            picks = np.stack([local_numbers, starts, sizes, places], axis=1)
+            doubtful = native.ext.gather(described, picks, data)
+
+        def origin(row: int, start: int = 0) -> Origin:
+            return Origin(self._shards[files[row]].file.name, int(rows[row]), int(starts[row]))
+
+        def read_run(run: list[int]) -> list[tuple[int, str]]:
+            extents = [(int(starts[row]), int(sizes[row])) for row in run]
+            records = self._shards[files[run[0]]].file.read_extents(extents)
+            causes = []
+            for row, record in zip(run, records, strict=True):
+                data[places[row] : places[row] + len(record)] = record
+                if cause := _diagnose(record, int(sizes[row])):
+                    causes.append((row, cause))
+            return causes
+
+        found = parallel_map(read_run, self._runs(doubtful, files, starts, sizes), self._threads)
+        faults = {row: DataError(cause, *origin(row)) for causes in found for row, cause in causes}
+        if faults:  # perhaps the index is what is damaged
+            checked = self._extents(files, rows, used, firsts, check=True)
+            if not np.array_equal(checked, (starts, stops)):
+                return self.pick(numbers[np.argsort(order)], allocator)
+        refs = np.zeros((len(numbers), 4), np.int64)
+        refs[order, START] = places + HEADER_BYTES
+        refs[order, SIZE] = sizes - FRAME_BYTES
+        refs[order, ROW] = np.arange(len(numbers))
+        refs[order[list(faults)], SIZE] = -1
+        return Records([Block(data, origin, faults)], refs)
+
+    def _runs(
+        self, rows: Sequence[int], files: Array, starts: Array, sizes: Array
+    ) -> list[list[int]]:
+        """The rows, in groups that one request should fetch."""
+
+        def joins(run: list[int], row: int) -> bool:
+            first, last = run[0], run[-1]
+            if files[row] != files[last] or starts[row] < starts[last]:
+                return False
+            is_near = starts[row] - starts[last] - sizes[last] <= _BRIDGED_GAP_BYTES
+            is_short = starts[row] + sizes[row] - starts[first] <= _LONGEST_RUN_BYTES
+            return bool(is_near and is_short) or not self._shards[files[row]].file.takes_ranges
+
+        runs: list[list[int]] = []
+        for row in rows:
+            if runs and joins(runs[-1], row):
+                runs[-1].append(row)
+            else:
+                runs.append([row])
+        return runs
+
+    def _extents(
+        self, files: Array, rows: Array, used: Array, firsts: Array, check: bool
+    ) -> tuple[Array, Array]:
+        if self._kept is not None:
+            at = self._firsts[files] + files + rows
+            return self._kept[at], self._kept[at + 1]
+        starts, stops = np.empty_like(rows), np.empty_like(rows)
+        bounds = [*firsts.tolist(), len(rows)]
+
+        def look_up(number: int) -> None:
+            run = slice(bounds[number], bounds[number + 1])
+            offsets = sure_offsets(self._shards[used[number]], check)
+            starts[run], stops[run] = offsets[rows[run]], offsets[rows[run] + 1]
+
+        parallel_map(look_up, range(len(used)), self._threads)
+        return starts, stops
+
+
+def _diagnose(record: bytes, size: int) -> str | None:
+    length = framing.checked_length(record)
+    if length is None and len(record) >= HEADER_BYTES:
+        return framing.BAD_LENGTH
+    if length is None or length + FRAME_BYTES > size:
+        return f"the file is truncated, or its index is stale: this record has only {size} bytes"
+    if length + FRAME_BYTES < size:
+        return f"the index is stale: this record has {length + FRAME_BYTES} bytes, not {size}"
+    return None if framing.payload_is_sound(record, length) else framing.BAD_PAYLOAD

@@ -1,0 +1,311 @@
+"""Reads a span of a file as blocks of checked records, and finds the way past damage."""
+
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import native
+from ...codec import framing
+from ...codec.arrays import Allocator, BufferPool
+from ...codec.framing import FRAME_BYTES, HEADER_BYTES, MAX_RECORD_BYTES
+from ...codec.records import NO_RECORDS, Block, Origin, Records, consecutive
+from ...codec.sniffing import recognise
+from ...errors import DataError
+from ..filesystems.base import Interruptible
+from ..filesystems.local import Descriptor, LocalStream
+from .compression import CompressionError, detect
+from .cursor import Cursor
+from .shard import Shard
+
+# A record this large is cheaper to read straight into its batch than to copy there.
+DIRECT_RECORD_BYTES = 64 << 10
+_DIRECT_SPAN_BYTES = 8 << 20
+_MOST_HELD_FILES = 48
+_LARGEST_UNCHECKED_LENGTH = 4 << 20
+# Of false starts while looking for the next record. Each costs a CRC of all that it claims.
+MOST_FALSE_HEADERS = 1000
+
+
+@dataclass
+class ReadOptions:
+    block_bytes: int = 1 << 20
+    allocator: Allocator = field(default_factory=BufferPool)
+    # Whether large records may be left unread, for a decoder that reads them itself.
+    direct: bool = False
+    # Hears of a record larger than a block before room is made for it, and may raise.
+    admit: Callable[[int], None] = lambda size: None
+    held_files: weakref.WeakSet[Descriptor] = field(default_factory=weakref.WeakSet)
+
+
+class Span(NamedTuple):
+    """Records `start` to `stop` of a file. `offset` is that of `start`, if the planner knows it."""
+
+    shard: Shard
+    start: int = 0
+    stop: int | None = None
+    offset: int | None = None
+
+
+class SpanReader:
+    """A damaged record comes out as a place with a fault. `read` raises only if it cannot go on."""
+
+    def __init__(self, span: Span, options: ReadOptions, ahead_bytes: int = 0) -> None:
+        self.span = span
+        self.shard = span.shard
+        self.record = 0  # the next one's number
+        self.is_done = False
+        self._options = options
+        self._ahead_bytes = ahead_bytes
+        self._cursor: Cursor | None = None
+        self._stop_offset: int | None = None
+        self._stride = 1
+        self._held: Descriptor | None = None
+
+    @property
+    def offset(self) -> int:
+        """Of the next record."""
+        return self._cursor.offset if self._cursor else 0
+
+    def __iter__(self) -> Iterator[Records]:
+        try:
+            while not self.is_done:
+                if len(records := self.read()):
+                    yield records
+        finally:
+            self.close()
+
+    def read(self) -> Records:
+        """The next block's records. There may be none."""
+        try:
+            cursor = self._cursor or self._open()
+            stop = sys.maxsize if self.span.stop is None else self.span.stop
+            if self.record < self.span.start:
+                self._next(cursor, self.span.start - self.record)
+                return NO_RECORDS
+            if self.record == stop:
+                return self._finish(cursor)
+            records = self._next(cursor, stop - self.record)
+        except CompressionError as error:
+            self.close()
+            raise DataError(str(error), *self._here()) from None
+        except BaseException as error:
+            self.close()
+            if isinstance(error, DataError) and error.record is None and self._cursor:
+                _, error.record, error.offset = self._here()
+            raise
+        # Seeing the end now saves a call, unless there is an error to raise after these records.
+        at_stop = self.record == stop and self._stop_offset in (None, cursor.offset)
+        at_end = cursor.at_end and self.span.stop is None and self._expected() == self.record
+        if at_stop or at_end:
+            self.close()
+        return records
+
+    def interrupt(self) -> None:
+        """From another thread: makes a long `read` return soon, with nothing of use."""
+        if self._cursor:
+            self._cursor.is_closed = True
+            if isinstance(self._cursor.source, Interruptible):
+                self._cursor.source.interrupt()
+
+    def close(self) -> None:
+        self.is_done = True
+        self._held = None
+        if self._cursor:
+            self._cursor.close()
+
+    def _open(self) -> Cursor:
+        span, offset = self.span, 0
+        self.shard.look_up_if_counted()
+        if span.offset is not None:
+            self.record, offset = span.start, span.offset
+        elif span.start and (known := self.shard.offset_of(span.start)) is not None:
+            self.record, offset = span.start, known
+        if span.stop is not None:
+            self._stop_offset = self.shard.offset_of(span.stop)
+        options = self._options
+        self._cursor = Cursor(
+            self.shard,
+            offset,
+            self._stop_offset,
+            options.allocator,
+            options.block_bytes,
+            self._ahead_bytes,
+        )
+        return self._cursor
+
+    def _here(self) -> Origin:
+        return Origin(self.shard.file.name, self.record, self.offset)
+
+    def _expected(self) -> int:
+        return self.shard.known.records if self.shard.known else self.record
+
+    def _next(self, cursor: Cursor, most: int) -> Records:
+        if known := self.shard.known:
+            most = min(most, known.records - self.record)
+            if most <= 0 and cursor.fill(1):
+                raise self.shard.contradicts("more data follows", *self._here()[1:])
+        if self._options.direct and most > 0 and len(unread := self._list_large(cursor, most)):
+            return unread
+        needed = HEADER_BYTES
+        while cursor.fill(needed, self._stride):
+            refs, end = framing.scan(cursor.data, most)
+            if len(refs):
+                block = Block(cursor.data[:end], consecutive(*self._here()))  # type: ignore[arg-type]
+                # Records of one size then fill their blocks exactly, with no tail to copy.
+                self._stride = end - int(refs[-1, 1]) + HEADER_BYTES
+                self.record += len(refs)
+                cursor.skip(end)
+                return Records([block], refs)
+            length = framing.checked_length(cursor.data)
+            if length is None or length > MAX_RECORD_BYTES:
+                return self._pass_bad_length(cursor, length)
+            needed = length + FRAME_BYTES
+            if len(cursor.data) >= needed:
+                return self._fault(cursor, framing.BAD_PAYLOAD, lambda: cursor.skip(needed))  # noqa: B023
+            if cursor.end is not None and cursor.offset + needed > cursor.end:
+                return self._pass_cut(cursor, cursor.end - cursor.offset, needed)
+            if needed > cursor.block_bytes:
+                self._options.admit(needed)
+        if cursor.data:
+            return self._pass_cut(cursor, len(cursor.data), needed)
+        return self._finish(cursor)
+
+    def _list_large(self, cursor: Cursor, most: int) -> Records:
+        """Large records by their headers alone. Whatever is odd is left to the usual route."""
+        source = cursor.source
+        if not isinstance(source, LocalStream) or cursor.end is None:
+            return NO_RECORDS
+        if self._held is None:
+            # Its blocks keep the file open, so small files would use up the descriptors.
+            is_long = cursor.end - cursor.offset >= _DIRECT_SPAN_BYTES
+            is_small = 1 < self._stride < DIRECT_RECORD_BYTES
+            if is_small or not is_long or len(self._options.held_files) >= _MOST_HELD_FILES:
+                return NO_RECORDS
+            self._held = Descriptor(source.descriptor.file)
+            self._options.held_files.add(self._held)
+        stop = min(cursor.end, cursor.offset + 8 * cursor.block_bytes)
+        refs = np.empty((min(most, 1 + (stop - cursor.offset) // DIRECT_RECORD_BYTES), 4), np.int64)
+        count, end = native.ext.hop(
+            self._held.fd, cursor.offset, stop, cursor.end, DIRECT_RECORD_BYTES, refs
+        )
+        if not count:
+            self._held = None
+            return NO_RECORDS
+        locate = consecutive(self.shard.file.name, self.record, 0)
+        block = Block(memoryview(b""), locate, unread=self._held)
+        self.record += count
+        cursor.skip(end - cursor.offset)
+        return Records([block], refs[:count])
+
+    def _finish(self, cursor: Cursor) -> Records:
+        """At the span's last record, or where the bytes end."""
+        if cursor.is_closed:
+            self.close()
+            return NO_RECORDS
+        if self.record == self.span.stop:
+            if self._stop_offset not in (None, cursor.offset):
+                raise self.shard.contradicts("a record starts here", *self._here()[1:])
+        elif self.record < (self.span.stop or max(self.span.start, self._expected())):
+            if self.shard.known is None:
+                raise self.shard.file.changed()
+            cause = f"the file ends before this record, which {self.shard.known.authority} counts"
+            return self._fault(cursor, cause, lambda: None)
+        self.close()
+        return NO_RECORDS
+
+    def _fault(self, cursor: Cursor, cause: str, move_on: Callable[[], object]) -> Records:
+        """A place for the damaged record at the cursor."""
+        origin = self._here()
+        self.shard.look_up()
+        offsets = self.shard.offsets()
+        if offsets is not None and self.record + 1 < len(offsets):
+            if offsets[self.record] != cursor.offset:
+                raise self.shard.contradicts(f"{cause}, and it starts here", *origin[1:])
+            cursor.skip(int(offsets[self.record + 1]) - cursor.offset)
+        else:
+            move_on()
+        self.record += 1
+        return Records.of([DataError(cause, *origin)], lambda row, start: origin)
+
+    def _pass_cut(self, cursor: Cursor, present: int, needed: int) -> Records:
+        if cursor.offset == 0 and needed == HEADER_BYTES:
+            self._refuse_if_foreign(bytes(cursor.data))
+        if self._stop_offset is not None and self._stop_offset < self.shard.file.size:
+            raise self.shard.contradicts("a record runs on from here", *self._here()[1:])
+        part = "record" if needed > HEADER_BYTES else "record's header"
+        cause = f"the file is truncated: it ends after {present} of this {part}'s {needed} bytes"
+        return self._fault(cursor, cause, lambda: cursor.skip(present))
+
+    def _pass_bad_length(self, cursor: Cursor, length: int | None) -> Records:
+        origin, head = self._here(), bytes(cursor.data[:512])
+        if length is not None:
+            cause = f"its length, {length} bytes, is over the limit of {MAX_RECORD_BYTES}"
+            return self._fault(cursor, cause, lambda: self._resync(cursor, 1))
+        if origin.offset == 0:
+            self._refuse_if_foreign(head)
+
+        def move_on() -> None:
+            length = self._likely_length(cursor)
+            found = self._resync(cursor, 1 if length is None else length + FRAME_BYTES)
+            if origin.offset == 0 and length is None and not found:
+                raise DataError(
+                    "this is not a TFRecord file, or it is damaged beyond repair: its first "
+                    f"header fails its CRC (it starts {head[:12].hex(' ')}), and no record follows",
+                    *origin,
+                )
+
+        return self._fault(cursor, framing.BAD_LENGTH, move_on)
+
+    def _refuse_if_foreign(self, head: bytes) -> None:
+        if not self.shard.compression and (packed := detect(head)):
+            what: str | None = f'{packed.upper()} data, so use compression="auto"'
+        elif (what := recognise(head)) and self.shard.compression:
+            what += ", compressed"
+        if what:
+            raise DataError(f"this is not a TFRecord file: it is {what}", *self._here())
+
+    def _likely_length(self, cursor: Cursor) -> int | None:
+        """The true length behind a bad header, so that records nested in it are not mistaken."""
+        if (length := framing.mended_length(cursor.data)) is not None:
+            return length
+        length = int.from_bytes(cursor.data[:8], "little")
+        if length <= _LARGEST_UNCHECKED_LENGTH:
+            self._try_fill(cursor, length + FRAME_BYTES)
+            return length if framing.payload_is_sound(cursor.data, length) else None
+        return None
+
+    def _try_fill(self, cursor: Cursor, least: int) -> bool:
+        """Like `fill`, but leaves a failure for later."""
+        try:
+            return cursor.fill(least)
+        except CompressionError:
+            return False
+
+    def _resync(self, cursor: Cursor, skip: int) -> bool:
+        """Moves to the next record with two good CRCs, or else to the end."""
+        origin, false_headers = self._here(), 0
+        cursor.skip(skip)
+        while self._try_fill(cursor, FRAME_BYTES):
+            found = framing.find_header(cursor.data)
+            if found < 0:
+                cursor.skip(len(cursor.data) - HEADER_BYTES + 1)
+                continue
+            cursor.skip(found)
+            length = int.from_bytes(cursor.data[:8], "little")
+            if cursor.end is None or cursor.offset + length + FRAME_BYTES <= cursor.end:
+                self._try_fill(cursor, length + FRAME_BYTES)
+                if framing.payload_is_sound(cursor.data, length):
+                    return True
+                if (false_headers := false_headers + 1) > MOST_FALSE_HEADERS:
+                    raise DataError(
+                        "the file is damaged beyond repair: this header is bad, and over "
+                        f"{MOST_FALSE_HEADERS} after it lead to no sound record",
+                        *origin,
+                    )
+            cursor.skip(1)
+        cursor.skip(len(cursor.data))
+        return False

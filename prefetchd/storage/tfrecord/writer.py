@@ -1,0 +1,143 @@
+"""`Writer`: TFRecord files that appear whole or not at all."""
+
+import logging
+import os
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from ...codec import encoding, framing
+from ...codec.sizes import parse_bytes
+from ...codec.specs import MAX_FEATURES, Features, Spec, checked_features
+from ...codec.summary import Summary
+from ..filesystems.base import StorageOptions
+from ..filesystems.locating import PathLike
+from ..index.index_file import ShardFacts
+from .compression import checked_compression
+from .publish import ShardWriter, Target
+
+logger = logging.getLogger("prefetchd")
+
+
+class Writer:
+    """Writes plain TFRecord files, and metadata with their counts, offsets and features.
+
+    The files get their names on `close`, and an exception inside `with` discards them. With
+    `shard_bytes`, `out.tfrecord` becomes `out-00000-of-0000N.tfrecord` and so on, each with at
+    most that many bytes before compression. `features` are stored for a Loader to use by default,
+    in place of those that follow from the values.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        compression: str | None = None,
+        *,
+        shard_bytes: int | str | None = None,
+        features: Mapping[str, Spec] | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        self._compression = checked_compression(compression, auto=False)
+        self._shard_bytes = None if shard_bytes is None else parse_bytes(shard_bytes, "shard_bytes")
+        self._features = None if features is None else checked_features(features)
+        self._target = Target(path, storage_options)
+        self._summary: Summary | None = Summary()
+        self._finished: list[ShardFacts] = []
+        self._shard: ShardWriter | None = self._target.new_shard(self._compression)
+        self._failed = False
+        self._mixed: set[str] = set()
+        self._forgotten = weakref.finalize(self, _discard_forgotten, self._target, os.getpid())
+        self.paths: list[str] = []
+        """The files written, once the Writer has closed."""
+
+    def write(self, record: Any, feature_lists: Mapping[str, Iterable[Any]] | None = None) -> None:
+        """Adds a dict of values as an Example, or bytes or a protobuf message as they are.
+
+        With `feature_lists`, whose values hold one value for each step, it is a SequenceExample.
+        """
+        if self._shard is None:
+            raise ValueError("the Writer is closed")
+        encoded = None
+        if isinstance(record, Mapping):
+            encoded = encoding.encode_features(record, feature_lists)
+            payload = encoding.assemble(encoded)
+        elif feature_lists is not None:
+            raise TypeError("feature_lists go with a dict of context values")
+        elif isinstance(record, bytes | bytearray | memoryview):
+            payload = bytes(record)
+        elif hasattr(record, "SerializeToString"):
+            payload = record.SerializeToString()
+        else:
+            raise TypeError(f"a record must be a dict or bytes, not {type(record).__name__}")
+        framed = framing.frame(payload)
+        try:
+            filled = self._shard.framed_bytes
+            if self._shard_bytes and filled and filled + len(framed) > self._shard_bytes:
+                self._finished.append(self._shard.finish())
+                self._shard = self._target.new_shard(self._compression)
+            self._shard.write(framed)
+        except BaseException:
+            self._failed = True
+            self._discard()
+            raise
+        if encoded is None:
+            self._summary = None
+        elif self._summary:
+            for key in self._summary.add_written(encoded):
+                self._warn_of_kind(key, self._summary.records - 1)
+
+    def close(self) -> None:
+        if self._failed:
+            raise ValueError("a write failed, so the Writer's files were discarded")
+        if self._shard is None:
+            return
+        try:
+            self._finished.append(self._shard.finish())
+            numbered = self._shard_bytes is not None
+            self.paths = self._target.publish(self._finished, numbered, self._stored_features())
+        except BaseException:
+            self._failed = True
+            self._discard()
+            raise
+        self._shard = None
+        self._forgotten.detach()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self._discard()
+
+    def _warn_of_kind(self, key: str, record: int) -> None:
+        if key not in self._mixed:
+            self._mixed.add(key)
+            logger.warning(
+                "feature %r changes its type in record %d, so no spec will read all of it; "
+                "write it always as ints, always as floats, or always as text",
+                key,
+                record,
+            )
+
+    def _stored_features(self) -> Features | None:
+        if self._features or not self._summary or len(self._summary.tallies) > MAX_FEATURES:
+            return self._features
+        return self._summary.features()
+
+    def _discard(self) -> None:
+        if self._shard is not None:
+            self._shard.abort()
+            self._shard = None
+            self._forgotten.detach()
+            self._target.discard()
+
+
+def _discard_forgotten(target: Target, owner: int) -> None:
+    if os.getpid() == owner:
+        target.discard()
+        warnings.warn(
+            f"the Writer of {target.name} was never closed, so nothing was saved", stacklevel=1
+        )
