@@ -68,9 +68,9 @@ def _draw(
     as_json: bool,
     options: dict[str, Any],
 ) -> None:
+    from ..storage.filesystems.atomic import write_whole
     from ..storage.filesystems.locating import locate
     from ..tools.contact_sheet import contact_sheet, picture_format
-    from ..tools.replacing import write_whole
 
     store, path = locate(target, options["storage_options"])
     shown, encoded = store.shown(path), io.BytesIO()

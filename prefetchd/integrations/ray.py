@@ -28,7 +28,7 @@ from ..storage.sources.tfrecords import TFRecords
 from ..storage.tfrecord.compression import checked_compression
 from ..storage.tfrecord.discovery import Paths
 from ..storage.tfrecord.publish import Target
-from ..tools import layout, pieces, replacing
+from ..tools import layout, pieces
 from ..tools.pieces import Piece
 from ..tools.runner import map_tasks
 from . import ray_blocks
@@ -92,8 +92,8 @@ def write_tfrecords(
     if min_rows_per_file is not None and operator.index(min_rows_per_file) < 1:
         raise ValueError(f"min_rows_per_file must be at least 1, not {min_rows_per_file}")
     lists = [feature_lists] if isinstance(feature_lists, str) else list(feature_lists)
-    target = Target(path, storage_options)
-    old = replacing.replaced_files(target, True, overwrite)
+    target = Target(path, storage_options, bool(overwrite))
+    target.check_replaceable(numbered=True)
     sink = TFRecordDatasink(target, packing, lists, min_rows_per_file)
     try:
         dataset.write_datasink(sink, **ray_options)
@@ -106,7 +106,6 @@ def write_tfrecords(
         paths = target.publish(shards or [target.new_shard(packing).finish()], True, stored)
     finally:
         target.discard()  # also what a worker left when it died
-    replacing.remove_stale(target, old, target.names(len(paths), True))
     return paths
 
 

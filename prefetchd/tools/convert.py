@@ -23,10 +23,10 @@ from ..storage.index.index_file import ShardFacts
 from ..storage.sources.tfrecords import TFRecords
 from ..storage.tfrecord.compression import checked_compression
 from ..storage.tfrecord.discovery import Paths
-from ..storage.tfrecord.metadata_names import metadata_names, own_metadata_name
+from ..storage.tfrecord.earlier_output import output_pattern
 from ..storage.tfrecord.publish import Target
 from ..storage.tfrecord.shard import Shard
-from . import pieces, replacing
+from . import pieces
 from .copying import Copier, Copy, Merge
 from .layout import Layout, survey, unindexed
 from .pieces import Faults, Piece
@@ -90,11 +90,11 @@ def convert(
     data = pieces.open_files(source, "auto", storage_options)
     if numbered or shuffle or ray:
         pieces.refuse_pipes(data, "Ray" if ray else "shuffling" if shuffle else "cutting shards")
-    output = Target(target, storage_options)
+    output = Target(target, storage_options, bool(overwrite))
     if compression == "auto":
         compression = _COMPRESSION_OF_EXTENSION.get(os.path.splitext(output.name)[1].lower())
     _refuse_own_input([shard.file for shard in data.shards], output)
-    old = replacing.replaced_files(output, numbered, overwrite)
+    output.check_replaceable(numbered)
     copier = Copier(output, checked_compression(compression, auto=False), salvage, key)
     job = _Job(data, copier, ray, workers, progress)
     try:
@@ -111,7 +111,6 @@ def convert(
         raise
     finally:
         output.discard()
-    replacing.remove_stale(output, old, output.names(len(written), numbered))
     stored = sum(shard.size for shard in written)
     return Conversion(paths, stored, records, compression, job.faults.listed, job.faults.count)
 
@@ -228,12 +227,12 @@ def _scatters(layout: Layout, task_bytes: int) -> Iterator[list[tuple[int, Piece
 
 
 def _refuse_own_input(files: Sequence[File], output: Target) -> None:
-    """A write replaces its name's file, shards and metadata, so no input may have that metadata."""
+    """A write replaces its name's file and shards, so no input may be among them."""
     real: Callable[[str], str] = str if output.store.is_remote else os.path.realpath
-    folder, metadata = real(output.folder), own_metadata_name(output.name)
+    folder, replaced = real(output.folder), output_pattern(output.name)
     for file in files:
         places = map(file.store.split, {file.path, real(file.path)})
-        if any(metadata in metadata_names(name) and real(at) == folder for at, name in places):
+        if any(replaced.fullmatch(name) and real(at) == folder for at, name in places):
             raise ValueError(
                 f"the output would replace the input {printable(file.name)} or its metadata; "
                 "give it another name or folder"

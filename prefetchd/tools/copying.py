@@ -18,7 +18,8 @@ from ..errors import DataError
 from ..storage.filesystems.base import File
 from ..storage.index.index_file import ShardFacts
 from ..storage.tfrecord.compression import Compression
-from ..storage.tfrecord.publish import ShardWriter, Target
+from ..storage.tfrecord.publish import Target
+from ..storage.tfrecord.shard_writer import ShardWriter
 from ..threads import parallel_map
 from . import pieces
 from .pieces import Faults, Piece

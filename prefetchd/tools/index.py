@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass
 
 from ..errors import printable
+from ..storage.filesystems.atomic import write_whole
 from ..storage.filesystems.base import StorageOptions
 from ..storage.filesystems.locating import PathLike, locate
 from ..storage.index import other_tools
@@ -12,7 +13,7 @@ from ..storage.index.index_file import StoredOffsets
 from ..storage.index.scan import index_shards, sure_offsets
 from ..storage.tfrecord.discovery import Paths
 from ..storage.tfrecord.shard import Shard
-from . import pieces, replacing
+from . import pieces
 from .runner import Progress
 
 
@@ -64,7 +65,7 @@ def index(
             raise OSError(f"the index could not be saved in {shard.catalog.cache.folder}")
         if path is not None:
             store, path = locate(path, storage_options)
-            replacing.write_whole(store, path, other_tools.idx_text(sure_offsets(shard)))
+            write_whole(store, path, other_tools.idx_text(sure_offsets(shard)))
             path = store.shown(path)
         known = shard.known
         indexed.append(Indexed(shard.file.name, known.records, known.authority, was_scanned, path))

@@ -9,7 +9,6 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,11 +22,10 @@ from ..storage.filesystems.locating import PathLike, locate
 from ..storage.index.index_file import ShardFacts
 from ..storage.sources.image_folder import ImageFolder
 from ..storage.tfrecord.names import is_named_like_records, parse_shard
-from ..storage.tfrecord.publish import ShardWriter, Target
-from ..threads import in_thread
+from ..storage.tfrecord.publish import Target
+from ..storage.tfrecord.rollover import RollingShards
 from .pack_classes import read_classes
 from .pack_records import Packed, Packer, Photo, Recipe
-from .replacing import remove_stale, replaced_files
 from .runner import Progress, map_tasks
 
 logger = logging.getLogger("prefetchd")
@@ -78,8 +76,8 @@ def pack(
     options = {"crop": crop, "antialias": antialias, "upright": upright}
     recipe = Recipe.checked(size, format, quality, channels=channels, dtype=dtype, **options)
     features, shard_bytes = recipe.features(), parse_bytes(shard_bytes, "shard_bytes")
-    target = _target(output, storage_options)
-    replaced_files(target, True, overwrite)
+    target = _target(output, storage_options, bool(overwrite))
+    target.check_replaceable(numbered=True)
     if isinstance(classes, str | bytes | os.PathLike):
         classes = read_classes(classes, storage_options=storage_options)
     store, root = locate(source, storage_options)
@@ -94,10 +92,8 @@ def pack(
         if skipped and not (skip_unreadable and written.shards):
             raise _unreadable(skipped, len(photos))
         counts = [written.counts[label] for label in range(len(packer.classes))]
-        earlier = replaced_files(target, True, overwrite)  # again, as hours may have passed
         about = {"classes": packer.classes, "class_counts": counts}
         paths = target.publish(written.shards, True, features, about)
-        remove_stale(target, earlier, target.names(len(paths), True))
     finally:
         target.discard()
     for fault in skipped:
@@ -170,47 +166,20 @@ class _Job:
 
     def _write(self, shards: Iterable[Iterable[list[Packed | DataError]]]) -> _Written:
         written = _Written()
-        shard: ShardWriter | None = None
-        # Syncing a shard takes long enough for the workers to fall idle, so it gets a thread.
-        finishing: list[Future[ShardFacts]] = []
-
-        def finish() -> None:
-            nonlocal shard
-            if shard:
-                for previous in finishing[-1:]:
-                    previous.result()
-                finishing.append(in_thread(_finished, shard))
-                shard = None
-
-        try:
+        # Syncing a shard takes long enough for the workers to fall idle, so it overlaps.
+        most_bytes = int(_OVERSIZE * self.shard_bytes)
+        with RollingShards(self.target, None, most_bytes, overlap=True) as output:
             for chunks in shards:
                 for result in itertools.chain.from_iterable(chunks):
                     if isinstance(result, DataError):
                         written.faults.append(result)
                         continue
-                    size = shard.framed_bytes + len(result.framed) if shard else 0
-                    if size > _OVERSIZE * self.shard_bytes:
-                        finish()
-                    shard = shard or self.target.new_shard(None)
-                    shard.write(result.framed)
+                    output.write(result.framed)
                     written.counts[result.label] += 1
                     written.lost_orientations += result.lost_orientation
-                finish()
-            written.shards = [future.result() for future in finishing]
-        except BaseException:
-            if shard:
-                shard.abort()
-            wait(finishing)  # or it might appear after the caller has cleaned up
-            raise
+                output.end_shard()
+            written.shards = output.finish()
         return written
-
-
-def _finished(shard: ShardWriter) -> ShardFacts:
-    try:
-        return shard.finish()
-    except BaseException:
-        shard.abort()
-        raise
 
 
 def _chunks(photos: list[Photo], step: int) -> list[list[Photo]]:
@@ -224,13 +193,13 @@ def _shuffled_photos(folder: ImageFolder, seed: int) -> list[Photo]:
     return [Photo(names[number], int(labels[number])) for number in order]
 
 
-def _target(output: PathLike, storage_options: StorageOptions) -> Target:
-    target = Target(output, storage_options)
+def _target(output: PathLike, storage_options: StorageOptions, overwrite: bool) -> Target:
+    target = Target(output, storage_options, overwrite)
     if parse_shard(target.name) or target.name.startswith("."):
         raise ValueError(f"the output must be a prefix such as out/train, not {target.name!r}")
     if is_named_like_records(target.name):
         return target
-    return Target(target.path_of(f"{target.name}.tfrecord"), storage_options)
+    return Target(target.path_of(f"{target.name}.tfrecord"), storage_options, overwrite)
 
 
 def _unreadable(faults: list[DataError], total: int) -> DataError:

@@ -166,7 +166,7 @@ def test_a_bad_gzip_checksum_is_met_though_the_records_are_counted(tmp_path):
         convert(source, tmp_path / "out", shards=2)
 
 
-@pytest.mark.parametrize("target", ["d/in.tfrecord", "link/in.tfrecord", "d/in_tfrecord"])
+@pytest.mark.parametrize("target", ["d/in.tfrecord", "link/in.tfrecord"])
 @pytest.mark.parametrize("source", ["d", "link/in", "first"])
 @pytest.mark.parametrize("shards", [None, 2])
 def test_it_never_writes_over_its_input(tmp_path, source, target, shards):

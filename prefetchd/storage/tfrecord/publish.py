@@ -1,32 +1,36 @@
 """Writes shards under hidden names, and gives them their real ones all at the end."""
 
-import array
 import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from ...codec import spec_tables
 from ...codec.specs import Features
-from ...errors import DataError
 from ...threads import parallel_map
-from ..filesystems.base import FINGERPRINT_BYTES, REMOTE_THREADS, StorageOptions, fingerprint
+from ..filesystems.atomic import staged
+from ..filesystems.base import REMOTE_THREADS, StorageOptions
 from ..filesystems.locating import PathLike, locate
 from ..index import index_file
-from ..index.index_file import BadIndex, ShardFacts
-from .compression import WINDOW_BITS, Compression
-from .metadata_names import own_metadata_name
+from ..index.index_file import ShardFacts
+from .compression import Compression
+from .earlier_output import HIDDEN_METADATA, EarlierOutput, hidden_prefix, names_in
+from .metadata_names import flat_metadata_name, own_metadata_name
 from .names import ShardSet, split_extension
-
-_FLUSH_BYTES = 1 << 20
+from .publish_lock import publish_lock
+from .shard_writer import ShardWriter
 
 
 class Target:
-    """Where a file or a set of shards is to appear. Other processes can write its shards."""
+    """Where a file or a set of shards is to appear. Other processes can write its shards.
 
-    def __init__(self, path: PathLike, storage_options: StorageOptions = None) -> None:
+    `overwrite` says what becomes of the files that the name has by then: True deletes them, and
+    False refuses to publish. None deletes those of an earlier write, and moves others aside.
+    """
+
+    def __init__(
+        self, path: PathLike, storage_options: StorageOptions = None, overwrite: bool | None = None
+    ) -> None:
         self._storage_options = storage_options
         self.store, path = locate(path, storage_options)
         if not path or path.endswith("/") or os.path.isdir(path):
@@ -34,7 +38,9 @@ class Target:
         if os.path.exists(path) and not os.path.isfile(path):
             raise ValueError(f"{path!r} is a pipe or a device, and only files can be written")
         self.folder, self.name = self.store.split(self.store.absolute(path))
-        self._hidden = f".{self.name[:50]}.{os.urandom(6).hex()}"
+        self._overwrite = overwrite
+        self._hidden = f"{hidden_prefix(self.name)}.{os.urandom(6).hex()}"
+        self.has_named_shards = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "store"}
@@ -46,8 +52,13 @@ class Target:
     def path_of(self, name: str) -> str:
         return self.store.join(self.folder, name)
 
-    def new_shard(self, compression: Compression) -> "ShardWriter":
-        return ShardWriter(self, f"{self._hidden}.{os.urandom(6).hex()}.tmp", compression)
+    def check_replaceable(self, numbered: bool) -> None:
+        """Raises before the work what `publish` would raise after it."""
+        self._earlier_output([], numbered)
+
+    def new_shard(self, compression: Compression) -> ShardWriter:
+        name = f"{self._hidden}.{os.urandom(6).hex()}.tmp"
+        return ShardWriter(self.store.create(self.path_of(name)), name, compression)
 
     def names(self, count: int, numbered: bool) -> list[str]:
         stem, extension = split_extension(self.name)
@@ -61,119 +72,61 @@ class Target:
         features: Features | None,
         about: Mapping[str, Any] | None = None,
     ) -> list[str]:
-        """Names the shards, removes those they supersede, and adds the metadata. Returns paths."""
+        """Takes the old files away, names the shards, and adds the metadata. Returns paths.
+
+        No new shard has its name while an old one has, so a kill cannot leave both.
+        """
         names = self.names(len(shards), numbered)
         named = [shard._replace(name=name) for shard, name in zip(shards, names, strict=True)]
         tables = spec_tables.to_tables(features) if features else None
+        parts = index_file.serialise(named, features=tables, about=dict(about or {}))
         metadata = self.path_of(own_metadata_name(self.name))
-        temporary = self.path_of(f"{self._hidden}.tmp")
-        sink = self.store.create(temporary)
-        try:
-            for part in index_file.serialise(named, features=tables, about=dict(about or {})):
-                sink.write(part)
-            sink.finish()
-        except BaseException:
-            sink.abort()
-            raise
-        superseded = self._written_before(metadata) - set(names)
-        self.store.remove(metadata)
-        self._rename_all([shard.name for shard in shards], names)
-        for name in superseded:
-            self.store.remove(self.path_of(name))
-        self.store.sync(self.folder)
-        self.store.rename(temporary, metadata)
-        self.store.sync(self.folder)
+        pending = self.path_of(f"{self._hidden}.new{HIDDEN_METADATA}")
+        # Names with one flat name share a lock, since one may move the other's older metadata.
+        lock = self.path_of(hidden_prefix(flat_metadata_name(self.name)))
+        with publish_lock(self.store, lock) as check:
+            earlier = self._earlier_output(names, numbered)
+            with (
+                staged(self.store, metadata, parts, pending),
+                earlier.cleared(bool(self._overwrite), self._hidden, check),
+            ):
+                self._rename_all([shard.name for shard in shards], names, check)
+                self.has_named_shards = True
+                self.store.sync(self.folder)
+                check()
+            self.store.sync(self.folder)
         return [self.store.shown(self.path_of(name)) for name in names]
 
     def discard(self) -> None:
         """Removes whatever is still under a hidden name, whoever wrote it."""
         with contextlib.suppress(OSError):
-            for file in self.store.files_starting(self.folder, self._hidden):
-                self.store.remove(file.path)
+            for name in names_in(self.store, self.folder):
+                if name.startswith(self._hidden):
+                    self.store.remove(self.path_of(name))
 
-    def _rename_all(self, hidden: list[str], names: list[str]) -> None:
-        if len(names) > 1:
-            # A crash then leaves a set with a shard missing, never a whole one of old and new.
-            self.store.remove(self.path_of(names[-1]))
+    def _earlier_output(self, names: Sequence[str], numbered: bool) -> EarlierOutput:
+        earlier = EarlierOutput(self.store, self.folder, self.name, names)
+        if self._overwrite is not None:
+            if numbered and earlier.listing_error:
+                raise earlier.listing_error
+            if not self._overwrite:
+                earlier.refuse_to_replace()
+        return earlier
+
+    def _rename_all(self, hidden: list[str], names: list[str], check: Callable[[], None]) -> None:
         done: list[str] = []
 
         def rename(number: int) -> None:
+            check()
             self.store.rename(self.path_of(hidden[number]), self.path_of(names[number]))
             done.append(names[number])
 
         try:
             # In a bucket, a rename is a copy.
-            threads = REMOTE_THREADS if self.store.is_remote else 1
-            parallel_map(rename, range(len(names) - 1), threads)
-            rename(len(names) - 1)
+            parallel_map(rename, range(len(names)), REMOTE_THREADS if self.store.is_remote else 1)
         except BaseException:
             with contextlib.suppress(OSError):
                 for name in done:
+                    check()
                     self.store.remove(self.path_of(name))
             raise
-
-    def _written_before(self, metadata: str) -> set[str]:
-        """The files of an earlier write to this target, if they are still as it left them."""
-        try:
-            entries = index_file.read_index(self.store.file(metadata)).entries
-        except (BadIndex, FileNotFoundError, DataError):
-            return set()
-        ours = {self.name, *self.names(len(entries), numbered=True)}
-        files = (self.store.find(self.path_of(name)) for name in ours & entries.keys())
-        return {
-            file.basename
-            for file in files
-            if file and file.fingerprint() == entries[file.basename].fingerprint
-        }
-
-
-class ShardWriter:
-    def __init__(self, target: Target, name: str, compression: Compression) -> None:
-        self._name = name
-        self._compression = compression
-        self._compressor: Any = None
-        if compression:
-            from isal import isal_zlib
-
-            self._compressor = isal_zlib.compressobj(2, wbits=WINDOW_BITS[compression])
-        self._sink = target.store.create(target.path_of(name))
-        self._offsets = array.array("q", [0])
-        self._pending: list[bytes | memoryview] = []
-        self._flushed = 0
-        self._size = 0
-        self._head = self._tail = b""
-
-    @property
-    def framed_bytes(self) -> int:
-        return self._offsets[-1]
-
-    def write(self, framed: bytes | memoryview, sizes: Iterable[int] | None = None) -> None:
-        """Adds one framed record, or a run of them with each one's size."""
-        for size in (len(framed),) if sizes is None else sizes:
-            self._offsets.append(self._offsets[-1] + size)
-        self._pending.append(framed)
-        if self.framed_bytes - self._flushed >= _FLUSH_BYTES:
-            self._flush()
-
-    def finish(self) -> ShardFacts:
-        self._flush()
-        if self._compressor:
-            self._store(self._compressor.flush())
-        self._sink.finish()
-        digest = fingerprint(self._size, self._head, self._tail)
-        offsets = np.frombuffer(self._offsets, np.int64)
-        return ShardFacts(self._name, self._size, digest, self._compression, offsets)
-
-    def abort(self) -> None:
-        self._sink.abort()
-
-    def _flush(self) -> None:
-        data = b"".join(self._pending)
-        self._pending, self._flushed = [], self.framed_bytes
-        self._store(self._compressor.compress(data) if self._compressor else data)
-
-    def _store(self, data: bytes) -> None:
-        self._sink.write(data)
-        self._size += len(data)
-        self._head += data[: FINGERPRINT_BYTES - len(self._head)]
-        self._tail = (self._tail + data[-FINGERPRINT_BYTES:])[-FINGERPRINT_BYTES:]

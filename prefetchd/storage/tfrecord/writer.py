@@ -11,11 +11,12 @@ from ...codec import encoding, framing
 from ...codec.sizes import parse_bytes
 from ...codec.specs import MAX_FEATURES, Features, Spec, checked_features
 from ...codec.summary import Summary
+from ...errors import printable
 from ..filesystems.base import StorageOptions
 from ..filesystems.locating import PathLike
-from ..index.index_file import ShardFacts
 from .compression import checked_compression
-from .publish import ShardWriter, Target
+from .publish import Target
+from .rollover import RollingShards
 
 logger = logging.getLogger("prefetchd")
 
@@ -38,16 +39,19 @@ class Writer:
         features: Mapping[str, Spec] | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        self._compression = checked_compression(compression, auto=False)
+        packing = checked_compression(compression, auto=False)
         self._shard_bytes = None if shard_bytes is None else parse_bytes(shard_bytes, "shard_bytes")
         self._features = None if features is None else checked_features(features)
         self._target = Target(path, storage_options)
         self._summary: Summary | None = Summary()
-        self._finished: list[ShardFacts] = []
-        self._shard: ShardWriter | None = self._target.new_shard(self._compression)
+        self._shards = RollingShards(self._target, packing, self._shard_bytes)
+        self._shards.start_shard()  # a place that cannot be written to is refused now
+        self._is_open = True
         self._failed = False
         self._mixed: set[str] = set()
-        self._forgotten = weakref.finalize(self, _discard_forgotten, self._target, os.getpid())
+        self._forgotten = weakref.finalize(
+            self, _discard_forgotten, self._target, self._shards, os.getpid()
+        )
         self.paths: list[str] = []
         """The files written, once the Writer has closed."""
 
@@ -56,7 +60,7 @@ class Writer:
 
         With `feature_lists`, whose values hold one value for each step, it is a SequenceExample.
         """
-        if self._shard is None:
+        if not self._is_open:
             raise ValueError("the Writer is closed")
         encoded = None
         if isinstance(record, Mapping):
@@ -72,14 +76,10 @@ class Writer:
             raise TypeError(f"a record must be a dict or bytes, not {type(record).__name__}")
         framed = framing.frame(payload)
         try:
-            filled = self._shard.framed_bytes
-            if self._shard_bytes and filled and filled + len(framed) > self._shard_bytes:
-                self._finished.append(self._shard.finish())
-                self._shard = self._target.new_shard(self._compression)
-            self._shard.write(framed)
-        except BaseException:
+            self._shards.write(framed)
+        except BaseException as error:
             self._failed = True
-            self._discard()
+            self._discard(type(error))
             raise
         if encoded is None:
             self._summary = None
@@ -90,17 +90,16 @@ class Writer:
     def close(self) -> None:
         if self._failed:
             raise ValueError("a write failed, so the Writer's files were discarded")
-        if self._shard is None:
+        if not self._is_open:
             return
         try:
-            self._finished.append(self._shard.finish())
-            numbered = self._shard_bytes is not None
-            self.paths = self._target.publish(self._finished, numbered, self._stored_features())
-        except BaseException:
+            shards, numbered = self._shards.finish(), self._shard_bytes is not None
+            self.paths = self._target.publish(shards, numbered, self._stored_features())
+        except BaseException as error:
             self._failed = True
-            self._discard()
+            self._discard(type(error))
             raise
-        self._shard = None
+        self._is_open = False
         self._forgotten.detach()
 
     def __enter__(self) -> Self:
@@ -110,7 +109,7 @@ class Writer:
         if error_type is None:
             self.close()
         else:
-            self._discard()
+            self._discard(error_type)
 
     def _warn_of_kind(self, key: str, record: int) -> None:
         if key not in self._mixed:
@@ -127,17 +126,28 @@ class Writer:
             return self._features
         return self._summary.features()
 
-    def _discard(self) -> None:
-        if self._shard is not None:
-            self._shard.abort()
-            self._shard = None
+    def _discard(self, error_type: type[BaseException]) -> None:
+        if self._is_open:
+            self._is_open = False
             self._forgotten.detach()
-            self._target.discard()
+            _discard(self._target, self._shards, f"of {error_type.__name__}")
 
 
-def _discard_forgotten(target: Target, owner: int) -> None:
+def _discard(target: Target, shards: RollingShards, cause: str) -> None:
+    shown = printable(target.store.shown(target.path_of(target.name)))
+    records = f"{shards.records} record{'s' * (shards.records != 1)}"
+    if target.has_named_shards:
+        logger.warning("%s has its %s, but may lack metadata because %s", shown, records, cause)
+    else:
+        logger.warning("discarded the %s written to %s, because %s", records, shown, cause)
+    shards.abort()
+    target.discard()
+
+
+def _discard_forgotten(target: Target, shards: RollingShards, owner: int) -> None:
     if os.getpid() == owner:
-        target.discard()
+        _discard(target, shards, "its Writer was never closed")
         warnings.warn(
-            f"the Writer of {target.name} was never closed, so nothing was saved", stacklevel=1
+            f"the Writer of {printable(target.name)} was never closed, so nothing was saved",
+            stacklevel=1,
         )
