@@ -121,41 +121,42 @@ def _judged(error: Exception) -> Failure:
     return failure
 
 
-class Patience:
-    """Counts one read's failures since its last byte, and waits between tries."""
+def retried(
+    request: Callable[[], T],
+    name: str,
+    settings: Settings,
+    cancelled: threading.Event,
+    has_answered: Callable[[], bool] = lambda: True,
+) -> T:
+    """Tries again after each failure that may pass, with longer and longer pauses."""
+    failures = stalls = 0
+    while True:
+        stop_if_cancelled(cancelled, name)
+        try:
+            return request()
+        except Failure as failure:
+            if failure.kind not in _PASSING:
+                raise failure.as_error(name) from None
+            failures += 1
+            stalls += failure.kind is Kind.STALLED
+            retries = settings.retries
+            if failure.kind is Kind.UNREACHABLE and not has_answered():
+                retries = min(retries, _RETRIES_OF_A_STRANGER)
+            if failures > retries or stalls >= MOST_STALLS:
+                more = f" for {settings.timeout:g} s" * (failure.kind is Kind.STALLED)
+                more += f", on the last of {failures} tries" * (failures > 1)
+                raise failure.as_error(name, more) from None
+            stop_if_cancelled(cancelled, name)
+            longest = min(FIRST_PAUSE_SECONDS * 2 ** min(failures - 1, 20), LONGEST_PAUSE_SECONDS)
+            pause = _JITTER.uniform(longest / 2, longest)
+            level = logging.WARNING if longest > 1 or stalls else logging.INFO
+            logger.log(level, "%s: %s; trying again in %.1f s", printable(name), failure, pause)
+        cancelled.wait(pause)
 
-    def __init__(self, settings: Settings, name: str, cancelled: threading.Event) -> None:
-        self._settings = settings
-        self._name = name
-        self._cancelled = cancelled
-        self._failures = self._stalls = 0
 
-    def progressed(self) -> None:
-        self._failures = self._stalls = 0
-
-    def endure(self, failure: Failure, has_answered: bool) -> None:
-        """Returns when it is time for another try, or raises."""
-        if failure.kind not in _PASSING:
-            raise failure.as_error(self._name) from None
-        self._failures += 1
-        self._stalls += failure.kind is Kind.STALLED
-        retries = self._settings.retries
-        if failure.kind is Kind.UNREACHABLE and not has_answered:
-            retries = min(retries, _RETRIES_OF_A_STRANGER)
-        if self._failures > retries or self._stalls >= MOST_STALLS:
-            more = f" for {self._settings.timeout:g} s" * (failure.kind is Kind.STALLED)
-            more += f", on the last of {self._failures} tries" * (self._failures > 1)
-            raise failure.as_error(self._name, more) from None
-        self.stop_if_cancelled()
-        longest = min(FIRST_PAUSE_SECONDS * 2 ** min(self._failures - 1, 20), LONGEST_PAUSE_SECONDS)
-        pause = _JITTER.uniform(longest / 2, longest)
-        level = logging.WARNING if longest > 1 or self._stalls else logging.INFO
-        logger.log(level, "%s: %s; trying again in %.1f s", printable(self._name), failure, pause)
-        self.stop_if_cancelled(pause)
-
-    def stop_if_cancelled(self, seconds: float = 0) -> None:
-        if self._cancelled.wait(seconds) if seconds else self._cancelled.is_set():
-            raise OSError(errno.ECANCELED, "The read was cancelled", self._name) from None
+def stop_if_cancelled(cancelled: threading.Event, name: str) -> None:
+    if cancelled.is_set():
+        raise OSError(errno.ECANCELED, "The read was cancelled", name) from None
 
 
 def interruptibly(call: Callable[[threading.Event], T]) -> T:

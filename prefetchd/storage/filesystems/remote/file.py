@@ -3,28 +3,46 @@
 import hashlib
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ..base import File, Stream
+from ..base import File, Store, Stream
 from .disk_cache import BLOCK_BYTES, DiskCache
-from .failures import Failure, Kind, Patience, guarded, interruptibly
+from .failures import Failure, Kind, guarded, interruptibly, retried, stop_if_cancelled
 from .ranges import RangedStream
+from .settings import Settings
 
-if TYPE_CHECKING:
-    from .store import RemoteStore
+T = TypeVar("T")
 
 Pieces = Iterator[memoryview]
 
 
+class FileServer(Store):
+    """What a remote file needs from its store."""
+
+    settings: Settings
+    cache: DiskCache | None
+
+    @abstractmethod
+    def address(self, path: str) -> str:
+        """What tells a file from all others, and stays the same when its secrets change."""
+
+    @abstractmethod
+    def in_turn(self, read: Callable[[threading.Event], T]) -> T: ...
+
+    @abstractmethod
+    def get(self, path: str, extent: tuple[int, int] | None) -> tuple[Any, bool]: ...
+
+
 class RemoteFile(File):
     is_remote = True
-    store: "RemoteStore"
+    store: FileServer
 
     def __init__(
-        self, store: "RemoteStore", path: str, meta: Mapping[str, Any], takes_ranges: bool = True
+        self, store: FileServer, path: str, meta: Mapping[str, Any], takes_ranges: bool = True
     ) -> None:
         self._tag, self._modified = _validators(meta)
         version = self._tag or str(self._modified or "")
@@ -83,25 +101,33 @@ class RemoteFile(File):
         return self.download(start, stop, cancelled)
 
     def download(self, start: int, stop: int, cancelled: threading.Event) -> Pieces:
-        patience = Patience(self.store.settings, self.name, cancelled)
-        while start < stop:
-            patience.stop_if_cancelled()
+        """After a failure it goes on from the byte reached, with all its retries anew."""
+        reply = self._reply(start, stop, cancelled)
+
+        def next_piece() -> memoryview:
+            nonlocal reply
             try:
-                position, body = self._request(start, stop)
-                while start < stop:
-                    if (chunk := guarded(next, body, None)) is None:
-                        raise Failure(Kind.DROPPED, "The reply ended early")
-                    piece = memoryview(chunk)[start - position : stop - position]
-                    position += len(chunk)
-                    if piece:
-                        start += len(piece)
-                        patience.progressed()
-                        yield piece
-                    patience.stop_if_cancelled()
+                return next(reply)
             except Failure as failure:
                 if failure.kind is Kind.PAST_THE_END:
                     raise self.changed() from None
-                patience.endure(failure, has_answered=True)
+                reply = self._reply(start, stop, cancelled)
+                raise
+
+        while start < stop:
+            piece = retried(next_piece, self.name, self.store.settings, cancelled)
+            start += len(piece)
+            yield piece
+
+    def _reply(self, start: int, stop: int, cancelled: threading.Event) -> Pieces:
+        """One request's bytes from `start` on. It is sent when the first are asked for."""
+        position, body = self._request(start, stop)
+        while (chunk := guarded(next, body, None)) is not None:
+            if piece := memoryview(chunk)[max(0, start - position) : stop - position]:
+                yield piece
+            position += len(chunk)
+            stop_if_cancelled(cancelled, self.name)
+        raise Failure(Kind.DROPPED, "The reply ended early")
 
     def _request(self, start: int, stop: int) -> tuple[int, Iterator[bytes]]:
         """Where the reply starts, and its bytes."""

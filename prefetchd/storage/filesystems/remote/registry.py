@@ -1,9 +1,11 @@
 """One store for each bucket or server in use, so that its files share connections."""
 
+import copyreg
 import os
 import threading
 import weakref
 from collections.abc import Mapping
+from typing import Any
 
 from ..base import StorageOptions
 from . import bucket, web
@@ -29,9 +31,20 @@ def locate_url(url: str, options: StorageOptions) -> tuple[RemoteStore, str]:
     return store, path
 
 
+def _store_at(root: str, options: StorageOptions) -> RemoteStore:
+    return locate_url(root, options)[0]
+
+
+def _pickled(store: RemoteStore) -> tuple[Any, ...]:
+    """Connections do not travel, so the other process finds a store of its own."""
+    return _store_at, (store.root, store.options)
+
+
 def _after_fork() -> None:
     global _lock
     _lock = threading.Lock()
 
 
+copyreg.pickle(bucket.BucketStore, _pickled)
+copyreg.pickle(web.WebStore, _pickled)
 os.register_at_fork(after_in_child=_after_fork)

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from ....threads import parallel_map
-from ..base import REMOTE_THREADS, File, StorageOptions, Store
-from ..locating import locate
+from ..base import REMOTE_THREADS, File, StorageOptions
 from . import library
 from .clients import Clients
 from .credentials import options_for
 from .disk_cache import DiskCache
-from .failures import Failure, Kind, Patience, guarded, interruptibly
-from .file import RemoteFile
+from .failures import Failure, Kind, guarded, interruptibly, retried
+from .file import FileServer, RemoteFile
 from .settings import checked_settings
 
 T = TypeVar("T")
@@ -30,7 +29,7 @@ class Listing(NamedTuple):
     files: dict[str, Mapping[str, Any] | None]
 
 
-class RemoteStore(Store):
+class RemoteStore(FileServer):
     """Its paths are whole URLs, secrets included. `root` is where they all start."""
 
     is_remote = True
@@ -39,21 +38,14 @@ class RemoteStore(Store):
         self.root = root
         self.scheme = root.partition("://")[0]
         self.settings = settings = checked_settings(options)
-        self.cache: DiskCache | None = None
+        self.cache = None
         if settings.cache_bytes:
             self.cache = DiskCache(settings.cache_dir, settings.cache_bytes)
         library.obstore()
-        self._options = dict(options or {})
+        self.options = dict(options or {})
         self._own_options = options_for(self.scheme, settings.for_store)
         self._clients = Clients()
         self._has_answered = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _store_at, (self.root, self._options)
-
-    @abstractmethod
-    def address(self, path: str) -> str:
-        """What tells a file from all others, and stays the same when its secrets change."""
 
     @abstractmethod
     def _reader(self, path: str) -> tuple[Any, str]:
@@ -163,18 +155,9 @@ class RemoteStore(Store):
 
     def _patiently(self, path: str, request: Callable[[], T]) -> T:
         def persist(cancelled: threading.Event) -> T:
-            patience = Patience(self.settings, self.shown(path), cancelled)
-            while True:
-                try:
-                    result = request()
-                except Failure as failure:
-                    patience.endure(failure, self._has_answered)
-                else:
-                    self._has_answered = True
-                    return result
+            name = self.shown(path)
+            return retried(request, name, self.settings, cancelled, lambda: self._has_answered)
 
-        return self.in_turn(persist)
-
-
-def _store_at(root: str, options: StorageOptions) -> Store:
-    return locate(root, options)[0]
+        result = self.in_turn(persist)
+        self._has_answered = True
+        return result
