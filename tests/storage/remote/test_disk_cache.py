@@ -103,7 +103,7 @@ def test_processes_share_it_within_the_limit(web, folder, cache):
         write_bytes(folder / str(number), 2 * MIB + number, number)
     script = f"""
 import pathlib, random
-from prefetchd.storage.stores import locate
+from prefetchd.storage.filesystems.locating import locate
 store, _ = locate({web!r}, {{"cache_dir": {str(cache)!r}, "cache_bytes": "5MB"}})
 for name in random.choices("012345", k=25):
     content = pathlib.Path({str(folder)!r}, name).read_bytes()
