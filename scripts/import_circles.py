@@ -1,0 +1,27 @@
+"""Fails if files import each other in a circle, even inside a function or only for types.
+
+import-linter looks at whole folders, and passes over a circle through an `__init__.py`.
+"""
+
+import graphlib
+import sys
+
+import grimp
+
+TOLERATED = {("prefetchd.pipeline.streams", "prefetchd.pipeline.lanes")}
+
+
+def main() -> None:
+    graph = grimp.build_graph("prefetchd", cache_dir=None)
+    imports = {file: graph.find_modules_directly_imported_by(file) for file in graph.modules}
+    for importer, imported in TOLERATED:
+        imports.get(importer, set()).discard(imported)
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as error:
+        circle = "\n  imports ".join(reversed(error.args[1]))
+        sys.exit(f"These files import each other in a circle:\n  {circle}")
+
+
+if __name__ == "__main__":
+    main()
