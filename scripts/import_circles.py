@@ -13,7 +13,10 @@ TOLERATED = {("prefetchd.pipeline.streams", "prefetchd.pipeline.lanes")}
 
 def main() -> None:
     graph = grimp.build_graph("prefetchd", cache_dir=None)
-    imports = {file: graph.find_modules_directly_imported_by(file) for file in graph.modules}
+    # grimp takes the import of a compiled module for one of its package, which may be the importer.
+    imports = {
+        file: graph.find_modules_directly_imported_by(file) - {file} for file in graph.modules
+    }
     for importer, imported in TOLERATED:
         imports.get(importer, set()).discard(imported)
     try:
