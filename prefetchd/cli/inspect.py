@@ -78,6 +78,7 @@ def _overview(found: "Inspection") -> list[tuple[str, str]]:
     if found.is_sample:
         sample = counted(found.sampled_records, "record")
         rows.append(("sampled", f"{sample}; others may differ from what follows"))
+    rows += [("passed over" * (not n), path) for n, path in enumerate(found.passed_over)]
     return rows
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ..codec.sizes import format_bytes
+from ..errors import printable
 from . import output
 from .output import counted
 
@@ -32,6 +33,8 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
         faults = [output.fault_fields(fault) for fault in found.faults]
         output.show_json({"ok": found.ok, **vars(found), "faults": faults})
     else:
+        for path in found.passed_over:
+            output.show(f"Passed over: {printable(path)}")
         output.show_faults(found.faults, found.fault_count)
         verdict = "OK" if found.ok else counted(found.fault_count, "fault")
         images = f" and {counted(found.images, 'image')}" if options["images"] else ""

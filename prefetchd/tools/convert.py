@@ -244,15 +244,15 @@ def _carried_over(
 ) -> tuple[Features | None, dict[str, Any]]:
     """The stored features and notes, each if all the inputs agree on it."""
     shards = [shard for shard in data.shards if shard.file.size]
-    written = pieces.metadata_of([shard.file for shard in shards])
 
-    def header(shard: Shard, found: pieces.Written | None) -> dict[str, Any]:
+    def header(shard: Shard) -> dict[str, Any]:
+        if shard.known and shard.known.header:
+            return shard.known.header
         # Damage makes metadata look out of date, but seldom makes a file longer.
-        is_damaged = salvage and found and shard.file.size <= found.entry.size
-        is_current = shard.known and shard.known.header
-        return found.metadata.header if found and (is_current or is_damaged) else {}
+        stale = next(shard.catalog.descriptions(shard.file), None) if salvage else None
+        return stale.header if stale and shard.file.size <= stale.entry.size else {}
 
-    headers = list(map(header, shards, written))
+    headers = list(map(header, shards))
 
     def agreed(key: str) -> dict[str, Any]:
         first = headers[0].get(key) if headers else None

@@ -66,7 +66,7 @@ class Copier(NamedTuple):
 
     def copy(self, task: Copy) -> tuple[list[ShardFacts], Faults]:
         faults = Faults()
-        blocks = (b for piece in task.pieces for b in piece.read(faults if self.salvage else None))
+        blocks = (block for piece in task.pieces for block in self._read(piece, faults))
         return self._write_shards(blocks, task.places), faults
 
     def scatter(self, task: list[tuple[int, Piece]]) -> tuple[list[Run], Faults]:
@@ -75,7 +75,7 @@ class Copier(NamedTuple):
         held: list[tuple[Records, Array]] = []
         held_bytes = 0
         for number, piece in task:
-            for records in piece.read(faults if self.salvage else None):
+            for records in self._read(piece, faults):
                 numbers = number + np.flatnonzero(records.refs[:, SIZE] >= 0)
                 number += len(records)
                 held.append((pieces.sound(records), hashing.draw(self.key, numbers.astype("u8"))))
@@ -87,6 +87,10 @@ class Copier(NamedTuple):
 
     def merge(self, task: Merge) -> ShardFacts:
         return self._write_shards(_merged(task), [])[0]
+
+    def _read(self, piece: Piece, faults: Faults) -> Iterator[Records]:
+        # Fresh metadata would hide that records are gone.
+        return piece.read(faults if self.salvage else None, refuse_short=True)
 
     def _write_shards(self, blocks: Iterable[Records], places: Sequence[int]) -> list[ShardFacts]:
         finished: list[ShardFacts] = []

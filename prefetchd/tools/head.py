@@ -10,6 +10,7 @@ from ..codec.records import Origin
 from ..storage.filesystems.base import StorageOptions
 from ..storage.sources.tfrecords import TFRecords
 from ..storage.tfrecord.discovery import Paths
+from ..storage.tfrecord.reader import Span
 from . import pieces
 from .sampling import browse
 
@@ -35,7 +36,7 @@ def head(
 
 def records_of(data: TFRecords) -> Iterator[Record]:
     for shard in data.shards:
-        for records in browse(pieces.cut(shard)[0]):
+        for records in browse(Span(shard)):
             for row, payload in enumerate(records.payloads()):
                 yield Record(records.origin(row), payload, _features(payload))
 

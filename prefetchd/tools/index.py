@@ -45,6 +45,9 @@ def index(
     wanted = idx or idx_folder is not None
     paths = _idx_paths(shards, idx_folder) if wanted else [None] * len(shards)
     pieces.look_up(shards)
+    for shard in shards:
+        if shard.is_cut:
+            raise shard.cut_error()
     is_new = [shard.offsets() is None for shard in shards]
     lock, done = threading.Lock(), 0
 

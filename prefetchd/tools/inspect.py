@@ -69,13 +69,15 @@ class Inspection:
     classes: list[str] | None
     notes: list[str]
     faults: list[DataError]
+    passed_over: list[str] = dataclasses.field(default_factory=list)  # files and folders
 
 
 def inspect(
     source: Paths, *, compression: str | None = "auto", storage_options: StorageOptions = None
 ) -> Inspection:
     """Reads all of a data set under 32 MB, and a sample of a larger one."""
-    return examine(pieces.open_files(source, compression, storage_options))
+    data, selection = pieces.open_data(source, compression, storage_options)
+    return dataclasses.replace(examine(data), passed_over=list(selection.passed_over))
 
 
 def examine(data: TFRecords) -> Inspection:

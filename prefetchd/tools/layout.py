@@ -11,7 +11,7 @@ import numpy as np
 from ..codec.arrays import Array
 from ..codec.framing import FRAME_BYTES
 from ..codec.records import SIZE, START
-from ..storage.index.catalog import Known
+from ..storage.index.catalog import Change, Known
 from ..storage.index.scan import sure_offsets
 from ..storage.tfrecord.shard import Shard
 from . import pieces
@@ -73,7 +73,7 @@ class Layout:
 
 def unindexed(shards: Sequence[Shard]) -> list[Shard]:
     pieces.look_up(shards)
-    return [shard for shard in shards if shard.offsets() is None]
+    return [shard for shard in shards if shard.is_cut or shard.offsets() is None]
 
 
 def survey(shards: Sequence[Shard], salvage: bool, run: Callable[..., Iterable[Any]]) -> None:
@@ -81,6 +81,9 @@ def survey(shards: Sequence[Shard], salvage: bool, run: Callable[..., Iterable[A
     results = run(functools.partial(_scan, salvage), [pieces.cut(shard)[0] for shard in shards])
     for shard, (offsets, is_sound) in zip(shards, results, strict=True):
         compression = shard.judge_compression()
+        if (counted := shard.known) and counted.records >= len(offsets):  # so that it is listed
+            change = Change(counted.authority, counted.records, is_cut=True)
+            shard.catalog.changes.setdefault(shard.file.path, change)
         if is_sound:
             shard.known = shard.catalog.remember(shard.file, compression, offsets)
         else:

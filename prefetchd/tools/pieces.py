@@ -13,12 +13,10 @@ from ..codec.arrays import BufferPool
 from ..codec.records import SIZE, Records
 from ..errors import DataError, printable
 from ..storage.filesystems.base import REMOTE_THREADS, File, StorageOptions
-from ..storage.index import index_file
-from ..storage.index.catalog import Catalog
+from ..storage.index.catalog import Catalog, Change
 from ..storage.sources.tfrecords import TFRecords
 from ..storage.tfrecord import discovery
 from ..storage.tfrecord.compression import WINDOW_BITS, checked_compression
-from ..storage.tfrecord.metadata_names import metadata_names
 from ..storage.tfrecord.reader import ReadOptions, Span, SpanReader
 from ..storage.tfrecord.shard import Shard
 from ..threads import parallel_map
@@ -59,14 +57,17 @@ class Piece(NamedTuple):
     offset: int = 0
     end: int | None = None
     claim: tuple[int, str] | None = None  # the file's record count, and who says so
+    change: Change | None = None
 
-    def reader(self, options: ReadOptions, ahead_bytes: int = 0) -> SpanReader:
-        shard = Shard(self.file, self.compression, Catalog())
-        return SpanReader(Span(shard, self.start, self.stop, self.offset), options, ahead_bytes)
+    def read(self, faults: Faults | None = None, refuse_short: bool = False) -> Iterator[Records]:
+        """Its blocks. Damage raises, or else goes to `faults` and keeps its place.
 
-    def read(self, faults: Faults | None = None) -> Iterator[Records]:
-        """Its blocks. Damage raises, or else goes to `faults` and keeps its place."""
-        reader = self.reader(ReadOptions(allocator=BufferPool(4 << 20)), _AHEAD_BYTES)
+        A cut is one fault. With `refuse_short`, so is any other change that left fewer records.
+        """
+        # The planner has compared the file with its metadata, and says so if that is of no use.
+        shard = Shard(self.file, self.compression, Catalog(), look=not self.change, compare=False)
+        span = Span(shard, self.start, self.stop, self.offset)
+        reader = SpanReader(span, ReadOptions(allocator=BufferPool(4 << 20)), _AHEAD_BYTES)
         reported = 0
         try:
             length = (self.end or self._guessed_end(reader.shard)) - self.offset
@@ -81,7 +82,7 @@ class Piece(NamedTuple):
                 advance(done - reported)
                 reported = done
                 yield records
-            self._check_end(reader)
+            self._check_end(reader, refuse_short)
         except DataError as error:
             if faults is None:
                 raise
@@ -94,7 +95,14 @@ class Piece(NamedTuple):
         is_quick = self.file.is_pipe or self.file.size < 8 * _AHEAD_BYTES
         return self.file.size if is_quick else inflated_size(shard)
 
-    def _check_end(self, reader: SpanReader) -> None:
+    def _check_end(self, reader: SpanReader, refuse_short: bool) -> None:
+        change = self.change if self.stop is None else None
+        if change and reader.record < change.records and (change.is_cut or refuse_short):
+            cause = (
+                f"the file {'was cut' if change.is_cut else 'has changed'}: it has {reader.record} "
+                f"records, but had {change.records} according to {printable(change.metadata)}; "
+            )
+            raise DataError(cause + change.advice, self.file.name, reader.record, reader.offset)
         if self.claim is None:
             return
         if self.stop is None and reader.record != self.claim[0]:
@@ -112,13 +120,28 @@ def open_files(source: discovery.Paths, compression: object, options: StorageOpt
     return TFRecords(discovery.resolve(source, options), judged)
 
 
+def open_data(
+    source: discovery.Paths, compression: object, options: StorageOptions, every_set: bool = False
+) -> tuple[TFRecords, discovery.Selection]:
+    """For a report on the files, which also says what was passed over."""
+    judged = checked_compression(compression, auto=True)
+    selection = discovery.select(source, options, every_set)
+    return TFRecords(selection.data, judged), selection
+
+
 def threads_for(files: Iterable[File]) -> int:
     """For small reads, which are worth overlapping only if they are slow."""
     return REMOTE_THREADS if any(file.is_remote for file in files) else 1
 
 
 def look_up(shards: Sequence[Shard]) -> None:
-    parallel_map(Shard.look_up, shards, threads_for(shard.file for shard in shards))
+    """For a job that reads every file, and so can probe them all."""
+
+    def probe(shard: Shard) -> None:
+        shard.probe = shard.probe or any(shard.catalog.descriptions(shard.file))
+        shard.look_up()
+
+    parallel_map(probe, shards, threads_for(shard.file for shard in shards))
 
 
 def refuse_pipes(data: TFRecords, purpose: str) -> None:
@@ -128,51 +151,19 @@ def refuse_pipes(data: TFRecords, purpose: str) -> None:
             raise ValueError(f"{name} is a pipe, and {purpose} needs a file; save it as one first")
 
 
-class Written(NamedTuple):
-    """What a Writer's metadata says of a file, which may have changed since."""
-
-    name: str
-    entry: index_file.Entry
-    metadata: index_file.IndexFile
-
-
-def metadata_of(files: Sequence[File]) -> list[Written | None]:
-    def places(file: File) -> dict[str, str]:
-        folder = file.store.split(file.path)[0]
-        return {name: file.store.join(folder, name) for name in metadata_names(file.basename)}
-
-    def load(path: str) -> index_file.IndexFile | None:
-        with contextlib.suppress(index_file.BadIndex, DataError, PermissionError):
-            if found := stores[path].find(path):
-                return index_file.read_index(found)
-        return None
-
-    def best(file: File) -> Written | None:
-        found = [
-            Written(name, metadata.entries[file.basename], metadata)
-            for name, path in places(file).items()
-            if (metadata := loaded[path]) and file.basename in metadata.entries
-        ]
-        return min(found, key=lambda written: written.entry.size != file.size, default=None)
-
-    stores = {path: file.store for file in files for path in places(file).values()}
-    loaded = dict(zip(stores, parallel_map(load, list(stores), threads_for(files)), strict=True))
-    return list(map(best, files))
-
-
 def cut(shard: Shard, cuts: Sequence[int] = ()) -> list[Piece]:
     """The file's pieces between these record numbers. Any cut needs the file's offsets."""
-    file, known = shard.file, shard.known
-    claim = (known.records, known.authority) if known else None
+    file, known, change = shard.file, shard.known, shard.change
+    claim = (known.records, known.authority) if known and not known.is_cut else None
     if not len(cuts):
-        return [Piece(file, shard.compression, file.size, claim=claim)]
+        return [Piece(file, shard.compression, file.size, claim=claim, change=change)]
     if (offsets := shard.offsets()) is None:
         raise DataError("its index was changed or removed after it was read", file.name)
     edges = [0, *cuts, len(offsets) - 1]
     places = offsets[edges].tolist()
     shares = [place * file.size // max(1, places[-1]) for place in places]
     pieces = [
-        Piece(file, shard.compression, after - before, start, stop, offset, end, claim)
+        Piece(file, shard.compression, after - before, start, stop, offset, end, claim, change)
         for (start, offset, before), (stop, end, after) in itertools.pairwise(
             zip(edges, places, shares, strict=True)
         )
@@ -183,7 +174,7 @@ def cut(shard: Shard, cuts: Sequence[int] = ()) -> list[Piece]:
 def split(shard: Shard, piece_bytes: int) -> list[Piece]:
     """Even pieces of about this size, if the file is plain and its offsets are known."""
     count = -(-shard.file.size // piece_bytes) if shard.file.takes_ranges else 1
-    if count < 2 or shard.compression or (offsets := shard.offsets()) is None:
+    if count < 2 or shard.compression or shard.is_cut or (offsets := shard.offsets()) is None:
         return cut(shard)
     rows = np.unique(np.searchsorted(offsets, np.arange(1, count) * (shard.file.size // count)))
     return cut(shard, rows[(rows > 0) & (rows < len(offsets) - 1)].tolist())

@@ -11,16 +11,15 @@ from ..codec.example import BYTES, STEPS, Slot
 from ..codec.framing import FRAME_BYTES
 from ..codec.records import SIZE, Records
 from ..errors import DataError
-from ..storage.index.catalog import Known
 from ..storage.index.other_tools import idx_names
 from ..storage.sources.base import spread_over
 from ..storage.sources.tfrecords import TFRecords
 from ..storage.tfrecord.compression import Compression
-from ..storage.tfrecord.reader import ReadOptions
+from ..storage.tfrecord.reader import ReadOptions, Span, SpanReader
 from ..storage.tfrecord.shard import Shard
 from ..threads import parallel_map
 from . import pieces
-from .pieces import Faults, Piece
+from .pieces import Faults
 
 _WHOLE_BYTES = 32_000_000
 _SAMPLE_BYTES = 8 << 20
@@ -44,11 +43,11 @@ class Sample(NamedTuple):
 class _Ration:
     """Cuts short the search for the next record after damage, which could go on for a terabyte."""
 
-    def __init__(self, piece: Piece) -> None:
+    def __init__(self, span: Span) -> None:
         self.left = _SEARCH_BYTES
         self.is_spent = False
         options = ReadOptions(block_bytes=_BLOCK_BYTES, allocator=self, admit=self._admit)
-        self.reader = piece.reader(options)
+        self.reader = SpanReader(span, options)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], /) -> Array:
         self.left -= shape[0]
@@ -61,9 +60,9 @@ class _Ration:
         self.left += 4 * record_bytes
 
 
-def browse(piece: Piece) -> Iterator[Records]:
+def browse(span: Span) -> Iterator[Records]:
     """A file's blocks, each in bounded time. It may give up after a damaged record."""
-    ration = _Ration(piece)
+    ration = _Ration(span)
     for records in ration.reader:
         yield records
         if ration.is_spent:
@@ -79,8 +78,9 @@ class _Look(NamedTuple):
 
 def take_sample(data: TFRecords) -> Sample:
     """All of a small data set. Else the starts of some files, and with offsets their middles."""
+    threads = pieces.threads_for(shard.file for shard in data.shards)
+    parallel_map(Shard.compare_size, data.shards, threads)
     shards = [shard for shard in data.shards if shard.file.size]
-    threads = pieces.threads_for(shard.file for shard in shards)
     is_small = data.size < _WHOLE_BYTES and len(shards) <= _MOST_LOOKED_UP
     chosen = shards if is_small else spread_over(shards, _PLACES)
     places = []
@@ -90,14 +90,15 @@ def take_sample(data: TFRecords) -> Sample:
         places += _places(shard, 1 if is_small else _PLACES // len(chosen))
     budget = (2 * _WHOLE_BYTES if is_small else _SAMPLE_BYTES) // max(1, len(places))
 
-    def look(piece: Piece) -> _Look:
-        most_bytes = max(budget, piece.file.size + 1) if is_small else budget
-        return _look(piece, most_bytes, _MOST_RECORDS // (1 if is_small else len(places)))
+    def look(span: Span) -> _Look:
+        most_bytes = max(budget, span.shard.file.size + 1) if is_small else budget
+        return _look(span, most_bytes, _MOST_RECORDS // (1 if is_small else len(places)))
 
     looks = parallel_map(look, places, threads)
     faults = Faults()
     for found in looks:
         faults.merge(found.faults)
+    faults.add(shard.cut_error() for shard in data.shards if shard.is_cut)
     records = Records.join([block for found in looks for block in found.blocks])
     files = [shard for shard in chosen if not shard.file.is_pipe]
     compressions = list(dict.fromkeys(parallel_map(Shard.judge_compression, files, threads)))
@@ -129,22 +130,19 @@ def _look_up_some(shards: list[Shard], size: int, threads: int) -> None:
     is_slow = size > _QUICK_IDX_BYTES and any(map(first.store.find, beside))
 
     def written(shard: Shard) -> None:
-        if not shard.file.is_pipe:
+        if shard.known is None and shard.catalog.may_be_written(shard.file, shard.probe):
             shard.learn(shard.catalog.written(shard.file, False))
 
     some = spread_over(shards, threads if threads > 1 else _MOST_LOOKED_UP)
     parallel_map(written if is_slow else Shard.look_up, some, threads)
     # A Writer's metadata counts the rest of its shards too.
-    if written_first := pieces.metadata_of([first])[0]:
-        for shard in shards:
-            entry = written_first.metadata.entries.get(shard.file.basename)
-            if entry and not shard.known and entry.size == shard.file.size:
-                shard.known = Known(entry.records, written_first.name)
+    if any(shards[0].catalog.descriptions(first)):
+        parallel_map(written, shards, threads)
 
 
-def _places(shard: Shard, count: int) -> list[Piece]:
-    whole = pieces.cut(shard)[0]
-    if count < 2 or shard.compression or shard.file.is_remote:
+def _places(shard: Shard, count: int) -> list[Span]:
+    whole = Span(shard)
+    if count < 2 or shard.compression or shard.is_cut or shard.file.is_remote:
         return [whole]
     # Unchecked, since the table may be gigabytes long. A wrong offset fails its record's CRC.
     if (offsets := shard.offsets(check=False)) is None:
@@ -152,15 +150,18 @@ def _places(shard: Shard, count: int) -> list[Piece]:
     starts = sorted({step * (len(offsets) - 1) // count for step in range(count)})
     stops: list[int | None] = [*starts[1:], None]
     return [
-        whole._replace(start=start, stop=stop, offset=int(offsets[start]))
+        Span(shard, start, stop, int(offsets[start]))
         for start, stop in zip(starts, stops, strict=True)
     ]
 
 
-def _look(piece: Piece, most_bytes: int, most_records: int) -> _Look:
+def _look(span: Span, most_bytes: int, most_records: int) -> _Look:
     blocks, faults = [], Faults()
+    size = span.shard.file.size
     try:
-        for records in browse(piece):
+        for records in browse(span):
+            if span.shard.is_cut and records.origin(0).offset == size:
+                break  # the missing records are one fault
             faults.add(records.faults().values())
             blocks.append(pieces.sound(records))
             most_bytes -= int(records.refs[:, SIZE].sum()) + FRAME_BYTES * len(records)
@@ -169,7 +170,7 @@ def _look(piece: Piece, most_bytes: int, most_records: int) -> _Look:
                 return _Look(blocks, faults, False)
     except DataError as error:
         faults.add([error])
-    return _Look(blocks, faults, not faults.count or piece.file.size < _SEARCH_BYTES)
+    return _Look(blocks, faults, not faults.count or size < _SEARCH_BYTES)
 
 
 def _count(

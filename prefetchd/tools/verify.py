@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..codec import example
 from ..codec.columns.cells import CellFinder
@@ -35,6 +35,7 @@ class Verification:
     images: int
     faults: list[DataError]
     fault_count: int
+    passed_over: list[str] = field(default_factory=list)  # files and folders, which are no faults
 
     @property
     def ok(self) -> bool:
@@ -56,9 +57,10 @@ def verify(
 ) -> Verification:
     """Reads all of `source`, and returns its faults in order. It raises for none of them.
 
-    With `images`, every value of each feature that holds encoded images is decoded too.
+    Every set in a folder is checked. With `images`, every value of each feature that holds
+    encoded images is decoded too.
     """
-    data = pieces.open_files(source, compression, storage_options)
+    data, selection = pieces.open_data(source, compression, storage_options, every_set=True)
     if images or ray:
         pieces.refuse_pipes(data, "finding images" if images else "Ray")
     pieces.look_up(data.shards)
@@ -73,35 +75,40 @@ def verify(
     )
     records = decoded = 0
     faults = Faults()
+    for gap in selection.gaps:
+        cause = f"{gap.missing} of the set's {gap.total} shards missing, and this is the first"
+        faults.add([DataError(cause, gap.first)])
     with contextlib.closing(results):
         for piece_records, piece_images, piece_faults in results:
             records += piece_records
             decoded += piece_images
             faults.merge(piece_faults)
     size = sum(shard.file.size for shard in data.shards if not shard.file.is_pipe)
-    return Verification(len(data.shards), size, records, decoded, faults.listed, faults.count)
+    passed_over = list(selection.passed_over)
+    return Verification(
+        len(data.shards), size, records, decoded, faults.listed, faults.count, passed_over
+    )
 
 
 def _pieces(data: TFRecords, piece_bytes: int) -> Iterator[Piece]:
-    written = pieces.metadata_of([shard.file for shard in data.shards])
-    for shard, found in zip(data.shards, written, strict=True):
-        if found and found.entry.size != shard.file.size:
-            # Only its metadata can show that a file was cut exactly between two records.
-            yield pieces.cut(shard)[0]._replace(claim=(found.entry.records, found.name))
-        else:
-            yield from pieces.split(shard, piece_bytes)
+    for shard in data.shards:
+        yield from pieces.cut(shard) if shard.change else pieces.split(shard, piece_bytes)
 
 
 def _check(slots: Sequence[Slot], piece: Piece) -> tuple[int, int, Faults]:
     faults, finder = Faults(), CellFinder(slots)
     count = images = 0
-    for block in piece.read(faults):
+    for block in piece.read(faults, refuse_short=True):
         records = pieces.sound(block)
         count += len(records)
         if slots and len(records):
             decoded, errors = _decode_images(finder, records)
             images += decoded
             faults.add(sorted(errors, key=lambda error: error.record or 0))
+    # Damage also changes a file, and is the better account of it.
+    if (change := piece.change) and not faults.count:
+        cause = f"the file has changed since it was written; {change.advice}"
+        faults.add([DataError(cause, piece.file.name)])
     return count, images, faults
 
 

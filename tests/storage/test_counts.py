@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from prefetchd import DataError, Fixed, Loader, RandomAccess, read_records
+from prefetchd import DataError, Fixed, Loader, RandomAccess, convert, read_records
 from prefetchd.storage.filesystems.local import LOCAL
 from prefetchd.storage.index import index_file
 from prefetchd.storage.index import scan as scanning
@@ -106,7 +106,7 @@ def test_a_span_of_a_plain_file_reads_only_its_own_bytes(path, monkeypatch):
     assert sum(sizes) == offsets_of(PAYLOADS[10:20])[-1]
 
 
-@pytest.mark.parametrize("others", [PAYLOADS[:-1], PAYLOADS[::-1], PAYLOADS * 2], ids=len)
+@pytest.mark.parametrize("others", [PAYLOADS[1:], PAYLOADS[::-1], PAYLOADS * 2], ids=len)
 def test_stale_metadata_is_passed_over(path, others, caplog):
     write(path, PAYLOADS, features={"wrong": Fixed("int64")})
     write_file(path, others)
@@ -322,3 +322,13 @@ def test_oversized_descriptions_are_not_read(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "pread", lambda fd, n, at: sizes.append(n) or pread(fd, n, at))
     assert dataset.total() == 30
     assert max(sizes) <= 4096
+
+
+@pytest.mark.parametrize("kept", [0, 9])
+def test_a_tfds_shard_that_was_cut(tmp_path, kept):
+    shard = tfds_folder(tmp_path, [15, 15], numBytes=str(sum(map(len, PAYLOADS)))).shards[0]
+    os.truncate(shard.file.path, offsets_of(PAYLOADS[::2])[kept])
+    with pytest.raises(DataError, match=f"record {kept}.*dataset_info.json counts"):
+        list(read_records(tmp_path))
+    made = convert(tmp_path, tmp_path / "out/a", shards=2, salvage=True)
+    assert (made.records, made.fault_count) == (15 + kept, 1)

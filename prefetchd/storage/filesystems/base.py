@@ -3,8 +3,8 @@
 import hashlib
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from ...errors import DataError
 from ...threads import parallel_map
@@ -48,6 +48,8 @@ class File(ABC):
     is_pipe = False
     # If not, every read costs all the bytes before it too.
     takes_ranges = True
+    # The names in its folder, if it came from a remote listing. They save asking for each.
+    neighbours: Collection[str] | None = None
 
     def __init__(self, store: "Store", path: str, name: str, size: int, version: str) -> None:
         self.store = store
@@ -56,6 +58,9 @@ class File(ABC):
         self.size = size
         self.version = version  # changes whenever the content may have
         self._fingerprint: str | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "neighbours": None}  # a task on one file must not carry them all
 
     @property
     def basename(self) -> str:
@@ -102,6 +107,14 @@ class File(ABC):
             self._fingerprint = fingerprint(self.size, ends[0], ends[-1])
         return self._fingerprint
 
+    def note_ends(self, head: bytes, tail: bytes) -> None:
+        """From a reader that has seen both ends, so that the fingerprint costs no request."""
+        self._fingerprint = fingerprint(self.size, head, tail)
+
+    def may_match(self, expected: str) -> bool:
+        """Whether this is its fingerprint, or it would take a long download to tell."""
+        return (self._fingerprint is None and self.has_far_tail) or self.fingerprint() == expected
+
     def quick_fingerprint(self) -> str:
         """The fingerprint, or a digest without the tail if that is far away."""
         return (
@@ -117,30 +130,48 @@ class File(ABC):
         return DataError("the file was changed or replaced after it was opened", self.name)
 
 
+class Found(NamedTuple):
+    """Files, and the paths of folders, each in name order."""
+
+    files: list[File]
+    folders: list[str]
+
+
 class Store(ABC):
     """Paths use `/`. Only a store that can be written to overrides the last four methods."""
 
     is_remote = False
+    # For the error when a glob matches nothing.
+    glob_advice = ""
 
     @abstractmethod
     def file(self, path: str) -> File:
         """Raises `FileNotFoundError` if `path` is no file."""
 
     @abstractmethod
-    def files_in(self, folder: str) -> list[File]:
-        """The files directly in a folder, in name order. Nothing if there is no such folder."""
+    def contents(self, folder: str, prefix: str = "") -> Found:
+        """What is directly in a folder and starts with `prefix`. Nothing if there is no folder."""
 
     @abstractmethod
-    def glob(self, pattern: str) -> list[File]:
-        """The files that match, in name order."""
+    def names_in(self, folder: str) -> list[str]:
+        """The names alone, which is quicker. A folder's ends in `/`."""
+
+    @abstractmethod
+    def match(self, pattern: str) -> Found:
+        """What a glob matches. A name with `[` is the folder of that name, if there is one."""
 
     @abstractmethod
     def walk(self, folder: str) -> Iterable[str]:
         """The paths of all files below a folder, relative to it. A folder may end in `/`."""
 
+    def files_in(self, folder: str) -> list[File]:
+        return self.contents(folder).files
+
     def files_starting(self, folder: str, prefix: str) -> list[File]:
-        """Those of `files_in` whose names start with `prefix`."""
-        return [file for file in self.files_in(folder) if file.basename.startswith(prefix)]
+        return self.contents(folder, prefix).files
+
+    def glob(self, pattern: str) -> list[File]:
+        return self.match(pattern).files
 
     def has_wildcards(self, path: str) -> bool:
         return any(character in path for character in "*?[")
@@ -156,6 +187,10 @@ class Store(ABC):
     def shown(self, path: str) -> str:
         """`path` without secrets."""
         return path
+
+    def is_signed_alone(self, path: str) -> bool:
+        """Whether its credentials open no other file."""
+        return False
 
     def find(self, path: str) -> File | None:
         """An optional file, such as an index."""

@@ -7,12 +7,12 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ...codec import framing
 from ...codec.records import Origin
 from ...errors import DataError
-from .base import File, Sink, Store, Stream
+from .base import File, Found, Sink, Store, Stream
 
 _NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
@@ -27,10 +27,18 @@ def naming(path: str) -> Iterator[None]:
         raise
 
 
+def absolute(path: str) -> str:
+    """Like `os.path.abspath`, but `link/..` is the folder above the link's target."""
+    above, dots, below = f"/{path}/".rpartition("/../")
+    if dots:
+        path = os.path.join(os.path.realpath(f"{above}/.."[1:]), below.lstrip("/"))
+    return os.path.abspath(path)
+
+
 class LocalFile(File):
     def __init__(self, name: str, status: os.stat_result) -> None:
         version = f"{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-        super().__init__(LOCAL, os.path.abspath(name), name, status.st_size, version)
+        super().__init__(LOCAL, absolute(name), name, status.st_size, version)
         self.modified_ns = status.st_mtime_ns
         if not stat.S_ISREG(status.st_mode):
             self.is_pipe, self.size = True, sys.maxsize
@@ -152,21 +160,21 @@ class LocalStore(Store):
             raise FileNotFoundError(errno.ENOENT, "No such file", path)
         return LocalFile(path, status)
 
-    def files_in(self, folder: str) -> list[File]:
-        try:
-            names = os.listdir(folder or ".")
-        except OSError as error:
-            if error.errno not in _NO_SUCH_NAME:
-                raise
-            return []
-        return self._files([self.join(folder, name) for name in names])
+    def contents(self, folder: str, prefix: str = "") -> Found:
+        names = (entry.name for entry in _entries(folder))
+        return self._found(self.join(folder, name) for name in names if name.startswith(prefix))
 
-    def glob(self, pattern: str) -> list[File]:
-        paths = glob.glob(pattern, recursive=True)
-        folder, name = self.split(pattern)
-        if not paths and os.path.isdir(folder):  # such as `photos [old]/*.tfrecord`
-            paths = glob.glob(self.join(glob.escape(folder), name))
-        return self._files(list(set(paths)))
+    def names_in(self, folder: str) -> list[str]:
+        return sorted(entry.name + "/" * entry.is_dir() for entry in _entries(folder))
+
+    def match(self, pattern: str) -> Found:
+        parts = pattern.split("/")
+        for at, part in enumerate(parts):
+            as_folder = "/".join([*parts[:at], glob.escape(part), ""])
+            if "[" in part and glob.glob(as_folder, recursive=True):
+                parts[at] = glob.escape(part)
+        paths = glob.glob("/".join(parts), recursive=True)
+        return self._found({path.rstrip("/") or "/" for path in paths})
 
     def walk(self, folder: str, _above: frozenset[str] = frozenset()) -> Iterator[str]:
         if (real := os.path.realpath(folder)) in _above:
@@ -180,8 +188,9 @@ class LocalStore(Store):
                 below = self.walk(self.join(folder, name), _above | {real})
                 yield from (f"{name}/{path}" for path in ("", *below))
 
-    def _files(self, paths: list[str]) -> list[File]:
+    def _found(self, paths: Iterable[str]) -> Found:
         files: list[File] = []
+        folders = []
         for path in sorted(paths):
             try:
                 status = os.stat(path)
@@ -193,12 +202,14 @@ class LocalStore(Store):
                 files.append(LocalFile(path, status))
                 files[-1].is_pipe, files[-1].size = False, status.st_size
                 continue
-            if not stat.S_ISDIR(status.st_mode):
+            if stat.S_ISDIR(status.st_mode):
+                folders.append(path)
+            else:
                 files.append(LocalFile(path, status))
-        return files
+        return Found(files, folders)
 
     def absolute(self, path: str) -> str:
-        return os.path.abspath(path)
+        return absolute(path)
 
     def create(self, path: str) -> Sink:
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -220,6 +231,16 @@ class LocalStore(Store):
                 raise
         finally:
             os.close(fd)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder or ".") as entries:
+            return list(entries)
+    except OSError as error:
+        if error.errno not in _NO_SUCH_NAME:
+            raise
+        return []
 
 
 LOCAL = LocalStore()

@@ -2,11 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from ...codec.arrays import Array
-from ...codec.framing import FRAME_BYTES
+from ...codec.framing import FRAME_BYTES, HEADER_BYTES
 from ...errors import DataError, printable
 from ..filesystems.base import File
 from ..tfrecord.compression import Compression
@@ -23,6 +23,9 @@ logger = logging.getLogger("prefetchd")
 
 # The last two: it was replaced or removed just now.
 _UNREADABLE = (BadIndex, PermissionError, DataError, FileNotFoundError)
+_MOST_CHANGES_LOGGED = 100
+# Of a count that only TFDS vouches for. Each missing record takes a place.
+_MOST_CUT_RECORDS = 1 << 24
 
 
 class Known(NamedTuple):
@@ -33,11 +36,43 @@ class Known(NamedTuple):
     offsets: StoredOffsets | Array | None = None
     compression: Compression = None  # known only along with the offsets
     header: dict[str, Any] | None = None  # of a Writer's metadata
+    is_cut: bool = False  # the file ends before some of the records
+
+
+class Change(NamedTuple):
+    """A file is not what a Writer's metadata describes."""
+
+    metadata: str
+    records: int  # that were written
+    is_cut: bool  # it is shorter, and what is left is where it was
+
+    @property
+    def advice(self) -> str:
+        return advice_on_change(self.metadata)
+
+
+def advice_on_change(metadata: str) -> str:
+    return f"if the change was meant, remove {printable(metadata)}; if not, restore the file"
+
+
+class Description(NamedTuple):
+    """What a Writer's metadata says of a file, which may have changed since."""
+
+    metadata: str
+    entry: Entry
+    header: dict[str, Any]
+
+    def as_known(self, is_cut: bool = False) -> Known:
+        entry = self.entry
+        return Known(
+            entry.records, self.metadata, entry.offsets, entry.compression, self.header, is_cut
+        )
 
 
 class Catalog:
     def __init__(self) -> None:
         self.cache = IndexCache()
+        self.changes: dict[str, Change] = {}  # those noticed so far, by path
         self._shared: dict[tuple[str, str], Any] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
         self._doubted: set[str] = set()
@@ -55,15 +90,59 @@ class Catalog:
         return self._from_idx(file) or counted
 
     def written(self, file: File, probe: bool) -> Known | None:
-        for name in metadata_names(file.basename):
+        """What its Writer knew, unless the file has changed in another way than by a cut."""
+        stale = None
+        for description in self.descriptions(file):
+            if _matches(description.entry, file, probe):
+                return description.as_known()
+            stale = stale or description
+        if stale is None:
+            return None
+        change = self._once((file.path, "change"), lambda: self._judge_change(file, stale))
+        return stale.as_known(is_cut=True) if change.is_cut else None
+
+    def descriptions(self, file: File) -> Iterator[Description]:
+        for name in () if file.is_pipe else metadata_names(file.basename):
             metadata = self._beside(file, name, index.read_index)
-            if not metadata or not (entry := metadata.entries.get(file.basename)):
-                continue
-            # It has no version to go by, so a local file is always probed.
-            if _matches(entry, file, probe or not file.is_remote):
-                return Known(entry.records, name, entry.offsets, entry.compression, metadata.header)
-            self.doubt(name, f"{printable(file.name)} has changed since")
-        return None
+            if metadata and (entry := metadata.entries.get(file.basename)):
+                yield Description(name, entry, metadata.header)
+
+    def may_be_written(self, file: File, probe: bool) -> bool:
+        """Whether to look for its metadata when no count is needed. That must not take a request
+        for each remote file, so without a listing one file speaks for those like it."""
+        if not file.is_remote:
+            return True
+        if file.neighbours is not None:
+            return any(name in file.neighbours for name in metadata_names(file.basename))
+        if file.store.is_signed_alone(file.path):
+            return False
+        if shard := parse_shard(file.basename):
+            group = (file.store.split(file.path)[0], f"{shard[0]} is written")
+        else:
+            group = (file.path if probe else "", "is written")
+
+        def ask() -> bool:
+            try:
+                return any(self.descriptions(file))
+            except OSError as reason:  # some servers answer so for whatever they lack
+                self.doubt("a Writer's metadata", reason)
+                return False
+
+        return self._once(group, ask)
+
+    def _judge_change(self, file: File, stale: Description) -> Change:
+        change = Change(stale.metadata, stale.entry.records, _is_cut(file, stale.entry))
+        self.changes[file.path] = change
+        # A cut is an error where its records are missed.
+        if not change.is_cut and len(self.changes) <= _MOST_CHANGES_LOGGED:
+            logger.warning(
+                "%s has changed since it was written, and is read as it is now; %s",
+                printable(file.name),
+                change.advice,
+            )
+        elif not change.is_cut:
+            self.doubt(stale.metadata, "more files have changed; `prefetchd verify` lists them")
+        return change
 
     def cached(self, file: File, probe: bool) -> Known | None:
         entry = self.cache.load(file)
@@ -109,23 +188,25 @@ class Catalog:
             return None
         folder = file.store.split(file.path)[0]
 
-        def fits() -> bool:
+        def spare_bytes() -> int:
             try:
                 beside = file.store.files_starting(folder, shards.prefix)
             except PermissionError:
                 beside = []
             parsed = ((parse_shard(f.basename), f) for f in beside)
             files = [f for found, f in parsed if found and found[0] == shards]
-            return len(files) < shards.total or split.fits(files)
+            return 0 if len(files) < shards.total else split.spare_bytes(files)
 
+        # A set that is too short may have been cut, which only its counts can show.
+        spare, count = self._once((folder, str(shards)), spare_bytes), split.counts[number]
+        most = max(file.size // FRAME_BYTES, _MOST_CUT_RECORDS if spare < 0 else 0)
         # A file counted as empty would never be opened, and so never checked.
-        is_possible = min(1, file.size) <= FRAME_BYTES * split.counts[number] <= file.size
-        if not is_possible or not self._once((folder, str(shards)), fits):
+        if spare > 0 or not min(1, file.size) <= count <= most:
             self.doubt(
                 other_tools.TFDS_INFO, f"it does not match the size of {printable(str(shards))}"
             )
             return None
-        return Known(split.counts[number], other_tools.TFDS_INFO)
+        return Known(count, other_tools.TFDS_INFO)
 
     def _beside(self, file: File, name: str, read: Callable[[File], T]) -> T | None:
         folder = file.store.split(file.path)[0]
@@ -153,4 +234,15 @@ class Catalog:
 def _matches(entry: Entry, file: File, probe: bool) -> bool:
     if entry.size != file.size:
         return False
-    return not probe or file.has_far_tail or entry.fingerprint == file.fingerprint()
+    return not probe or file.may_match(entry.fingerprint)
+
+
+def _is_cut(file: File, entry: Entry) -> bool:
+    if file.size >= entry.size:
+        return False
+    if file.size < HEADER_BYTES:
+        return True
+    try:  # a compressed stream that is cut says so itself
+        return not entry.compression and other_tools.starts_agree(file, entry.offsets.load())
+    except BadIndex:
+        return False

@@ -52,23 +52,33 @@ def read_idx(idx: File, data: File) -> Array:
         raise BadIndex("its records do not add up to the file")
     if (sizes < framing.FRAME_BYTES).any():
         raise BadIndex("it lists a record that is too short")
-    rows = np.unique(np.linspace(0, len(sizes) - 1, min(_PROBES, len(sizes))).astype(int)).tolist()
-    lengths = [framing.checked_length(data.read(int(starts[row]), 12)) for row in rows]
-    found = [(n, sizes[row]) for n, row in zip(lengths, rows, strict=True) if n is not None]
-    # One header may be the file's own damage, but a sound one never disagrees with its index.
-    if lengths.count(None) > (len(rows) > 2) or any(n + framing.FRAME_BYTES != s for n, s in found):
+    if not starts_agree(data, offsets):
         raise BadIndex("it describes another file")
     return offsets
+
+
+def starts_agree(data: File, offsets: Array) -> bool:
+    """Whether a plain file's records are at these offsets, by a few of its headers."""
+    held = int(np.searchsorted(offsets[:-1], data.size - framing.HEADER_BYTES, "right"))
+    rows = np.unique(np.linspace(0, held - 1, min(_PROBES, held)).astype(int)).tolist()
+    lengths = [framing.checked_length(data.read(int(offsets[row]), 12)) for row in rows]
+    sizes = [offsets[row + 1] - offsets[row] - framing.FRAME_BYTES for row in rows]
+    # One header may be the file's own damage, but a sound one never disagrees with its index.
+    return lengths.count(None) <= (len(rows) > 2) and all(
+        length in (None, size) for length, size in zip(lengths, sizes, strict=True)
+    )
 
 
 class Split(NamedTuple):
     counts: list[int]
     payload_bytes: int | None
 
-    def fits(self, files: Sequence[File]) -> bool:
-        """Whether all the split's files, if plain, are as long as the counts imply."""
-        framing_bytes = framing.FRAME_BYTES * sum(self.counts)
-        return self.payload_bytes in (None, sum(file.size for file in files) - framing_bytes)
+    def spare_bytes(self, files: Sequence[File]) -> int:
+        """How much longer all the split's files are than the counts imply, if that is stated."""
+        if self.payload_bytes is None:
+            return 0
+        implied = self.payload_bytes + framing.FRAME_BYTES * sum(self.counts)
+        return sum(file.size for file in files) - implied
 
 
 def read_tfds(info: File) -> dict[str, Split]:

@@ -1,14 +1,17 @@
 """`Files`: whole files as a source."""
 
-import errno
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ...errors import printable
 from ..filesystems.base import File, StorageOptions
 from ..filesystems.locating import PathLike, locate
 from ..tfrecord import discovery
 from .slices import checked_columns
+
+logger = logging.getLogger("prefetchd")
 
 
 class Files:
@@ -40,10 +43,20 @@ class Files:
         store, path = locate(self.paths[0], storage_options)
         if not self._expands or store.find(path):
             return self._check_length(self.paths)
-        files = store.files_in(path) or (store.glob(path) if store.has_wildcards(path) else [])
+        files, folders = store.contents(path)
+        if not files and not folders and store.has_wildcards(path):
+            files = store.glob(path)
+        names = (store.split(folder)[1] for folder in folders)
+        passed_over = [f"{name}/" for name in names if not name.startswith(".")]
         if paths := [_reopenable(file) for file in files if not file.basename.startswith(".")]:
+            if passed_over:
+                logger.warning(
+                    "Files passed over the folders in %s: %s; `**` takes their files too",
+                    printable(store.shown(path)),
+                    discovery.first_names(passed_over),
+                )
             return self._check_length(paths)
-        raise FileNotFoundError(errno.ENOENT, "No file matches", store.shown(path))
+        raise discovery.nothing_matches("No file matches", store, path, passed_over)
 
 
 def _reopenable(file: File) -> str:

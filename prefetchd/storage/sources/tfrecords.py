@@ -28,14 +28,14 @@ _SAMPLED_FILES, _SAMPLE_BYTES = 8, 64 << 10
 _INFERRED_WHOLE_BYTES = 32_000_000
 _INFERRED_FILES, _INFERRED_BYTES = 16, 16 << 20
 _IDENTIFYING_FILES = 16
-_PROBED_FILES = 64
 _GUESSED_RECORD_BYTES = 1024
 
 
 class TFRecords(Dataset):
     def __init__(self, files: Sequence[File], compression: Any = "auto") -> None:
         catalog = Catalog()
-        probed = set(spread_over(range(len(files)), _PROBED_FILES))
+        # The files that `identity` reads anyway.
+        probed = set(spread_over(range(len(files)), _IDENTIFYING_FILES))
         self.shards = [
             Shard(file, compression, catalog, number in probed) for number, file in enumerate(files)
         ]
@@ -82,7 +82,8 @@ class TFRecords(Dataset):
             known = shard.catalog.written(shard.file, shard.probe)
             return known.header.get("features") if known and known.header else None
 
-        if not (shards := self._filled()) or not isinstance(first := tables(shards[0]), dict):
+        shards = self._filled() or [s for s in self.shards if not s.compare_size() and s.is_cut]
+        if not shards or not isinstance(first := tables(shards[0]), dict):
             return None
         if any(
             other is not first and other != first

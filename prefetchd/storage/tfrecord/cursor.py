@@ -6,7 +6,7 @@ import numpy as np
 
 from ...codec.arrays import Allocator
 from ...errors import DataError
-from ..filesystems.base import Stream
+from ..filesystems.base import FINGERPRINT_BYTES, Stream
 from ..filesystems.local import LocalStream
 from . import compression
 from .compression import CompressionError, InflatingStream
@@ -32,6 +32,29 @@ class _Prefixed:
 
     def close(self) -> None:
         self._rest.close()
+
+
+class _Compared:
+    """A whole remote file, whose ends give its fingerprint as they go by."""
+
+    def __init__(self, shard: Shard, stream: Stream) -> None:
+        self._shard = shard
+        self._stream = stream
+        self._left = shard.file.size
+        self._head = self._tail = b""
+
+    def readinto(self, out: memoryview, /) -> int:
+        got = self._stream.readinto(out)
+        self._head += out[: min(got, FINGERPRINT_BYTES - len(self._head))]
+        self._tail = (self._tail + out[:got][-FINGERPRINT_BYTES:])[-FINGERPRINT_BYTES:]
+        self._left -= got
+        if got and not self._left:
+            self._shard.file.note_ends(self._head, self._tail)
+            self._shard.compare_content()
+        return got
+
+    def close(self) -> None:
+        self._stream.close()
 
 
 class Cursor:
@@ -61,6 +84,8 @@ class Cursor:
         self._stream = file.open(start if is_plain else 0, stop if is_plain else None, ahead_bytes)
         self.source = self._stream
         try:
+            if file.is_remote and not start and stop is None and shard.compare_size():
+                self._stream = _Compared(shard, self._stream)
             if shard.compression == "auto":
                 self._judge(shard)
         except BaseException:

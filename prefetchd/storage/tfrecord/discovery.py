@@ -3,26 +3,56 @@
 import collections
 import contextlib
 import errno
+import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from ...errors import printable
 from ...threads import parallel_map
-from ..filesystems.base import REMOTE_THREADS, File, StorageOptions, Store
+from ..filesystems.base import REMOTE_THREADS, File, Found, StorageOptions, Store
 from ..filesystems.locating import PathLike, locate
-from ..index import index_file as index
-from ..index import other_tools
-from . import compression
-from .names import ShardSet, is_named_like_records, parse_shard, split_extension
+from .data_files import Kind, is_bookkeeping, judge_content, judge_name
+from .names import ShardSet, is_named_like_records, original_of, parse_shard, split_extension
+from .shard_sets import Gap, gap_in, sets_among, several_sets
 
 Paths = PathLike | File | Iterable[PathLike | File]
+
+logger = logging.getLogger("prefetchd")
 
 MAX_SHARDS = 10_000_000
 
 _AT = re.compile(r"(.+)@(\d+)((?:\.[^@]*)?)", re.DOTALL | re.ASCII)
-_NOT_DATA = (".idx", ".index", ".tfindex", index.SUFFIX)
-_METADATA = (other_tools.TFDS_INFO, "features.json")
+_PARTITION = re.compile(r"[^.=][^=]*=.*", re.DOTALL)
+_UNCOMMITTED = "_temporary"
+_NAMES_SHOWN = 10
+
+
+@dataclass
+class Selection:
+    """What a source stands for, and what was left out."""
+
+    files: list[File] = field(default_factory=list)
+    # Those of `files` that are no data, but empty. Saved orders count such matches of a glob.
+    blanks: set[File] = field(default_factory=set)
+    # Each path that is worth a warning, and what it seems to be. A folder's ends in `/`.
+    passed_over: dict[str, str | None] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)  # only where every set was asked for
+
+    @property
+    def data(self) -> list[File]:
+        return [file for file in self.files if file not in self.blanks]
+
+    def extend(self, parts: Iterable["Selection"]) -> None:
+        for part in parts:
+            self.files += part.files
+            self.blanks |= part.blanks
+            self.passed_over |= part.passed_over
+            self.gaps += part.gaps
+
+    def described(self) -> list[str]:
+        return [f"{path} ({seems})" if seems else path for path, seems in self.passed_over.items()]
 
 
 def listed(paths: object) -> list[PathLike | File]:
@@ -45,95 +75,218 @@ def listed(paths: object) -> list[PathLike | File]:
 
 def resolve(paths: Paths, storage_options: StorageOptions = None) -> list[File]:
     """The TFRecord files that paths, folders, globs, `name@N` and prefixes stand for."""
+    return select(paths, storage_options).files
 
-    def expand(item: PathLike | File) -> list[File]:
-        return [item] if isinstance(item, File) else _expand(*locate(item, storage_options))
 
-    items = listed(paths)
+def select(
+    paths: Paths, storage_options: StorageOptions = None, every_set: bool = False
+) -> Selection:
+    """Warns once of all that it passes over. With `every_set`, a folder may hold several sets."""
+
+    def expand(item: PathLike | File) -> Selection:
+        if isinstance(item, File):
+            return Selection([item])
+        store, path = locate(item, storage_options)
+        return _Search(store, every_set).expand(path)
+
+    items, selection = listed(paths), Selection()
     threads = REMOTE_THREADS if isinstance(items[0], str) and "://" in items[0] else 1
-    return [file for files in parallel_map(expand, items, threads) for file in files]
+    selection.extend(parallel_map(expand, items, threads))
+    for file in selection.data if selection.passed_over else ():
+        selection.passed_over.pop(file.name, None)  # another item took it
+    if count := len(selection.passed_over):
+        logger.warning(
+            "passed over %d %s not taken for data: %s; to read one, name it in the source",
+            count,
+            "file or folder that is" if count == 1 else "files or folders that are",
+            first_names(selection.described()),
+        )
+    return selection
 
 
-def _expand(store: Store, path: str) -> list[File]:
-    try:
-        return [store.file(path)]
-    except FileNotFoundError:
-        pass
-    except PermissionError:
-        # S3 refuses whatever is missing, unless the whole bucket may be listed.
-        if store.is_remote:
-            with contextlib.suppress(FileNotFoundError):
-                return _several(store, path)
-        raise
-    return _several(store, path)
+def first_names(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return printable(", ".join(names[:_NAMES_SHOWN])) + f" and {more} more" * (more > 0)
 
 
-def _several(store: Store, path: str) -> list[File]:
-    folder, name = store.split(path)
-    is_pattern = store.has_wildcards(path) or _AT.fullmatch(name)
-    try:
-        inside = store.files_in(path)
-    except PermissionError:
-        if not (store.is_remote and is_pattern):
-            raise
-        inside = []
-    if inside:
-        return _folder(store, path, inside)
-    if store.has_wildcards(path) and (matched := store.glob(path)):
-        if files := [file for file in matched if _may_be_data(file.basename)]:
-            return files
-    elif match := _AT.fullmatch(name):
-        return _numbered(store, folder, ShardSet(match[1], int(match[2]), match[3]))
-    elif files := _prefixed(store, folder, name):
-        return files
-    raise FileNotFoundError(errno.ENOENT, "No TFRecord file matches", store.shown(path))
+def nothing_matches(
+    cause: str, store: Store, path: str, passed_over: Sequence[str] = ()
+) -> FileNotFoundError:
+    """Says what was passed over, or else what is in the folder that was searched."""
+    if passed_over:
+        cause += f" (passed over {first_names(passed_over)})"
+    elif there := _names_near(store, path):
+        cause += f" ({there})"
+    elif store.has_wildcards(path):
+        cause += store.glob_advice
+    return FileNotFoundError(errno.ENOENT, cause, store.shown(path))
 
 
-def _may_be_data(name: str) -> bool:
-    return not (name.startswith(".") or name.endswith(_NOT_DATA) or name in _METADATA)
+def _names_near(store: Store, path: str) -> str | None:
+    folder = store.split(path)[0]
+    while store.has_wildcards(folder):
+        folder = store.split(folder)[0]
+    for place in dict.fromkeys((path, store.split(path)[0], folder)):
+        with contextlib.suppress(OSError):
+            if names := store.names_in(place):
+                names.sort(key=lambda name: name.startswith("."))
+                return f"{printable(store.shown(place or '.'))} holds {first_names(names)}"
+    return None
 
 
-def _folder(store: Store, path: str, inside: list[File]) -> list[File]:
-    def is_data(file: File) -> bool:
-        name = file.basename
-        if (
-            not _may_be_data(name)
-            or name.startswith(("_", "events.out."))
-            or name.endswith(".spec")
-        ):
-            return False
-        if is_named_like_records(name):
-            return True
+class _Search:
+    """Expands a path of one store."""
+
+    def __init__(self, store: Store, every_set: bool) -> None:
+        self._store = store
+        self._every_set = every_set
+        self._threads = REMOTE_THREADS if store.is_remote else 1
+
+    def expand(self, path: str) -> Selection:
         try:
-            head = b"" if file.is_pipe else file.read(0, compression.HEAD_BYTES)
+            return Selection([self._store.file(path)])
         except FileNotFoundError:
-            return False  # a broken link
-        return compression.starts_like_tfrecord(head, compression.detect(head))
+            pass
+        except PermissionError:
+            # S3 refuses whatever is missing, unless the whole bucket may be listed.
+            if self._store.is_remote:
+                with contextlib.suppress(FileNotFoundError):
+                    return self._several(path)
+            raise
+        return self._several(path)
 
-    wanted = parallel_map(is_data, inside, REMOTE_THREADS if inside[0].is_remote else 1)
-    files = [file for file, keep in zip(inside, wanted, strict=True) if keep]
-    if not files:
-        raise FileNotFoundError(errno.ENOENT, "No TFRecord file in folder", store.shown(path))
-    _check_one_whole_set(store, path, files)
-    return files
+    def _several(self, path: str) -> Selection:
+        store = self._store
+        folder, name = store.split(path)
+        is_glob, numbered = store.has_wildcards(path), _AT.fullmatch(name)
+        try:
+            inside = store.contents(path)
+        except PermissionError:
+            if not (store.is_remote and (is_glob or numbered)):
+                raise
+            inside = Found([], [])
+        selection = Selection()
+        if not inside.files:
+            if is_glob and not inside.folders and any(matched := store.match(path)):
+                selection = self._matched(path, matched)
+            elif numbered:
+                shards = ShardSet(numbered[1], int(numbered[2]), numbered[3])
+                return Selection(_numbered(store, folder, shards))
+            if not selection.data:
+                selection.extend([self._prefixed(folder, name)])
+        if not selection.data and any(inside):
+            selection = self._folder(path, inside)
+        if not selection.data:
+            cause = "No TFRecord file in folder" if any(inside) else "No TFRecord file matches"
+            raise nothing_matches(cause, store, path, selection.described())
+        return selection
 
+    def _folder(self, path: str, inside: Found) -> Selection:
+        selection = self._judged(inside.files, is_asked_for=False)
+        selection.gaps = self._checked_sets(path, selection.files)
+        self._descend(selection, inside.folders)
+        return selection
 
-def _prefixed(store: Store, folder: str, prefix: str) -> list[File]:
-    try:
-        similar = store.files_starting(folder, re.split(r"[._-]", prefix)[0])
-    except PermissionError:
-        return []
-    beside = [file for file in similar if _may_be_data(file.basename)]
-    files = [
-        f for f in beside if (shard := parse_shard(f.basename)) and shard[0].answers_to(prefix)
-    ]
-    _check_one_whole_set(store, folder, files)
-    lone = [
-        file
-        for file in beside
-        if is_named_like_records(file.basename) and split_extension(file.basename)[0] == prefix
-    ]
-    return files or (lone if len(lone) == 1 else [])
+    def _descend(self, selection: Selection, folders: list[str]) -> None:
+        """Adds a table's partitions, unless there is data beside them."""
+        store, partitions = self._store, []
+        for folder in folders:
+            name = store.split(folder)[1]
+            if _PARTITION.fullmatch(name) and not selection.files:
+                partitions.append(folder)
+            elif not name.startswith("."):
+                selection.passed_over[f"{store.shown(folder)}/"] = None
+
+        def partition(folder: str) -> Selection:
+            return self._folder(folder, store.contents(folder))
+
+        partitions.sort(key=lambda folder: f"{store.shown(folder)}/")  # as a glob orders the files
+        selection.extend(parallel_map(partition, partitions, min(self._threads, 8)))
+
+    def _matched(self, pattern: str, matched: Found) -> Selection:
+        store, last = self._store, self._store.split(pattern)[1]
+        spelt_out = store.shown(pattern).split("/").count(_UNCOMMITTED)
+
+        def is_committed(shown: str) -> bool:
+            return shown.split("/")[:-1].count(_UNCOMMITTED) <= spelt_out
+
+        files = [file for file in matched.files if is_committed(file.name)]
+        folders = [folder for folder in matched.folders if is_committed(store.shown(folder))]
+        is_asked_for = bool(last.strip("*"))
+        selection = self._judged(files, is_asked_for)
+        for file in matched.files:
+            if not is_committed(file.name):
+                selection.passed_over[file.name] = "uncommitted"
+        self._warn_of_gaps(selection.files)
+        data = set(selection.files)
+        if last != "**":  # which has matched the folders' files too
+            self._descend(selection, folders)
+        others = [file for file in files if not is_bookkeeping(file.basename)]
+        if not selection.files:  # such as `events.out.*` or `*.bak`
+            wanted = (f for f in others if is_asked_for or original_of(f.name) == f.name)
+            data = {file for file in wanted if judge_content(file).kind is Kind.DATA}
+        if data:
+            selection.files = [file for file in others if file in data or not file.size]
+            selection.blanks = set(selection.files) - data
+        return selection
+
+    def _judged(self, files: list[File], is_asked_for: bool) -> Selection:
+        names = [file.basename for file in files]
+        verdicts = [judge_name(name, is_asked_for) for name in names]
+        unsure, beside = [f for f, v in zip(files, verdicts, strict=True) if not v], set(names)
+        by_content = iter(parallel_map(lambda f: judge_content(f, beside), unsure, self._threads))
+        selection = Selection()
+        for file, verdict in zip(files, verdicts, strict=True):
+            kind, seems = verdict or next(by_content)
+            if kind is Kind.DATA:
+                selection.files.append(file)
+            elif kind is Kind.OTHER:
+                selection.passed_over[file.name] = seems
+        return selection
+
+    def _prefixed(self, folder: str, prefix: str) -> Selection:
+        def is_shard(name: str) -> bool:
+            return bool((shard := parse_shard(name)) and shard[0].answers_to(prefix))
+
+        def is_lone(name: str) -> bool:
+            return is_named_like_records(name) and split_extension(name)[0] == prefix
+
+        try:
+            similar = self._store.files_starting(folder, re.split(r"[._-]", prefix)[0])
+        except PermissionError:
+            return Selection()
+        beside = [file for file in similar if not is_bookkeeping(file.basename)]
+        named = [file for file in beside if is_shard(original_of(file.basename))]
+        selection = self._judged(named, is_asked_for=True)
+        selection.gaps = self._checked_sets(folder, selection.files)
+        lone = [file for file in beside if is_lone(file.basename)]
+        if not selection.files and len(lone) == 1:
+            selection.files = lone
+        return selection
+
+    def _checked_sets(self, folder: str, files: list[File]) -> list[Gap]:
+        sets = sets_among(file.basename for file in files)
+        if len(sets) > 1 and not self._every_set:
+            raise several_sets(self._store, folder, files)
+        gaps = [gap for item in sets.items() if (gap := gap_in(self._store, folder, *item))]
+        if gaps and len(sets) == 1:
+            raise gaps[0].as_error()
+        return gaps
+
+    def _warn_of_gaps(self, chosen: list[File]) -> None:
+        store, by_folder = self._store, collections.defaultdict(list)
+        for file in chosen:
+            by_folder[store.split(file.path)[0]].append(file)
+        gaps = []
+        for folder, files in by_folder.items():
+            sets = sets_among(file.basename for file in files)
+            if partial := [item[0] for item in sets.items() if gap_in(store, folder, *item)]:
+                there = sets_among(files[0].neighbours or store.names_in(folder))
+                gaps += [gap for s in partial if (gap := gap_in(store, folder, s, there[s]))]
+        if gaps:
+            logger.warning(
+                "a glob chose from an incomplete set: %s", first_names([*map(str, gaps)])
+            )
 
 
 def _numbered(store: Store, folder: str, shards: ShardSet) -> list[File]:
@@ -154,26 +307,3 @@ def _numbered(store: Store, folder: str, shards: ShardSet) -> list[File]:
     first = shard_file(0)
     threads = REMOTE_THREADS if first.is_remote and not found else 1
     return [first, *parallel_map(shard_file, range(1, shards.total), threads)]
-
-
-def _check_one_whole_set(store: Store, folder: str, files: list[File]) -> None:
-    numbers: dict[ShardSet, set[int]] = collections.defaultdict(set)
-    for file in files:
-        if shard := parse_shard(file.basename):
-            numbers[shard[0]].add(shard[1])
-    if len(numbers) > 1:
-        names = [printable(store.shown(store.join(folder, str(shards)))) for shards in numbers]
-        raise ValueError(
-            f"{printable(store.shown(folder or '.'))} holds {len(names)} sets of shards; "
-            f"name one of them: {', '.join(names[:20])}{', ...' * (len(names) > 20)}"
-        )
-    for shards, present in numbers.items():
-        first = int(shards.total in present and 0 not in present)  # some tools count from 1
-        wanted = range(first, first + shards.total)
-        if lacking := shards.total - sum(number in wanted for number in present):
-            missing = next(number for number in wanted if number not in present)
-            raise FileNotFoundError(
-                errno.ENOENT,
-                f"{lacking} of {shards.total} shards missing, first",
-                store.shown(store.join(folder, shards.name(missing))),
-            )

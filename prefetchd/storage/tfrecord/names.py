@@ -9,8 +9,11 @@ _PACKED = r"\.(?:gz|gzip|zlib|zz|z)"
 _SHARD = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})(.*)", re.DOTALL | re.ASCII)
 _EXTENSION = re.compile(rf"{_RECORDS}(?:{_PACKED})?$", re.IGNORECASE)
 _RECORD_NAME = re.compile(rf"{_RECORDS}(?:[-_.]\d+(?:-of-\d+)?)?(?:{_PACKED})?$", re.IGNORECASE)
+_COPY = re.compile(r"(?:\.bak|\.tmp|~)+$", re.IGNORECASE)
 # What lies beside shards, and is named after them.
-_COMPANION = re.compile(r"\.(?:json|jsonl|txt|csv|md5|sha\d*|crc|tmp|lock|bak|log)$", re.IGNORECASE)
+_COMPANION = re.compile(
+    r"\.(?:json|jsonl|txt|md|csv|md5|sha\d*|crc|lock|log|spec|idx|index|tfindex)$", re.IGNORECASE
+)
 
 
 class ShardSet(NamedTuple):
@@ -30,9 +33,22 @@ class ShardSet(NamedTuple):
 
 def parse_shard(name: str) -> tuple[ShardSet, int] | None:
     """The set that a name belongs to, and its number in it."""
-    if not (match := _SHARD.fullmatch(name)) or _COMPANION.search(name):
+    if not (match := _SHARD.fullmatch(name)) or is_companion(name):
         return None
     return ShardSet(match[1], int(match[3]), match[4]), int(match[2])
+
+
+def original_of(name: str) -> str:
+    """The name without the ending of a backup or an unfinished copy."""
+    return _COPY.sub("", name)
+
+
+def is_companion(name: str) -> bool:
+    return bool(_COMPANION.search(name) or _COPY.search(name))
+
+
+def is_hadoop_part(name: str) -> bool:
+    return name.startswith("part-") and not is_companion(name)
 
 
 def is_named_like_records(name: str) -> bool:

@@ -46,9 +46,10 @@ class Picker:
                 "each batch; set the storage option cache_bytes, or use shuffle=True",
                 printable(slow.name),
             )
+        self._is_ready = np.zeros(len(shards), bool)
         self._kept: Array | None = None
-        if self._ends[-1] <= _MOST_KEPT_OFFSETS and self._is_local and len(shards) <= 256:
-            self._kept = np.concatenate([sure_offsets(shard) for shard in shards])
+        if self._ends[-1] <= _MOST_KEPT_OFFSETS and self._is_local:
+            self._kept = np.empty(self._ends[-1] + len(shards), np.int64)
 
     def pick(self, numbers: Array, allocator: Allocator) -> Records:
         order = np.argsort(numbers)
@@ -56,6 +57,7 @@ class Picker:
         files = np.searchsorted(self._ends, numbers, "right")
         rows = numbers - self._firsts[files]
         used, firsts, local_numbers = np.unique(files, return_index=True, return_inverse=True)
+        parallel_map(self._prepare, used[~self._is_ready[used]].tolist(), self._threads)
         starts, stops = self._extents(files, rows, used, firsts, check=False)
         sizes = stops - starts
         if (starts < 0).any() or (sizes <= 0).any() or (stops > self._sizes[files]).any():
@@ -83,8 +85,14 @@ class Picker:
                     causes.append((row, cause))
             return causes
 
-        found = parallel_map(read_run, self._runs(doubtful, files, starts, sizes), self._threads)
-        faults = {row: DataError(cause, *origin(row)) for causes in found for row, cause in causes}
+        faults = {
+            row: shard.lacks(int(rows[row]), min(int(starts[row]), shard.file.size))
+            for row in np.flatnonzero(stops > self._sizes[files]).tolist()
+            if (shard := self._shards[files[row]]).is_cut
+        }
+        runs = self._runs([row for row in doubtful if row not in faults], files, starts, sizes)
+        for causes in parallel_map(read_run, runs, self._threads):
+            faults |= {row: DataError(cause, *origin(row)) for row, cause in causes}
         if faults:  # perhaps the index is what is damaged
             checked = self._extents(files, rows, used, firsts, check=True)
             if not np.array_equal(checked, (starts, stops)):
@@ -95,6 +103,15 @@ class Picker:
         refs[order, ROW] = np.arange(len(numbers))
         refs[order[list(faults)], SIZE] = -1
         return Records([Block(data, origin, faults)], refs)
+
+    def _prepare(self, file: int) -> None:
+        """Before the first record is read from a file."""
+        shard = self._shards[file]
+        shard.compare_content()
+        if self._kept is not None:
+            offsets, at = sure_offsets(shard), self._firsts[file] + file
+            self._kept[at : at + len(offsets)] = offsets
+        self._is_ready[file] = True
 
     def _runs(
         self, rows: Sequence[int], files: Array, starts: Array, sizes: Array

@@ -28,6 +28,7 @@ _MOST_HELD_FILES = 48
 _LARGEST_UNCHECKED_LENGTH = 4 << 20
 # Of false starts while looking for the next record. Each costs a CRC of all that it claims.
 MOST_FALSE_HEADERS = 1000
+_MOST_MISSING_IN_BLOCK = 1024
 
 
 @dataclass
@@ -119,13 +120,21 @@ class SpanReader:
 
     def _open(self) -> Cursor:
         span, offset = self.span, 0
-        self.shard.look_up_if_counted()
+        # A whole remote file is compared as it goes by, which takes no request.
+        is_whole = not span.start and span.stop is None
+        if self.shard.compare_size() and not (is_whole and self.shard.file.is_remote):
+            self.shard.compare_content()
         if span.offset is not None:
             self.record, offset = span.start, span.offset
         elif span.start and (known := self.shard.offset_of(span.start)) is not None:
             self.record, offset = span.start, known
         if span.stop is not None:
             self._stop_offset = self.shard.offset_of(span.stop)
+        if self.shard.is_cut:
+            size = self.shard.file.size
+            offset = min(offset, size)
+            if self._stop_offset is not None and self._stop_offset > size:
+                self._stop_offset = None
         options = self._options
         self._cursor = Cursor(
             self.shard,
@@ -212,14 +221,25 @@ class SpanReader:
         elif self.record < (self.span.stop or max(self.span.start, self._expected())):
             if self.shard.known is None:
                 raise self.shard.file.changed()
-            cause = f"the file ends before this record, which {self.shard.known.authority} counts"
-            return self._fault(cursor, cause, lambda: None)
+            return self._pass_missing(cursor)
         self.close()
         return NO_RECORDS
+
+    def _pass_missing(self, cursor: Cursor) -> Records:
+        """A place for each counted record that the file ends before."""
+        shard, first, offset = self.shard, self.record, cursor.offset
+        if not shard.is_cut and shard.offsets() is not None:
+            return self._fault(cursor, shard.lacks(first, offset).cause, lambda: None)
+        span = self.span
+        stop = span.start if first < span.start else span.stop or self._expected()
+        self.record = min(stop, first + _MOST_MISSING_IN_BLOCK)
+        faults = [shard.lacks(record, offset) for record in range(first, self.record)]
+        return Records.of(faults, lambda row, _: Origin(shard.file.name, first + row, offset))
 
     def _fault(self, cursor: Cursor, cause: str, move_on: Callable[[], object]) -> Records:
         """A place for the damaged record at the cursor."""
         origin = self._here()
+        self.shard.compare_content()
         self.shard.look_up()
         offsets = self.shard.offsets()
         if offsets is not None and self.record + 1 < len(offsets):
@@ -238,6 +258,8 @@ class SpanReader:
             raise self.shard.contradicts("a record runs on from here", *self._here()[1:])
         part = "record" if needed > HEADER_BYTES else "record's header"
         cause = f"the file is truncated: it ends after {present} of this {part}'s {needed} bytes"
+        if self.shard.is_cut and (change := self.shard.change):
+            cause += f", and it had {change.records} records; {change.advice}"
         return self._fault(cursor, cause, lambda: cursor.skip(present))
 
     def _pass_bad_length(self, cursor: Cursor, length: int | None) -> Records:

@@ -5,10 +5,11 @@ from typing import Literal
 
 from ...codec import framing
 from ...codec.arrays import Array
-from ...errors import DataError
+from ...errors import DataError, printable
 from ..filesystems.base import File
-from ..index.catalog import Catalog, Known
+from ..index.catalog import Catalog, Change, Known, advice_on_change
 from ..index.index_file import BadIndex, StoredOffsets
+from ..index.other_tools import starts_agree
 from . import compression as compressions
 from .compression import Compression
 
@@ -23,26 +24,67 @@ class Shard:
         catalog: Catalog,
         probe: bool = True,
         look: bool = True,
+        compare: bool = True,
     ) -> None:
         self.file = file
         self.compression = compression  # "auto" until it is judged
         self.catalog = catalog
+        # Whether its fingerprint has a say in its count. Every rank probes the same few files.
         self.probe = probe
         self.known: Known | None = None
         self._looked = not look
+        self._is_compared = not (look and compare) or file.is_pipe
+
+    @property
+    def change(self) -> Change | None:
+        """How it differs from its metadata, as far as that has been noticed."""
+        return self.catalog.changes.get(self.file.path)
+
+    @property
+    def is_cut(self) -> bool:
+        return self.known is not None and self.known.is_cut
 
     def look_up(self) -> Known | None:
         """What is stored about the file. It never scans."""
         if not self._looked and self.known is None:
             self.learn(self.catalog.look_up(self.file, self.probe))
             self._looked = True
+            if self.change:
+                self._doubt_offsets()
         return self.known
 
-    def look_up_if_counted(self) -> None:
-        """Before streaming. Only TFDS's count is not tied to the file's size, so only it can show
-        that records are missing, and it costs one read for a whole folder."""
-        if not self._looked and self.catalog.from_tfds(self.file):
+    def compare_size(self) -> bool:
+        """Learns any count that the file may fall short of, at one read for a whole set.
+
+        Returns whether `compare_content` has anything left to do.
+        """
+        if self._is_compared:
+            return False
+        file, catalog = self.file, self.catalog
+        is_described = self.known and self.known.header is not None
+        is_asked = is_described or catalog.may_be_written(file, self.probe)
+        written = catalog.written(file, probe=False) if is_asked else None
+        if written.is_cut if written else not self._looked and catalog.from_tfds(file):
             self.look_up()
+        self._is_compared = written is None or written.is_cut
+        return not self._is_compared
+
+    def compare_content(self) -> None:
+        """Warns if the fingerprint is not the Writer's. The count stays, since other ranks, which
+        do not read this file, rely on it."""
+        if self.compare_size():
+            written = self.catalog.written(self.file, probe=True)
+            if written is None or (self.known and self.known.authority != written.authority):
+                self._doubt_offsets()
+            self._is_compared = True
+
+    def _doubt_offsets(self) -> None:
+        known = self.known
+        if known is None or known.header is None or known.is_cut:
+            return
+        offsets = None if known.compression else self.offsets()
+        if offsets is None or not starts_agree(self.file, offsets):
+            self.known = known._replace(offsets=None)
 
     def learn(self, known: Known | None) -> None:
         if known is None:
@@ -90,6 +132,25 @@ class Shard:
                         return extent[0]
         offsets = self.offsets()
         return None if offsets is None else int(offsets[record])
+
+    def lacks(self, record: int, at: int) -> DataError:
+        """For a counted record that is not there, or not whole."""
+        assert self.known
+        counter, records = self.known.authority, self.known.records
+        cause = f"the file ends before this record, which {printable(counter)} counts"
+        if self.known.is_cut:
+            cause = (
+                f"the file was cut: it had {records} records according to {printable(counter)}, "
+                "and ends before this one is whole"
+            )
+        return DataError(f"{cause}; {advice_on_change(counter)}", self.file.name, record, at)
+
+    def cut_error(self) -> DataError:
+        """For the first record that a cut took."""
+        if self.compression or (offsets := self.offsets()) is None:
+            return self.lacks(0, 0)
+        record = int(offsets.searchsorted(self.file.size, "right")) - 1
+        return self.lacks(record, int(offsets[record]))
 
     def contradicts(
         self, finding: str, record: int | None = None, at: int | None = None

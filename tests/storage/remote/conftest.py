@@ -1,4 +1,6 @@
 import os
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -68,3 +70,16 @@ def bucket(request):
 @pytest.fixture(params=["s3", "gs", "web"])
 def site(request):
     return request.getfixturevalue(request.param)
+
+
+class Place(NamedTuple):
+    url: str
+    folder: Path
+
+
+@pytest.fixture(params=["disk", "s3", "web"])
+def place(request, tmp_path):
+    """A folder, and the source that reads it, on disk and in each kind of store."""
+    if request.param == "disk":
+        return Place(str(tmp_path), tmp_path)
+    return Place(request.getfixturevalue(request.param), request.getfixturevalue("folder"))

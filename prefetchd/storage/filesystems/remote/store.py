@@ -4,11 +4,11 @@ import errno
 import fnmatch
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from ....threads import parallel_map
-from ..base import REMOTE_THREADS, File, StorageOptions
+from ..base import REMOTE_THREADS, File, Found, StorageOptions
 from . import library
 from .clients import Clients
 from .credentials import options_for
@@ -27,6 +27,15 @@ class Listing(NamedTuple):
 
     folders: list[str]
     files: dict[str, Mapping[str, Any] | None]
+
+
+class _Listed(NamedTuple):
+    """A name in a folder's listing."""
+
+    folder: str
+    name: str
+    listing: Listing
+    is_folder: bool
 
 
 class RemoteStore(FileServer):
@@ -105,35 +114,38 @@ class RemoteStore(FileServer):
                 raise
             return None
 
-    def files_in(self, folder: str) -> list[File]:
-        return self.files_starting(folder, "")
+    def contents(self, folder: str, prefix: str = "") -> Found:
+        listed = _named(folder, self._list(folder), lambda name: name.startswith(prefix))
+        return self._found(listed)
 
-    def files_starting(self, folder: str, prefix: str) -> list[File]:
-        files = self._list(folder).files
-        return self._files({self.join(folder, n): files[n] for n in files if n.startswith(prefix)})
+    def names_in(self, folder: str) -> list[str]:
+        listing = self._list(folder)
+        return sorted([*listing.files, *(f"{name}/" for name in listing.folders)])
 
-    def glob(self, pattern: str) -> list[File]:
+    def match(self, pattern: str) -> Found:
         folder, parts = pattern, list[str]()
         while self.has_wildcards(folder):
             folder, name = self.split(folder)
             parts.insert(0, name)
-        found = dict(self._matches(folder, parts))
-        if not found and len(parts) > 1:  # such as `photos [old]/*.tfrecord`
-            found = dict(self._matches(self.split(pattern)[0], parts[-1:]))
-        return self._files(found)
+        if parts[-1]:
+            return self._found(self._matches(folder, parts))
+        return self._found(item for item in self._matches(folder, parts[:-1]) if item.is_folder)
 
     def _matches(
         self, folder: str, parts: list[str], listing: Listing | None = None
-    ) -> Iterator[tuple[str, Mapping[str, Any] | None]]:
+    ) -> Iterator[_Listed]:
         part, rest = parts[0], parts[1:]
         if rest and not any(character in part for character in "*?["):
             yield from self._matches(self.join(folder, part), rest)
             return
+        listing = listing or self._list(folder)
+        is_literal = "[" in part and part in listing.folders
 
         def fits(name: str) -> bool:
+            if is_literal:
+                return name == part
             return fnmatch.fnmatchcase(name, part) and (name[0] != "." or part[0] == ".")
 
-        listing = listing or self._list(folder)
         if part == "**":
             yield from self._matches(folder, rest or ["*"], listing)
             rest = parts
@@ -141,14 +153,27 @@ class RemoteStore(FileServer):
             for name in filter(fits, listing.folders):
                 yield from self._matches(self.join(folder, name), rest)
         else:
-            yield from ((self.join(folder, n), m) for n, m in listing.files.items() if fits(n))
+            yield from _named(folder, listing, fits)
 
-    def _files(self, found: Mapping[str, Mapping[str, Any] | None]) -> list[File]:
+    def _found(self, listed: Iterable[_Listed]) -> Found:
+        files: dict[str, _Listed] = {}
+        folders: dict[str, _Listed] = {}
+        for item in listed:
+            (folders if item.is_folder else files)[self.join(item.folder, item.name)] = item
+
         def file(path: str) -> File:
-            return RemoteFile(self, path, meta) if (meta := found[path]) else self.file(path)
+            neighbours = files[path].listing.files
+            meta = neighbours[files[path].name]
+            made = RemoteFile(self, path, meta) if meta else self.file(path)
+            made.neighbours = names[id(neighbours)]
+            return made
 
-        paths = sorted(found, key=self._order)
-        return parallel_map(file, paths, 1 if all(found.values()) else REMOTE_THREADS)
+        # Only the names, so that the listings' metadata is freed.
+        listings = {id(item.listing.files): item.listing.files for item in files.values()}
+        names = {key: frozenset(listing) for key, listing in listings.items()}
+        is_described = all(item.listing.files[item.name] for item in files.values())
+        paths, threads = sorted(files, key=self._order), 1 if is_described else REMOTE_THREADS
+        return Found(parallel_map(file, paths, threads), sorted(folders, key=self._order))
 
     def _order(self, path: str) -> str:
         return path
@@ -161,3 +186,8 @@ class RemoteStore(FileServer):
         result = self.in_turn(persist)
         self._has_answered = True
         return result
+
+
+def _named(folder: str, listing: Listing, fits: Callable[[str], bool]) -> Iterator[_Listed]:
+    yield from (_Listed(folder, name, listing, False) for name in filter(fits, listing.files))
+    yield from (_Listed(folder, name, listing, True) for name in filter(fits, listing.folders))

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import dataclasses
-import errno
 import hashlib
 import html.parser
 import http.client
@@ -15,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
-from ..base import File, Sink, StorageOptions
+from ..base import Sink, StorageOptions
 from . import library
 from .clients import client_arguments
 from .failures import Failure, Kind, guarded, of_status
@@ -30,6 +29,9 @@ _SIGNING = re.compile(
     r"(x-amz-.*|x-goog-.*|signature|expires|awsaccesskeyid|googleaccessid|policy|key-pair-id"
     r"|sig|s[eiprstv]|s(ip|pr|rt)|sk\w+)=.*",
     re.IGNORECASE,
+)
+_SIGNED_ALONE = re.compile(
+    r"[?&](x-(amz|goog)-signature=|awsaccesskeyid=|googleaccessid=|sr=b(&|$))", re.IGNORECASE
 )
 
 
@@ -47,6 +49,8 @@ def parse(url: str) -> tuple[str, str]:
 
 class WebStore(RemoteStore):
     """A query goes with every file beside the one that it was given for, such as an index."""
+
+    glob_advice = " (a web server must list its folders; else use name@N or a list)"
 
     def __init__(self, root: str, options: StorageOptions) -> None:
         super().__init__(root, options)
@@ -79,11 +83,8 @@ class WebStore(RemoteStore):
         digest = hashlib.blake2b(repr((route, naming)).encode(), digest_size=16).hexdigest()
         return f"{self.shown(path)}#{digest}"
 
-    def glob(self, pattern: str) -> list[File]:
-        if files := super().glob(pattern):
-            return files
-        reason = "No file matches (a web server must list its folders; else use name@N or a list)"
-        raise FileNotFoundError(errno.ENOENT, reason, self.shown(pattern))
+    def is_signed_alone(self, path: str) -> bool:
+        return bool(_SIGNED_ALONE.search(self._parts(path)[1]))
 
     def walk(self, folder: str) -> Iterator[str]:
         listing = self._list(folder)
@@ -104,6 +105,8 @@ class WebStore(RemoteStore):
 
     def _reader(self, path: str) -> tuple[Any, str]:
         route, query = self._parts(path)
+        if not query:  # obstore follows no redirect from a URL with bare brackets
+            route = route.replace("[", "%5B").replace("]", "%5D")
         base, key = ("", route[1:]) if _PLAIN_PATH.fullmatch(route) else (route, "")
         url = f"{self._origin}{base}{query}"
 

@@ -1,0 +1,69 @@
+"""The rule that says which files are data. `docs/formats.md` states it."""
+
+import enum
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ...codec.sniffing import recognise
+from ..filesystems.base import File
+from ..index import index_file, other_tools
+from . import compression, names
+from .metadata_names import metadata_names
+
+_INDEXES = (".idx", ".index", ".tfindex", index_file.SUFFIX)
+_METADATA = (other_tools.TFDS_INFO, "features.json")
+# `_stats.pb`, which lies beside Spotify's shards, is framed as a TFRecord.
+_MARKER = re.compile(
+    r"_(SUCCESS(\..*)?|DONE|(started|committed)_.*|(common_)?metadata|.*\.pb)|.*_\$folder\$",
+    re.DOTALL,
+)
+_NOTE = re.compile(
+    r"(README|LICEN[CS]E|NOTICE|(MD5|SHA\d+)SUMS)|.*\.(txt|md|rst|log|json|ya?ml|crc|md5|sha\d*)",
+    re.DOTALL | re.IGNORECASE,
+)
+
+
+class Kind(enum.Enum):
+    DATA = enum.auto()
+    QUIET = enum.auto()  # expected beside data, so passed over without a word
+    OTHER = enum.auto()  # passed over with a warning
+
+
+class Verdict(NamedTuple):
+    kind: Kind
+    seems: str | None = None
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Hidden files, indexes and metadata, which no glob takes."""
+    return name.startswith(".") or name.endswith(_INDEXES) or name in _METADATA
+
+
+def judge_name(name: str, is_asked_for: bool) -> Verdict | None:
+    """None if the content must tell. `is_asked_for`: a glob spells out a part of the name."""
+    if is_bookkeeping(name) or name.endswith(".spec"):
+        return Verdict(Kind.QUIET)
+    if names.original_of(name) != name:
+        return Verdict(Kind.OTHER, "a copy")
+    if names.is_named_like_records(name) or names.is_hadoop_part(name):
+        return Verdict(Kind.DATA)
+    if name.startswith("events.out.") or _MARKER.fullmatch(name):
+        return Verdict(Kind.QUIET)
+    if is_asked_for and not names.is_companion(name) and not _NOTE.fullmatch(name):
+        return Verdict(Kind.DATA)
+    return None
+
+
+def judge_content(file: File, beside: Collection[str] = ()) -> Verdict:
+    """`beside` has the names in its folder: what a Writer made is data, however it starts now."""
+    try:
+        head = b"" if file.is_pipe else file.read(0, compression.HEAD_BYTES)
+    except FileNotFoundError:
+        return Verdict(Kind.OTHER, "a broken link")
+    is_written = any(name in beside for name in metadata_names(file.basename))
+    if is_written or compression.starts_like_tfrecord(head, compression.detect(head)):
+        return Verdict(Kind.DATA)
+    if _NOTE.fullmatch(file.basename):
+        return Verdict(Kind.QUIET)
+    return Verdict(Kind.OTHER, "a pipe" if file.is_pipe else recognise(head) if head else "empty")
