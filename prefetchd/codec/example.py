@@ -1,5 +1,6 @@
 """One Example or SequenceExample at a time, read by protobuf."""
 
+import re
 from collections.abc import Container
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ NOT_AN_EXAMPLE = (
     "the record is not an Example or SequenceExample; "
     'features={"data": Payload()} or read_records gives its bytes'
 )
+
+# Empty `features` and `feature_lists` fields, and nothing else.
+_EMPTY = re.compile(rb"(?:[\x0a\x12]\x80*+\x00)*+")
 
 Values = Array | list[Any]
 
@@ -59,6 +63,11 @@ def parse_all(payload: bytes) -> dict[Slot, Stored] | None:
     slots = [Slot(key) for key in sorted(message.context.feature)]
     slots += [Slot(key, True) for key in sorted(lists)]
     return {slot: stored_in(message, slot) for slot in slots}
+
+
+def is_empty(payload: bytes) -> bool:
+    """Tells an empty Example from another proto, in which protobuf finds no features either."""
+    return bool(_EMPTY.fullmatch(payload))
 
 
 def column_name(slot: Slot, all_slots: Container[Slot]) -> str:

@@ -17,6 +17,8 @@ MAX_FEATURES = 100_000
 MAX_IMAGE_PIXELS = 1 << 27
 MAX_IMAGE_SIDE = 65_535
 
+_MOST_EXPANDED_VALUES = 4096
+
 
 @dataclass(frozen=True, repr=False)
 class Spec:
@@ -69,13 +71,7 @@ class Fixed(Spec):
         dtype, shape = _value_dtype(self.dtype), _shape(self.shape)
         default = self.default
         if default is not None:
-            values = fitted(default, dtype, "default")
-            if values.ndim and values.size != math.prod(shape):
-                try:
-                    values = np.broadcast_to(values, shape)
-                except ValueError:
-                    raise ValueError(f"default {default!r} does not fit shape {shape}") from None
-            default = tuple(values.reshape(-1).tolist()) if values.ndim else values.item()
+            default = _default(default, dtype, shape)
         return {"dtype": dtype, "shape": shape, "default": default}
 
 
@@ -86,7 +82,7 @@ class Ragged(Spec):
     dtype: Any
 
     def _normalised(self) -> dict[str, Any]:
-        return {"dtype": _value_dtype(self.dtype)}
+        return {"dtype": _value_dtype(self.dtype, "biuf")}
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,7 +99,7 @@ class Padded(Spec):
     truncate: bool = False
 
     def _normalised(self) -> dict[str, Any]:
-        dtype, length, value = _value_dtype(self.dtype), self.length, self.value
+        dtype, length, value = _value_dtype(self.dtype, "biuf"), self.length, self.value
         if length is not None:
             sizes = tuple(sorted({_shape(size, "length")[0] for size in np.ravel(length)}))
             if not sizes:
@@ -296,6 +292,24 @@ def fitted(value: Any, dtype: str, what: str) -> Array:
     raise ValueError(f"{what} {value!r} does not fit {dtype}")
 
 
+def _default(default: Any, dtype: str, shape: tuple[int, ...]) -> Any:
+    """One value, or all of a row's. For a long row, a default that broadcasts keeps its shape."""
+    values = fitted(default, dtype, "default")
+    if values.ndim and values.size != math.prod(shape):
+        try:
+            whole = np.broadcast_to(values, shape)
+        except ValueError:
+            raise ValueError(f"default {default!r} does not fit shape {shape}") from None
+        if whole.size > _MOST_EXPANDED_VALUES:
+            return _as_tuples(values.tolist())
+        values = whole
+    return tuple(values.reshape(-1).tolist()) if values.ndim else values.item()
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
 def _means_bytes(dtype: Any) -> bool:
     return dtype is bytes or (isinstance(dtype, str) and dtype in ("bytes", "string"))
 
@@ -310,11 +324,11 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
     raise ValueError(f'{dtype!r} is not a NumPy dtype such as "int64" or "float32"')
 
 
-def _value_dtype(dtype: Any) -> str:
+def _value_dtype(dtype: Any, kinds: str = "iuf") -> str:
     if _means_bytes(dtype):
         return "bytes"
     parsed = _numpy_dtype(dtype)
-    if parsed.kind not in "iuf":
+    if parsed.kind not in kinds:
         raise ValueError(f'dtype must be an integer or float type, or "bytes", not {dtype!r}')
     return parsed.name
 

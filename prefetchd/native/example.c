@@ -122,10 +122,16 @@ INLINE bool may_ignore(const schema *wanted, key name) {
            is_utf8(name.text);
 }
 
+static void repeat(slice period, uint8_t *row, size_t size) {
+    memcpy(row, period.data, period.size);
+    for (size_t done = period.size; done < size; done *= 2)
+        memcpy(row + done, row, done < size - done ? done : size - done);
+}
+
 static bool store_row(const field *f, const feature *found, uint8_t *row) {
     slice data = found->data;
     if (found->kind == KIND_ABSENT || found->kind == KIND_UNSET) {
-        if (f->fallback.data) memcpy(row, f->fallback.data, f->row_bytes);
+        if (f->fallback.data) repeat(f->fallback, row, f->row_bytes);
         return f->fallback.data != NULL;
     }
     if (found->kind != f->kind) return false;

@@ -20,7 +20,7 @@ typedef struct {
     int_type type;
     size_t count, row_bytes;
     slice prefix;   /* what a string holds before the row's bytes */
-    slice fallback; /* the row of a record without the feature; NULL if there is none */
+    slice fallback; /* repeated, the row of a record without the feature; NULL if there is none */
 } field;
 
 typedef struct {

@@ -68,6 +68,12 @@ static void free_schema(PyObject *capsule) {
     free(wanted);
 }
 
+static bool repeats_to_a_row(const field *f) {
+    size_t size = f->fallback.size;
+    if (!size || size >= f->row_bytes) return size == f->row_bytes;
+    return size % (size_t)f->type.bytes == 0 && f->row_bytes % size == 0;
+}
+
 static bool read_field(PyObject *tuple, field *f) {
     int in_lists, is_signed;
     Py_ssize_t count;
@@ -81,7 +87,7 @@ static bool read_field(PyObject *tuple, field *f) {
     f->row_bytes = f->kind ? f->count * (size_t)f->type.bytes : sizeof(cell);
     return within(0, f->kind, KIND_INT) && within(0, count, MAX_RECORD_BYTES) &&
            is_int_size(f->type.bytes) && (f->kind != KIND_FLOAT || f->type.bytes == 4) &&
-           (!f->fallback.data || f->fallback.size == f->row_bytes);
+           (!f->fallback.data || repeats_to_a_row(f));
 }
 
 static PyObject *py_compile(PyObject *self, PyObject *args) {

@@ -44,7 +44,7 @@ def read_examples(
     """Each record as `{name: int64 array | float32 array | list of bytes}`.
 
     A feature with no kind is `[]`. A feature list is a list with one such value for each step,
-    under `<name>_steps` if the context has its name too.
+    under `<name>_steps` if the context has its name too. Another proto is a `DataError`.
     """
     blocks = _blocks(source, compression, storage_options)
     return (values for records in blocks for values in _examples(records))
@@ -62,7 +62,8 @@ def _blocks(
 
 def _examples(records: Records) -> Iterator[dict[str, Any]]:
     for row, payload in enumerate(records.payloads()):
-        if (stored := example.parse_all(payload)) is None:
+        stored = example.parse_all(payload)
+        if stored is None or not (stored or example.is_empty(payload)):
             raise records.error(row, example.NOT_AN_EXAMPLE)
         yield {
             example.column_name(slot, stored): example.plain_values(value)

@@ -11,6 +11,8 @@ from prefetchd.codec.specs import MAX_FEATURES, checked_features
 SPECS = [
     Fixed("int64"),
     Fixed(np.float32, [2, 2], default=[1, 2], key='a"b'),
+    Fixed("int64", (5000, 2), default=[1, 2]),
+    Fixed("bytes", (2, 5000), default=[[b"a"], [b"b"]]),
     Fixed("float32", default=float("inf")),
     Fixed(bytes, default=b"\xff"),
     Ragged("string"),

@@ -104,3 +104,14 @@ def test_parent_and_child_read_at_once_after_fork(folder):
     read_all()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [b"\x08\x01", b"\x1a\x03abc", b"\x12\x03abc", b"\x0a\x02\x10\x01", b"\x0a\x00\x18\x01"],
+)
+def test_another_proto_is_not_an_empty_example(tmp_path, payload):
+    examples = read_examples(write_file(tmp_path / "a", [b"", b"\x0a\x00\x12\x00", payload]))
+    assert [next(examples), next(examples)] == [{}, {}]
+    with pytest.raises(DataError, match=r"record 2.*not an Example"):
+        next(examples)

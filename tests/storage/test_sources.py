@@ -1,3 +1,7 @@
+import copy
+import operator
+import pickle
+
 import numpy as np
 import pytest
 
@@ -9,10 +13,12 @@ from prefetchd import (
     Loader,
     Mix,
     Padded,
+    Ragged,
     RandomAccess,
     Raw,
     Slices,
 )
+from tests.support import write
 
 
 def only_batch(source, **options):
@@ -66,6 +72,117 @@ def test_a_spec_never_changes_a_value_in_silence(column, dtype):
         only_batch(Slices({"a": column}), features={"a": Fixed(dtype)})
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        np.array([0.1, 1e-50, 2**24 + 1, 1e300]),
+        np.array([0.1, -0.0, np.inf, np.nan], np.float32),
+        np.array([0.1, 2, 3, 4], np.float16),
+        np.array([1, 2, 3, 4], np.longdouble) / 3,
+        np.array([2**64 - 1, 2**63, 0, 1], np.uint64),
+        np.array([-(2**63), 2**63 - 1, 0, 1]),
+        np.array([-128, 127, 0, 1], np.int8),
+        np.array([1, 2, 3, 65535], ">u2"),
+        np.array([True, False, True, True]),
+    ],
+    ids=lambda rows: str(rows.dtype),
+)
+def test_ragged_rows_keep_their_dtype_and_values(path_kind, tmp_path, rows):
+    columns = {"x": [rows[:3], [], rows[3:]]}
+    touch(tmp_path, "a", "b", "c")
+    for source in (Slices(columns), Files(tmp_path, columns)):
+        batch = only_batch(source)
+        assert batch["x"].dtype == rows.dtype.newbyteorder("=")
+        np.testing.assert_array_equal(batch["x"], rows)
+        assert batch["x_offsets"].tolist() == [0, 3, 3, 4]
+        np.testing.assert_array_equal(RandomAccess(source)[0]["x"], rows[:3])
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype"),
+    [
+        ([[0.1, 2], [3]], "float64"),
+        ([[1, 2], [3]], "int64"),
+        ([[2**64 - 1, 1], [3]], "uint64"),
+        ([np.int8([-1, 2]), np.uint64([3])], "int64"),
+        ([np.float32([0.5, 2]), np.array([0.1], object)], "float64"),
+        ([[b"a\0", b""], np.array([b"c"], object)], "object"),
+    ],
+)
+def test_ragged_rows_of_differing_types_get_one_that_holds_them(path_kind, rows, dtype):
+    column = only_batch(Slices({"x": rows}))["x"]
+    assert (column.dtype, column.tolist()) == (dtype, [value for row in rows for value in row])
+
+
+@pytest.mark.parametrize(
+    "rows", [[[2**53 + 1], [0.5, 1]], [[2**63], [-1, 1]], [[2**63 + 1, -1], [1]]]
+)
+def test_ragged_rows_that_no_dtype_holds_are_refused(rows):
+    with pytest.raises(ValueError, match="no one dtype holds the rows of 'x'"):
+        only_batch(Slices({"x": rows}))
+
+
+def test_an_integer_spec_blames_only_the_row_with_a_float(path_kind):
+    with pytest.raises(DataError, match="record 1"):
+        only_batch(Slices({"x": [[1, 2], [0.5]]}), features={"x": Ragged("int64")})
+
+
+def test_exact_rows_beside_those_of_other_sources(path_kind, tmp_path):
+    wide, narrow = Slices({"x": [[0.1], [0.2, 0.3]]}), Slices({"x": [np.float32([0.5]), []]})
+    assert sorted(only_batch(Mix([wide, narrow], [1, 1]))["x"]) == [0.1, 0.2, 0.3, 0.5]
+    (path,) = write(tmp_path / "a", [{"x": [0.5, 1.5]}, {}]).paths
+    batch = only_batch(Mix([wide, path], [1, 1]), features={"x": Padded("float64", value=-1)})
+    assert sorted(batch["x"].tolist()) == [[-1, -1], [0.1, -1], [0.2, 0.3], [0.5, 1.5]]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("dtype", ["int16", ">i4", "float64"])
+def test_several_specs_on_one_key(path_kind, tmp_path, dtype, order):
+    column = np.arange(6).reshape(3, 2).astype(dtype)
+    number = "float32" if dtype == "float64" else "int64"
+    wanted = [Raw(dtype, 2, key="x"), Fixed(number, 2, key="x"), Ragged(number, key="x")]
+    features = dict(zip("abc", wanted[::order], strict=True))
+    touch(tmp_path, "a", "b", "c")
+    for source in (Slices({"x": column}), Files(tmp_path, {"x": column})):
+        batch = only_batch(source, features=features)
+        assert [batch[name].ravel().tolist() for name in "abc"] == [list(range(6))] * 3
+
+
+def test_each_of_several_specs_checks_its_values(path_kind):
+    source = Slices({"x": [[1], [2, 2**64 - 1]], "text": np.array(["a", "b"])})
+    with pytest.raises(DataError, match=f"record 1.*{2**64 - 1} does not fit int64"):
+        only_batch(source, features={"x": Ragged("uint64"), "y": Ragged("int64", key="x")})
+    with pytest.raises(ValueError, match="under a second name"):
+        only_batch(source, features={"text": Raw("U1", ()), "y": Fixed("bytes", key="text")})
+
+
+@pytest.mark.parametrize("value", [2, -1, 256])
+@pytest.mark.parametrize("spec", [Ragged("bool"), Padded("bool")], ids=repr)
+def test_a_bool_is_0_or_1(path_kind, spec, value):
+    with pytest.raises(DataError, match=f"record 1.*{value} does not fit bool"):
+        only_batch(Slices({"x": [[1], [0, value]]}), features={"x": spec})
+
+
+@pytest.mark.parametrize("weights", [{1: 3, 2: 1}, {3, 1}, "13", b"13", np.ones((2, 1))], ids=repr)
+def test_weights_that_would_be_misread_are_refused(weights):
+    with pytest.raises(TypeError, match="list of numbers"):
+        Mix(["a", "b"], weights)
+
+
+def test_weights_cannot_change():
+    made = Mix(["a", "b"], {"a": 1, "b": 3}.values())
+    for mix in (made, copy.deepcopy(made), pickle.loads(pickle.dumps(made))):
+        for change in (
+            lambda mix: setattr(mix, "weights", [3, 1]),
+            lambda mix: operator.setitem(mix.weights, 0, 9),
+            lambda mix: operator.iadd(mix.weights, [1]),
+            lambda mix: mix.weights.reverse(),
+        ):
+            with pytest.raises((AttributeError, TypeError), match="make a new Mix"):
+                change(mix)
+        assert mix.weights == [1.0, 3.0]
+
+
 def test_files(tmp_path, path_kind):
     touch(tmp_path, "b", "a", ".c")
     for paths in (tmp_path, tmp_path / "*", [tmp_path / "a", tmp_path / "b"]):
@@ -112,6 +229,7 @@ def test_image_folder(tmp_path, caplog):
         (lambda: Files(["a"], {"label": [1, 2]}), "1 files, but 'label' has 2"),
         (lambda: Files(["a"], {"data": [1]}), "makes the column 'data' itself"),
         (lambda: ImageFolder("a", "cat"), "list of folder names"),
+        (lambda: Mix({"a", "b"}, [1, 3]), "no order"),
         (lambda: Mix(["a", "b"], [1]), "as many weights"),
         (lambda: Mix(["a"], [float("nan")]), "0 or more"),
         (lambda: Mix([Mix(["a"], [1])], [1]), "cannot hold another"),

@@ -75,10 +75,10 @@ class PortableCells:
 
     def numbers(self, out: Array, width: int | None) -> list[int]:
         flat, at, unfit = out.reshape(-1), 0, []
-        limits = np.iinfo(out.dtype) if out.dtype.kind != "f" and out.dtype != np.int64 else None
+        limits = np.iinfo(out.dtype) if out.dtype.kind != "f" else None
         for row, cell in enumerate(self._cells):
             values = np.asarray(cell.values[:width])
-            if limits and len(values):
+            if limits and len(values) and values.dtype != out.dtype:
                 low, high = int(values.min()), int(values.max())
                 unfit += [row] * (low < limits.min or high > limits.max)
             flat[at : at + len(values)] = values

@@ -12,6 +12,7 @@ from ..sniffing import recognise
 from ..specs import Raw, SerializedTensor
 from .base import Column, Direct, Rows, Unfit, check_one_string, refuse
 from .cells import Cells, cell_field
+from .typed_arrays import as_raw_bytes
 
 _LIKELY_DTYPES = {1: "uint8", 2: "float16", 4: "float32", 8: "float64"}
 
@@ -27,6 +28,7 @@ class RawColumn(Column):
             self.direct = Direct(field, spec.shape, self._stored)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
+        cells = as_raw_bytes(cells)
         check_one_string(cells)
         shape = (len(cells.counts), *self._spec.shape)
         out = rows.allocator.empty(shape, self._stored.newbyteorder("="))

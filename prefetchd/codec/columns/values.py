@@ -1,6 +1,8 @@
 """Columns made of a feature's list of values: `Fixed`, `Ragged` and `Padded`."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from ..example import BYTES, FLOAT, INT, Slot
 from ..specs import Fixed, Padded, Ragged, fitted
 from .base import Column, Direct, Rows, check_kinds, filled, refuse
 from .cells import Cells, cell_field
+from .typed_arrays import ExactCells, as_numbers
 
 INT64 = np.dtype(np.int64)
 
@@ -21,17 +24,25 @@ class ValueColumn(Column):
         self.kind = {"O": BYTES, "f": FLOAT}.get(self.dtype.kind, INT)
         self.blanks[name] = b"" if self.kind == BYTES else 0
 
+    def checked(self, cells: Cells) -> tuple[Cells, Array | None]:
+        """The cells to store, and the mask of those with no values if there are any."""
+        if self.kind != BYTES and (cells.kinds != self.kind).any():
+            cells = as_numbers(cells)
+        return cells, check_kinds(cells, self.kind, self.is_optional)
+
     def store(self, cells: Cells, out: Array, width: int | None) -> None:
         """Like `Cells.numbers`, for every dtype."""
         if self.kind == INT:
-            refuse(cells.numbers(out, width), lambda row: self._misfit(cells.take([row]), width))
+            self._store_integers(cells, out, width)
             return
-        if self.dtype == np.float32:
+        if self.dtype == np.float32 and not isinstance(cells, ExactCells):
             cells.numbers(out, width)
             return
         counts = cells.counts
         if self.kind == BYTES:
             values = object_array(cells.strings())
+        elif isinstance(cells, ExactCells):
+            values = cells.values()
         else:
             values = np.empty(int(counts.sum()), np.float32)
             cells.numbers(values, None)
@@ -57,11 +68,27 @@ class ValueColumn(Column):
         refuse(examples, lambda row: f"the value {examples[row]} does not fit {self.dtype}")
         return cast
 
-    def _misfit(self, cell: Cells, width: int | None) -> str:
-        values, limits = np.empty(int(cell.counts[0]), np.int64), np.iinfo(self.dtype)
-        cell.numbers(values, None)
-        value = next(v for v in values[:width].tolist() if not limits.min <= v <= limits.max)
-        return f"the value {value} does not fit {self.dtype}"
+    def _store_integers(self, cells: Cells, out: Array, width: int | None) -> None:
+        is_bool = self.dtype.kind == "b"
+        stored = out.view(np.uint8) if is_bool else out
+        suspects: Sequence[int] = cells.numbers(stored, width)
+        if is_bool and stored.max(initial=0) > 1:
+            suspects = range(len(cells.counts))
+        if suspects:
+            misfits = {row: self._misfits(cells.take([row]), width) for row in suspects}
+            refuse(
+                filter(misfits.get, misfits),
+                lambda row: f"the value {misfits[row][0]} does not fit {self.dtype}",
+            )
+
+    def _misfits(self, cell: Cells, width: int | None) -> list[int]:
+        if isinstance(cell, ExactCells):
+            values = cell.values()
+        else:
+            cell.numbers(values := np.empty(int(cell.counts[0]), np.int64), None)
+        limits = None if self.dtype.kind == "b" else np.iinfo(self.dtype)
+        low, high = (limits.min, limits.max) if limits else (0, 1)
+        return [value for value in values[:width].tolist() if not low <= value <= high]
 
 
 class FixedColumn(ValueColumn):
@@ -72,16 +99,18 @@ class FixedColumn(ValueColumn):
         self.is_optional = spec.default is not None
         self._default = None
         if self.is_optional:
-            self._default = np.resize(fitted(spec.default, spec.dtype, "default"), spec.shape)
+            # Left to broadcast: a whole row may be more than `memory`, which has yet to refuse it.
+            given = fitted(spec.default, spec.dtype, "default")
+            self._default = given.reshape(spec.shape) if given.size == self._count else given
         if self.kind == INT or self.dtype == np.float32:
-            default = None if self._default is None else self._default.tobytes()
+            default = None if self._default is None else _period(self._default, spec.shape)
             layout = (self.kind, self._count, self.dtype.itemsize, self.dtype.kind == "i")
             self.direct = Direct(
                 (*cell_field(slot)[:2], *layout, b"", default), spec.shape, self.dtype
             )
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
-        empty = check_kinds(cells, self.kind, self.is_optional)
+        cells, empty = self.checked(cells)
         miscounted = cells.counts != self._count
         refuse(
             miscounted if empty is None else miscounted & ~empty,
@@ -106,7 +135,7 @@ class RaggedColumn(ValueColumn):
         self.blanks[self._offsets] = 0
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
-        check_kinds(cells, self.kind, optional=True)
+        cells, _ = self.checked(cells)
         offsets = _offsets_of(cells.counts, rows.allocator)
         out = rows.allocator.empty((int(offsets[-1]),), self.dtype)
         self.store(cells, out, None)
@@ -133,7 +162,7 @@ class PaddedColumn(ValueColumn):
         self.blanks = {name: spec.value or self.blanks[name], lengths: 0}
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
-        check_kinds(cells, self.kind, optional=True)
+        cells, _ = self.checked(cells)
         width = int(cells.counts.max(initial=0))
         if self._sizes:
             limit = self._sizes[-1]
@@ -151,6 +180,13 @@ class PaddedColumn(ValueColumn):
         self.store(cells, out, width)
         lengths = np.minimum(cells.counts, width, out=rows.allocator.empty((count,), INT64))
         return {self.name: out, self._lengths: lengths}
+
+
+def _period(default: Array, shape: tuple[int, ...]) -> bytes | None:
+    """The bytes that the C repeats to fill a row, if repeating them does."""
+    axes = tuple(itertools.dropwhile(lambda size: size == 1, default.shape))
+    repeats = math.prod(shape) and axes == shape[len(shape) - len(axes) :]
+    return default.tobytes() if repeats else None
 
 
 def _offsets_of(counts: Array, allocator: Allocator) -> Array:

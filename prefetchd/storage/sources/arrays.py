@@ -1,13 +1,15 @@
 """Arrays and whole files as data sets. Their rows become Examples, so one decoder serves all."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from ...codec import encoding, specs
 from ...codec.arrays import Allocator, Array, byte_view
 from ...codec.columns.by_spec import column_for
+from ...codec.columns.typed_arrays import typed_array
 from ...codec.example import BYTES, FLOAT, INT, Slot
 from ...codec.records import RECORD_OVERHEAD, ROW, SIZE, START, Block, Origin, Records
 from ...codec.spec_tables import nearest
@@ -16,8 +18,11 @@ from ...errors import DataError
 from ...threads import parallel_map
 from ..filesystems.base import REMOTE_THREADS
 from .base import Dataset, Sample
+from .ragged_rows import ragged_dtype, ragged_row
 
 _IDENTIFYING_BYTES = 16 << 20
+# A row that is cast to int64 or float32 on its way may come back changed in these.
+_WIDE_DTYPES = {"uint64", "float64", np.dtype(np.longdouble).name}
 
 
 class Table(Dataset):
@@ -26,8 +31,11 @@ class Table(Dataset):
     def __init__(self, columns: Mapping[str, Array], rows: int) -> None:
         self._columns = columns
         self._rows = rows
-        # How each wanted column is stored: as numbers, as raw bytes, or (None) as strings.
+        # How each wanted column is stored: as numbers, as raw bytes, or (None) row by row.
         self._kinds: dict[str, int | None] = {}
+        self._typed: set[str] = set()  # of the last kind: those that go as typed arrays
+        self._casts: dict[str, np.dtype[Any]] = {}  # and the ragged ones whose rows get one dtype
+        self._ragged_dtypes: dict[str, np.dtype[Any] | None] = {}
 
     def total(self) -> int:
         return self._rows
@@ -46,9 +54,10 @@ class Table(Dataset):
         return Sample(mean, mean * self._rows, [Slot(key) for key in self._keys()])
 
     def stored_features(self) -> Features:
-        return {name: _natural_spec(column) for name, column in self._columns.items()}
+        return {name: self._natural_spec(name) for name in self._columns}
 
     def provide(self, features: Features) -> None:
+        readers: dict[str, list[Spec]] = {}
         for name, spec in features.items():
             key = name if spec.key is None else spec.key
             if isinstance(spec, specs.Key | specs.Payload):
@@ -57,8 +66,9 @@ class Table(Dataset):
                 if column_for(name, spec).is_optional:
                     continue
                 raise ValueError(f"the source has no column {key!r}; {nearest(key, self._keys())}")
-            column = self._columns.get(key)
-            self._kinds[key] = None if column is None else _kind_for(key, column, spec)
+            readers.setdefault(key, []).append(spec)
+        self._typed, self._casts = set(), {}
+        self._kinds = {key: self._kind_serving(key, wanted) for key, wanted in readers.items()}
 
     def pick(self, numbers: Array, allocator: Allocator) -> Records:
         def origin(row: int, start: int) -> Origin:
@@ -71,6 +81,46 @@ class Table(Dataset):
         refs[:, ROW] = np.arange(len(numbers))
         refs[:, START], refs[:, SIZE] = refs[:, ROW] * fixed.shape[1], fixed.shape[1]
         return Records([Block(fixed.reshape(-1).data, origin)], refs)
+
+    def _kind_serving(self, key: str, wanted: Sequence[Spec]) -> int | None:
+        if (column := self._columns.get(key)) is None:
+            return None
+        kinds = {_kind_for(key, column, spec) for spec in wanted}
+        if column.dtype.hasobject:
+            dtypes = {getattr(spec, "dtype", "") for spec in wanted if _reads_numbers(spec)}
+            dtype = self._ragged_dtype(key)
+            # Under an integer spec, only the rows that do hold floats are at fault.
+            if dtype is not None and (dtype.kind != "f" or any("float" in d for d in dtypes)):
+                self._casts[key] = dtype
+            is_typed = key in self._casts and bool(dtypes & _WIDE_DTYPES)
+        else:
+            is_typed = len(kinds) > 1
+        if not is_typed:
+            return kinds.pop()
+        others = (spec for spec in wanted if not isinstance(spec, specs.Raw))
+        if (None in kinds and not column.dtype.hasobject) or not all(map(_reads_numbers, others)):
+            raise ValueError(
+                f"{key!r} cannot be read as {' and as '.join(map(repr, wanted))}; "
+                "give the source that column under a second name"
+            )
+        self._typed.add(key)
+        return None
+
+    def _natural_spec(self, key: str) -> Spec:
+        column = self._columns[key]
+        if not column.dtype.hasobject:
+            return specs.Raw(column.dtype, column.shape[1:])
+        if column.ndim == 1 and all(isinstance(item, str) for item in column):
+            return specs.Text()
+        if all(isinstance(item, bytes | str) for item in column.flat):
+            return specs.Fixed("bytes", column.shape[1:])
+        dtype = self._ragged_dtype(key)
+        return specs.Ragged("bytes" if dtype is None else dtype)
+
+    def _ragged_dtype(self, key: str) -> np.dtype[Any] | None:
+        if key not in self._ragged_dtypes:
+            self._ragged_dtypes[key] = ragged_dtype(key, self._columns[key])
+        return self._ragged_dtypes[key]
 
     def _keys(self) -> list[str]:
         return list(self._columns)
@@ -111,18 +161,18 @@ class Table(Dataset):
         return parallel_map(payload, range(len(numbers)), REMOTE_THREADS if self.is_remote else 1)
 
     def _value(self, key: str, number: int) -> object:
-        return self._columns[key][number]
+        column, dtype = self._columns[key], self._casts.get(key)
+        if dtype is None:
+            return typed_array(column[number, ...]) if key in self._typed else column[number]
+        parts = [ragged_row(item, dtype) for item in column[number, ...].flat]
+        row = np.concatenate(parts or [np.empty(0, dtype)])
+        if not row.size and not hasattr(column[number], "__array__"):
+            return None  # as for a Writer, an empty list is no list of values
+        return typed_array(row) if key in self._typed else row
 
 
-def _natural_spec(column: Array) -> Spec:
-    if not column.dtype.hasobject:
-        return specs.Raw(column.dtype, column.shape[1:])
-    if column.ndim == 1 and all(isinstance(item, str) for item in column):
-        return specs.Text()
-    if all(isinstance(item, bytes | str) for item in column.flat):
-        return specs.Fixed("bytes", column.shape[1:])
-    kinds = {np.asarray(item).dtype.kind for item in column.flat if np.size(item)}
-    return specs.Ragged("float32" if "f" in kinds else "bytes" if kinds & set("SU") else "int64")
+def _reads_numbers(spec: Spec) -> bool:
+    return isinstance(spec, specs.Fixed | specs.Ragged | specs.Padded) and spec.dtype != "bytes"
 
 
 def _kind_for(key: str, column: Array, spec: Spec) -> int | None:
@@ -135,7 +185,7 @@ def _kind_for(key: str, column: Array, spec: Spec) -> int | None:
     if column.itemsize > 4 and column.dtype.kind != "i" and _would_change(column, spec):
         raise ValueError(
             f"{spec!r} would change {key!r}, since it passes through int64 or float32; "
-            f"use {_natural_spec(column)!r}"
+            f"use {specs.Raw(column.dtype, column.shape[1:])!r}"
         )
     return FLOAT if column.dtype.kind == "f" else INT
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...codec.specs import MAX_FEATURES, Features
+import numpy as np
+
+from ...codec.specs import MAX_FEATURES, Features, Ragged
 from ...codec.summary import Summary
 from ...errors import DataError
 from .base import Dataset
@@ -21,6 +23,8 @@ def _find(datasets: Sequence[Dataset]) -> tuple[Features, bool]:
     # Arrays and whole files can be stored to suit any spec, so TFRecord files have the say.
     files = [dataset for dataset in datasets if isinstance(dataset, TFRecords)]
     stored = [dataset.stored_features() for dataset in files or datasets]
+    if not files:
+        stored = _with_common_dtypes([features or {} for features in stored])
     if stored[0] and all(features == stored[0] for features in stored):
         return stored[0], False
     if not files:
@@ -37,3 +41,22 @@ def _find(datasets: Sequence[Dataset]) -> tuple[Features, bool]:
         cause = 'the records have no features; features={"data": Payload()} gives their bytes'
         raise DataError(cause, path, 0, 0)
     return summary.features(), True
+
+
+def _with_common_dtypes(stored: Sequence[Features]) -> list[Features | None]:
+    """Ragged rows that are narrower in one source than in another take the wider dtype."""
+    dtypes: dict[str, set[str]] = {}
+    for features in stored:
+        for name, spec in features.items():
+            if isinstance(spec, Ragged):
+                dtypes.setdefault(name, set()).add(spec.dtype)
+    common = {}
+    for name, found in dtypes.items():
+        if "bytes" not in found:
+            widest = np.result_type(*found)
+            if all((np.dtype(dtype).kind == "f") == (widest.kind == "f") for dtype in found):
+                common[name] = Ragged(widest)
+    return [
+        {n: common.get(n, s) if isinstance(s, Ragged) else s for n, s in features.items()}
+        for features in stored
+    ]

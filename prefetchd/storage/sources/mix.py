@@ -2,13 +2,31 @@
 
 import math
 import operator
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
 
 from ..tfrecord import discovery
 from .files import Files
 from .image_folder import ImageFolder
 from .slices import Slices
+
+_FIXED = "a Mix's weights are fixed; make a new Mix with the new ones"
+
+
+class _Weights(list[float]):
+    """A list that cannot change, since a Loader that has opened would not follow."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(_FIXED)
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = extend = insert = pop = remove = clear = sort = reverse = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Weights, (list(self),)
+
+    def __copy__(self) -> list[float]:
+        return list(self)
 
 
 class Mix:
@@ -23,8 +41,16 @@ class Mix:
     ) -> None:
         if isinstance(sources, str | bytes):
             raise TypeError("Mix needs a list of sources")
+        if isinstance(sources, set | frozenset) and len(sources) > 1:
+            raise TypeError("a set has no order to match the weights; give the sources as a list")
+        is_misread = isinstance(weights, Mapping | set | frozenset | str | bytes | bytearray)
+        if is_misread or getattr(weights, "ndim", 1) != 1:
+            raise TypeError(
+                "weights must be a list of numbers, one for each source in order, "
+                f"not this {type(weights).__name__}"
+            )
         self.sources = [checked_source(source) for source in sources]
-        self.weights = [float(weight) for weight in weights]
+        self.weights: list[float] = _Weights(map(float, weights))
         self.epoch_size = None if epoch_size is None else operator.index(epoch_size)
         if any(isinstance(source, Mix) for source in self.sources):
             raise TypeError("a Mix cannot hold another; list its sources, and multiply the weights")
@@ -36,6 +62,11 @@ class Mix:
             raise ValueError(f"weights must be 0 or more, and not all 0: {self.weights}")
         if self.epoch_size is not None and self.epoch_size < 1:
             raise ValueError(f"epoch_size must be at least 1, not {self.epoch_size}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "weights" and hasattr(self, name):
+            raise AttributeError(_FIXED)
+        super().__setattr__(name, value)
 
 
 Source = discovery.Paths | Files | ImageFolder | Slices | Mix
