@@ -1,4 +1,11 @@
-"""Writes the workloads, races prefetchd against the peers that are installed, prints a table."""
+"""Writes the workloads, races prefetchd against the peers that are installed, prints a table.
+
+Other benchmarks, each with its own --help:
+  python -m benchmarks.gil      the share of the time in which the GIL is held
+  python -m benchmarks.cores    the speed on one core, and on more, up to all
+  python -m benchmarks.growth   what a job costs at one and at ten times its size
+  python -m benchmarks.scaling  much data, huge global shuffles, and a cold page cache
+"""
 
 import importlib.util
 import math
@@ -12,6 +19,7 @@ _NEEDS = {
     "global": (),
     "tf.data": ("tensorflow",),
     "DALI": ("nvidia.dali",),
+    "Grain": ("grain", "tensorflow", "cv2"),
     "tfrecord": ("tfrecord", "torch", "cv2"),
 }
 
@@ -32,20 +40,26 @@ def _draw(results: Results, path: str) -> None:
     matplotlib.rcParams["svg.fonttype"] = "none"
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     axes = figure.subplots()
-    colours = {"prefetchd": "#0072b2", "tf.data": "#e69f00", "DALI": "#009e73", "tfrecord": "#999"}
+    colours = {
+        "prefetchd": "#0072b2",
+        "tf.data": "#e69f00",
+        "DALI": "#009e73",
+        "Grain": "#cc79a7",
+        "tfrecord": "#999",
+    }
     for offset, (loader, colour) in enumerate(colours.items()):
         ratios = {
-            at + offset / 5: found[loader]["rate"] / found["tf.data"]["rate"]
+            at + offset / 6: found[loader]["rate"] / found["tf.data"]["rate"]
             for at, found in enumerate(results.values())
             if loader in found and not math.isnan(found[loader]["rate"])
         }
-        bars = axes.bar(list(ratios), list(ratios.values()), 0.19, color=colour, label=loader)
+        bars = axes.bar(list(ratios), list(ratios.values()), 0.16, color=colour, label=loader)
         if loader == "prefetchd":
             axes.bar_label(bars, fmt="%.1fx")
-    axes.set_xticks([at + 0.3 for at in range(len(results))], list(results))
+    axes.set_xticks([at + 1 / 3 for at in range(len(results))], list(results))
     axes.set_ylabel("records a second, against tf.data")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
+    axes.legend(frameon=False, ncols=len(colours), loc="lower center", bbox_to_anchor=(0.5, 1))
     figure.savefig(path)
 
 

@@ -6,9 +6,9 @@ shuffle, parse every wanted feature, and hand over whole batches.
 
 import argparse
 import functools
+import itertools
 import json
 import math
-import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import prefetchd
+from prefetchd.machine import usable_cores
 
 from .measure import peak_memory
 from .workloads import WORKLOADS, Workload, write
@@ -46,7 +47,8 @@ def of_prefetchd(paths: list[str], workload: Workload, shuffle: Any = True) -> l
     return [epoch]
 
 
-def of_tf_data(paths: list[str], workload: Workload) -> list[Epoch]:
+def _tf_parsers(workload: Workload) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """One for a batch of records, which leaves JPEGs encoded, and one for a record with a JPEG."""
     import tensorflow as tf
 
     def described(spec: Any) -> Any:
@@ -61,7 +63,7 @@ def of_tf_data(paths: list[str], workload: Workload) -> list[Epoch]:
 
     def parse_batch(payloads: Any) -> Any:
         batch = tf.io.parse_example(payloads, description)
-        if image:
+        if isinstance(image, prefetchd.Raw):
             pixels = tf.io.decode_raw(batch["image"], tf.uint8)
             batch["image"] = tf.reshape(pixels, (-1, *image.shape))
         return batch
@@ -70,6 +72,15 @@ def of_tf_data(paths: list[str], workload: Workload) -> list[Epoch]:
         example = tf.io.parse_single_example(payload, description)
         resized = tf.image.resize(tf.io.decode_jpeg(example["image"], channels=3), image.size)
         return example | {"image": tf.cast(resized, tf.uint8)}
+
+    return parse_batch, decode_one
+
+
+def of_tf_data(paths: list[str], workload: Workload) -> list[Epoch]:
+    import tensorflow as tf
+
+    parse_batch, decode_one = _tf_parsers(workload)
+    image = workload.features().get("image")
 
     def tuned(**reading: int) -> Epoch:
         compression = (workload.compression or "").upper()
@@ -83,7 +94,7 @@ def of_tf_data(paths: list[str], workload: Workload) -> list[Epoch]:
         data = data.prefetch(tf.data.AUTOTUNE)
         return lambda: sum(batch["label"].shape[0] for batch in data)
 
-    return [tuned(), tuned(num_parallel_reads=os.cpu_count() or 1), tuned(buffer_size=4 << 20)]
+    return [tuned(), tuned(num_parallel_reads=usable_cores()), tuned(buffer_size=4 << 20)]
 
 
 def of_dali(paths: list[str], workload: Workload) -> list[Epoch]:
@@ -106,7 +117,7 @@ def of_dali(paths: list[str], workload: Workload) -> list[Epoch]:
     for path, index_path in zip(paths, index_paths, strict=True):
         sizes = np.array([len(payload) + 16 for payload in prefetchd.read_records(path)])
         np.savetxt(index_path, np.stack([sizes.cumsum() - sizes, sizes], 1), "%d")
-    pipeline = dali.Pipeline(workload.batch_size, os.cpu_count(), device_id=None)
+    pipeline = dali.Pipeline(workload.batch_size, usable_cores(), device_id=None)
     with indexes, pipeline:
         columns = dali.fn.readers.tfrecord(
             path=paths,
@@ -130,22 +141,20 @@ def of_dali(paths: list[str], workload: Workload) -> list[Epoch]:
 
 def of_tfrecord_torch(paths: list[str], workload: Workload) -> list[Epoch]:
     """The `tfrecord` package under a DataLoader with a worker for each core. It checks no CRC."""
-    import cv2
     import torch
     from tfrecord.torch import TFRecordDataset
 
-    specs, workers = workload.features(), min(len(paths), os.cpu_count() or 1)
+    specs, workers = workload.features(), min(len(paths), usable_cores())
     if "text" in specs:
         return []  # DataLoader does not batch ragged rows
     kinds = {"int64": "int", "float32": "float"}
     wanted = {name: kinds.get(spec.dtype, "byte") for name, spec in specs.items()}
-    cv2.setNumThreads(0)
 
     def with_pixels(example: Any) -> Any:
         image, stored = specs["image"], np.frombuffer(example["image"], np.uint8)
         if isinstance(image, prefetchd.Raw):
             return example | {"image": stored.reshape(image.shape)}
-        return example | {"image": cv2.resize(cv2.imdecode(stored, cv2.IMREAD_COLOR), image.size)}
+        return example | {"image": _resized(stored, image.size)}
 
     class WorkersShare(torch.utils.data.IterableDataset):
         def __iter__(self) -> Iterator[Any]:
@@ -165,11 +174,79 @@ def of_tfrecord_torch(paths: list[str], workload: Workload) -> list[Epoch]:
     return [lambda: _for_a_while((len(batch["label"]) for batch in loader), seconds=8)]
 
 
+def of_grain(paths: list[str], workload: Workload) -> list[Epoch]:
+    """Grain's own reader, which checks no CRC. It has no parser, so it borrows TensorFlow's."""
+    import grain
+    from absl import flags
+    from grain import experimental
+
+    if workload.compression:
+        return []  # it reads no GZIP
+    flags.FLAGS.mark_as_parsed()
+
+    def tuned(processes: int) -> Epoch:
+        window = workload.shuffle_buffer // max(1, processes)
+
+        def batches_of(path: str) -> Any:
+            records = experimental.TFRecordIterDataset(path)
+            shuffled = experimental.WindowShuffleIterDataset(records, window_size=window, seed=0)
+            return shuffled.batch(workload.batch_size, batch_fn=list)
+
+        # Batches are interleaved, not records, since each item crosses from a thread of its own.
+        files = grain.MapDataset.source(paths).repeat().map(batches_of)
+        data = experimental.InterleaveIterDataset(files, cycle_length=1, iter_buffer_size=4)
+        data = data.map(_GrainParser(workload))
+        if processes:
+            data = data.mp_prefetch(grain.MultiprocessingOptions(processes, 4))
+        # One endless iterator, so that only the first round pays for starting the processes.
+        batches = functools.cache(lambda: iter(data))
+        steps = workload.records // workload.batch_size
+        return lambda: _for_a_while(
+            len(batch["label"]) for batch in itertools.islice(batches(), steps)
+        )
+
+    return [tuned(0), tuned(min(len(paths), usable_cores()))]
+
+
+class _GrainParser:
+    """From a list of records to NumPy arrays. Each of Grain's processes builds its own graph."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._image = workload.features().get("image")
+        self._parse: Any = None
+
+    def __call__(self, payloads: list[bytes]) -> Any:
+        import tensorflow as tf
+
+        if self._parse is None:
+            parse_batch = tf.function(_tf_parsers(self._workload)[0], autograph=False)
+            self._parse = parse_batch.get_concrete_function(tf.TensorSpec([None], tf.string))
+        parsed = self._parse(tf.constant(payloads))
+        batch = {
+            name: [np.asarray(part) for part in (column.values, column.row_splits)]
+            if isinstance(column, tf.RaggedTensor)
+            else np.asarray(column)
+            for name, column in parsed.items()
+        }
+        if isinstance(self._image, prefetchd.EncodedImage):
+            batch["image"] = np.stack([_resized(jpeg, self._image.size) for jpeg in batch["image"]])
+        return batch
+
+
+def _resized(jpeg: Any, size: tuple[int, int]) -> Any:
+    import cv2
+
+    cv2.setNumThreads(0)
+    return cv2.resize(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR), size)
+
+
 LOADERS: dict[str, Callable[[list[str], Workload], list[Epoch]]] = {
     "prefetchd": of_prefetchd,
     "global": functools.partial(of_prefetchd, shuffle="global"),
     "tf.data": of_tf_data,
     "DALI": of_dali,
+    "Grain": of_grain,
     "tfrecord": of_tfrecord_torch,
 }
 

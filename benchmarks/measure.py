@@ -15,17 +15,19 @@ PROJECT = Path(__file__).resolve().parents[1]
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument(
         "--data", type=lambda text: Path(text).resolve(), default=DEFAULT_ROOT, help="for workloads"
     )
     return parser
 
 
-def in_fresh_process(module: str, *arguments: object) -> Any:
+def in_fresh_process(module: str, *arguments: object, seconds: float | None = None) -> Any:
     """The JSON on the last line that the module prints."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=PROJECT)
+    done = subprocess.run(command, capture_output=True, text=True, cwd=PROJECT, timeout=seconds)
     if done.returncode:
         raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])

@@ -8,23 +8,11 @@ import time
 from pathlib import Path
 
 import prefetchd
-from prefetchd.codec import framing
-from prefetchd.codec.encoding import assemble, encode_features
 
 from .measure import in_fresh_process, parser_for, peak_memory, print_row, short
-from .workloads import WORKLOADS, write
+from .workloads import WORKLOADS, write, write_shards
 
 _LABEL = {"label": prefetchd.Fixed("int64")}
-
-
-def write_shards(folder: Path, shards: int, records: int, padding: int) -> Path:
-    """Plain files of one record over and over, with no metadata."""
-    values = {"label": 1, "padding": bytes(padding)} if padding else {"label": 1}
-    content = framing.frame(assemble(encode_features(values))) * records
-    folder.mkdir()
-    for number in range(shards):
-        (folder / f"{number:05}.tfrecord").write_bytes(content)
-    return folder
 
 
 def read(folder: str, mode: str) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -130,3 +131,15 @@ def write(name: str, root: str | Path = DEFAULT_ROOT) -> list[str]:
                     items = [items[at] for at in rng.permutation(len(items))]
                 writer.write(dict(items))
     return paths
+
+
+def write_shards(folder: Path, shards: int, records: int, padding: int = 0) -> Path:
+    """Plain files of one record over and over, with no metadata."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with prefetchd.Writer(one := Path(scratch, "one.tfrecord")) as writer:
+            writer.write({"label": 1, "padding": bytes(padding)} if padding else {"label": 1})
+        content = one.read_bytes() * records
+    folder.mkdir()
+    for number in range(shards):
+        (folder / f"{number:05}.tfrecord").write_bytes(content)
+    return folder
