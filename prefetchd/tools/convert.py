@@ -234,7 +234,7 @@ def _refuse_own_input(files: Sequence[File], output: Target) -> None:
         places = map(file.store.split, {file.path, real(file.path)})
         if any(replaced.fullmatch(name) and real(at) == folder for at, name in places):
             raise ValueError(
-                f"the output would replace the input {printable(file.name)} or its metadata; "
+                f"the output would replace the input {printable(file.name)}; "
                 "give it another name or folder"
             )
 

@@ -59,7 +59,7 @@ def test_a_kill_at_every_step_of_convert(folder, old, has_metadata, new):
     kills.check_every_kill(folder, folder, states, before, lambda: run(AGAIN), new, False)
 
 
-def test_a_real_kill_leaves_no_lock_held(folder):
+def test_a_real_kill_leaves_no_lock_held(folder, caplog):
     kills.start_with(folder, 3, True)
     code = f"""
 import os, prefetchd
@@ -67,7 +67,7 @@ with prefetchd.Writer({str(folder / NAME)!r}, shard_bytes=1) as writer:
     writer.write(b"new 0"), writer.write(b"new 1")
     os.replace = lambda *names: (os.rename(*names), os.kill(os.getpid(), 9))"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
-    assert kills.readings(folder)["*"] == NEW[:1]
+    assert kills.readings(folder)["*"] == NEW[:1] and "missing" in caplog.text
     write_layout(folder, AGAIN, 0)
     assert sorted(contents(folder)) == [NAME, "t_tfrecord.prefetchd"]
 
@@ -176,6 +176,14 @@ def test_shards_that_each_had_a_writer_go_aside_with_their_metadata(folder):
     write_layout(folder, NEW, 2)
     after = contents(folder)
     assert len(visible(after)) == 3 and {*before.values()} < {*after.values()}
+
+
+def test_a_path_through_a_link_is_published_where_the_system_puts_it(folder, tmp_path):
+    (folder / "deep").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(folder / "deep")
+    write_layout(tmp_path, OLD, 0)
+    write_layout(f"{tmp_path}/link/..", NEW, 2)
+    assert [list(read_records(place / NAME)) for place in (tmp_path, folder)] == [OLD, NEW]
 
 
 def test_no_two_names_share_metadata():

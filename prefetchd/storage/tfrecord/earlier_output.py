@@ -41,13 +41,6 @@ def output_pattern(name: str) -> re.Pattern[str]:
     return re.compile(rf"{stem}(?:-\d{{5,}}-of-\d{{5,}})?{extension}", re.ASCII)
 
 
-def names_in(store: Store, folder: str) -> list[str]:
-    """With no `stat` of each, or filling a folder file by file would be slow."""
-    if store.is_remote:
-        return [file.basename for file in store.files_in(folder)]
-    return os.listdir(folder) if os.path.isdir(folder) else []
-
-
 class EarlierOutput:
     """The files of a name, whoever wrote them, and the hidden ones of publishers that were killed.
 
@@ -61,15 +54,13 @@ class EarlierOutput:
         self._threads = REMOTE_THREADS if store.is_remote else 1
         self.listing_error: PermissionError | None = None
         try:
-            self._present = set(names_in(store, folder))
+            self._present = set(store.names_in(folder))
         except PermissionError as error:
             self.listing_error = error
             self._present = self._found_without_listing()
-        named = filter(self._pattern.fullmatch, self._present)
-        files = (found for found in named if not os.path.isdir(self._path(found)))
-        self._data = sorted(files, key=self._removal_order)
-        prefix = hidden_prefix(name)
-        self._hidden = [found for found in self._present if found.startswith(f"{prefix}.")]
+        self._data = sorted(filter(self._pattern.fullmatch, self._present), key=self._removal_order)
+        prefix = f"{hidden_prefix(name)}."
+        self._hidden = [found for found in self._present if found.startswith(prefix)]
         self._abandoned = [found for found in self._hidden if found.endswith(HIDDEN_METADATA)]
 
     def refuse_to_replace(self) -> None:

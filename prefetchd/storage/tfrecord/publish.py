@@ -14,7 +14,7 @@ from ..filesystems.locating import PathLike, locate
 from ..index import index_file
 from ..index.index_file import ShardFacts
 from .compression import Compression
-from .earlier_output import HIDDEN_METADATA, EarlierOutput, hidden_prefix, names_in
+from .earlier_output import HIDDEN_METADATA, EarlierOutput, hidden_prefix
 from .metadata_names import flat_metadata_name, own_metadata_name
 from .names import ShardSet, split_extension
 from .publish_lock import publish_lock
@@ -100,9 +100,8 @@ class Target:
     def discard(self) -> None:
         """Removes whatever is still under a hidden name, whoever wrote it."""
         with contextlib.suppress(OSError):
-            for name in names_in(self.store, self.folder):
-                if name.startswith(self._hidden):
-                    self.store.remove(self.path_of(name))
+            for file in self.store.files_starting(self.folder, self._hidden):
+                self.store.remove(file.path)
 
     def _earlier_output(self, names: Sequence[str], numbered: bool) -> EarlierOutput:
         earlier = EarlierOutput(self.store, self.folder, self.name, names)

@@ -83,8 +83,10 @@ class RollingShards:
             self.abort()
 
     def _shard_with_room(self, size: int) -> ShardWriter:
-        filled = self._shard.framed_bytes if self._shard else 0
-        if self._shard_bytes and filled and filled + size > self._shard_bytes:
+        if shard := self._shard:
+            filled = shard.framed_bytes
+            if not (self._shard_bytes and filled and filled + size > self._shard_bytes):
+                return shard
             self.end_shard()
         return self.start_shard()
 
