@@ -1,5 +1,6 @@
 """What the rest of prefetchd needs from a place that holds files, on disk or remote."""
 
+import functools
 import hashlib
 import threading
 from abc import ABC, abstractmethod
@@ -62,7 +63,7 @@ class File(ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "neighbours": None}  # a task on one file must not carry them all
 
-    @property
+    @functools.cached_property
     def basename(self) -> str:
         return self.store.split(self.path)[1]
 
@@ -103,7 +104,7 @@ class File(ABC):
         """A digest of the size and both ends, which stays when the file is moved."""
         if self._fingerprint is None:
             starts = [] if self.is_pipe else sorted({0, max(0, self.size - FINGERPRINT_BYTES)})
-            ends = parallel_map(self._sample, starts, 1 + self.is_remote) or [b""]
+            ends = self._samples(starts) if starts else [b""]
             self._fingerprint = fingerprint(self.size, ends[0], ends[-1])
         return self._fingerprint
 
@@ -118,13 +119,13 @@ class File(ABC):
     def quick_fingerprint(self) -> str:
         """The fingerprint, or a digest without the tail if that is far away."""
         return (
-            fingerprint(self.size, self._sample(0), b"")
+            fingerprint(self.size, self._samples([0])[0], b"")
             if self.has_far_tail
             else self.fingerprint()
         )
 
-    def _sample(self, offset: int) -> bytes:
-        return self.read(offset, FINGERPRINT_BYTES)
+    def _samples(self, offsets: Sequence[int]) -> list[bytes]:
+        return parallel_map(lambda offset: self.read(offset, FINGERPRINT_BYTES), offsets, 2)
 
     def changed(self) -> DataError:
         return DataError("the file was changed or replaced after it was opened", self.name)

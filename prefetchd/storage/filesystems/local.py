@@ -7,12 +7,12 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ...codec import framing
 from ...codec.records import Origin
 from ...errors import DataError
-from .base import File, Found, Sink, Store, Stream
+from .base import FINGERPRINT_BYTES, File, Found, Sink, Store, Stream
 
 _NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
@@ -47,12 +47,26 @@ class LocalFile(File):
     def address(self) -> str:
         return self.path
 
+    @property
+    def identity(self) -> tuple[bytes, int, int]:
+        """For the C extension: the path, and the size and modification time that it must have."""
+        return os.fsencode(self.path), self.size, self.modified_ns
+
     def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
         return LocalStream(Descriptor(self), start, self.size if stop is None else stop)
 
     def read(self, offset: int, size: int) -> bytes:
-        with contextlib.closing(Descriptor(self)) as descriptor:
-            return descriptor.read(offset, size)
+        return self.read_extents([(offset, size)])[0]
+
+    def read_extents(self, extents: Sequence[tuple[int, int]]) -> list[bytes]:
+        descriptor = Descriptor(self)
+        try:
+            return [descriptor.read(offset, size) for offset, size in extents]
+        finally:
+            descriptor.close()
+
+    def _samples(self, offsets: Sequence[int]) -> list[bytes]:
+        return self.read_extents([(offset, FINGERPRINT_BYTES) for offset in offsets])
 
 
 class Descriptor:

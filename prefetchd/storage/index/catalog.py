@@ -10,7 +10,7 @@ from ...codec.framing import FRAME_BYTES, HEADER_BYTES
 from ...errors import DataError, printable
 from ..filesystems.base import File
 from ..tfrecord.compression import Compression
-from ..tfrecord.metadata_names import metadata_names
+from ..tfrecord.metadata_names import metadata_name, metadata_names
 from ..tfrecord.names import parse_shard, split_extension
 from . import index_file as index
 from . import other_tools
@@ -76,6 +76,7 @@ class Catalog:
         self._shared: dict[tuple[str, str], Any] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
         self._doubted: set[str] = set()
+        self._first_descriptions: dict[str, Description | None] = {}
 
     def look_up(self, file: File, probe: bool) -> Known | None:
         """Without `probe`, an entry is matched by size and version, with no read of the file."""
@@ -102,10 +103,22 @@ class Catalog:
         return stale.as_known(is_cut=True) if change.is_cut else None
 
     def descriptions(self, file: File) -> Iterator[Description]:
-        for name in () if file.is_pipe else metadata_names(file.basename):
-            metadata = self._beside(file, name, index.read_index)
-            if metadata and (entry := metadata.entries.get(file.basename)):
-                yield Description(name, entry, metadata.header)
+        """Lazily, since the first is nearly always the one, and each other may take a request."""
+        if file.is_pipe:
+            return
+        if file.path not in self._first_descriptions:
+            self._first_descriptions[file.path] = self._described_in(
+                file, metadata_name(file.basename)
+            )
+        if first := self._first_descriptions[file.path]:
+            yield first
+        others = (self._described_in(file, name) for name in metadata_names(file.basename)[1:])
+        yield from filter(None, others)
+
+    def _described_in(self, file: File, name: str) -> Description | None:
+        metadata = self._beside(file, name, index.read_index)
+        entry = metadata.entries.get(file.basename) if metadata else None
+        return Description(name, entry, metadata.header) if metadata and entry else None
 
     def may_be_written(self, file: File, probe: bool) -> bool:
         """Whether to look for its metadata when no count is needed. That must not take a request

@@ -67,6 +67,11 @@ class StoredOffsets:
             self._kept = offsets
         return offsets
 
+    @property
+    def place(self) -> tuple[File, int]:
+        """The index file, and where in it the table starts."""
+        return self._file, self._position
+
     def peek(self, record: int) -> tuple[int, int] | None:
         """A record's start and end, unchecked, if that saves fetching a long table."""
         is_long = self._file.is_remote and self._size > _FETCHED_WHOLE_BYTES

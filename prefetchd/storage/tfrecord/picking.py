@@ -1,7 +1,6 @@
 """Reads records by number, in any order, from plain files."""
 
 import logging
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,13 +14,11 @@ from ...errors import DataError, printable
 from ...threads import parallel_map
 from ..filesystems.base import REMOTE_THREADS
 from ..filesystems.local import LocalFile
-from ..index.scan import sure_offsets
+from ..index.extents import Extents
 from .shard import Shard
 
 logger = logging.getLogger("prefetchd")
 
-# The offsets of up to this many records are kept in memory. More are mapped when wanted.
-_MOST_KEPT_OFFSETS = 1 << 20
 # Fetching this much more costs less than another request does.
 _BRIDGED_GAP_BYTES = 64 << 10
 _LONGEST_RUN_BYTES = 4 << 20
@@ -34,11 +31,8 @@ class Picker:
         self._firsts = self._ends - counts
         self._sizes = np.array([shard.file.size for shard in shards], np.int64)
         self._is_local = all(isinstance(shard.file, LocalFile) for shard in shards)
-        self._described = tuple(
-            (os.fsencode(file.path), file.size, file.modified_ns)
-            for file in (shard.file for shard in shards)
-            if isinstance(file, LocalFile)
-        )
+        local = (shard.file.identity for shard in shards if isinstance(shard.file, LocalFile))
+        self._identities = np.fromiter(local, object)
         self._threads = 1 if self._is_local else REMOTE_THREADS
         if slow := next((shard.file for shard in shards if not shard.file.takes_ranges), None):
             logger.warning(
@@ -46,31 +40,26 @@ class Picker:
                 "each batch; set the storage option cache_bytes, or use shuffle=True",
                 printable(slow.name),
             )
-        self._is_ready = np.zeros(len(shards), bool)
-        self._kept: Array | None = None
-        if self._ends[-1] <= _MOST_KEPT_OFFSETS and self._is_local:
-            self._kept = np.empty(self._ends[-1] + len(shards), np.int64)
+        self._extents = Extents(shards, counts)
 
     def pick(self, numbers: Array, allocator: Allocator) -> Records:
         order = np.argsort(numbers)
         numbers = numbers[order]
         files = np.searchsorted(self._ends, numbers, "right")
         rows = numbers - self._firsts[files]
-        used, firsts, local_numbers = np.unique(files, return_index=True, return_inverse=True)
-        parallel_map(self._prepare, used[~self._is_ready[used]].tolist(), self._threads)
-        starts, stops = self._extents(files, rows, used, firsts, check=False)
+        starts, stops = self._extents.of(files, rows, check=False)
         sizes = stops - starts
         if (starts < 0).any() or (sizes <= 0).any() or (stops > self._sizes[files]).any():
-            starts, stops = self._extents(files, rows, used, firsts, check=True)
+            starts, stops = self._extents.of(files, rows, check=True)
         # Only a damaged stretch can be longer than a record, and its header shows that.
         sizes = np.where(stops - starts > MAX_RECORD_BYTES + FRAME_BYTES, 12, stops - starts)
         places = np.cumsum(sizes) - sizes
         data = allocator.empty((int(sizes.sum()),), np.dtype(np.uint8)).data
         doubtful: Sequence[int] = range(len(numbers))
         if self._is_local and native.enabled():
-            described = tuple(self._described[file] for file in used.tolist())
+            used, local_numbers = np.unique(files, return_inverse=True)
             picks = np.stack([local_numbers, starts, sizes, places], axis=1)
-            doubtful = native.ext.gather(described, picks, data)
+            doubtful = native.ext.gather(tuple(self._identities[used]), picks, data)
 
         def origin(row: int, start: int = 0) -> Origin:
             return Origin(self._shards[files[row]].file.name, int(rows[row]), int(starts[row]))
@@ -94,7 +83,7 @@ class Picker:
         for causes in parallel_map(read_run, runs, self._threads):
             faults |= {row: DataError(cause, *origin(row)) for row, cause in causes}
         if faults:  # perhaps the index is what is damaged
-            checked = self._extents(files, rows, used, firsts, check=True)
+            checked = self._extents.of(files, rows, check=True)
             if not np.array_equal(checked, (starts, stops)):
                 return self.pick(numbers[np.argsort(order)], allocator)
         refs = np.zeros((len(numbers), 4), np.int64)
@@ -103,15 +92,6 @@ class Picker:
         refs[order, ROW] = np.arange(len(numbers))
         refs[order[list(faults)], SIZE] = -1
         return Records([Block(data, origin, faults)], refs)
-
-    def _prepare(self, file: int) -> None:
-        """Before the first record is read from a file."""
-        shard = self._shards[file]
-        shard.compare_content()
-        if self._kept is not None:
-            offsets, at = sure_offsets(shard), self._firsts[file] + file
-            self._kept[at : at + len(offsets)] = offsets
-        self._is_ready[file] = True
 
     def _runs(
         self, rows: Sequence[int], files: Array, starts: Array, sizes: Array
@@ -133,23 +113,6 @@ class Picker:
             else:
                 runs.append([row])
         return runs
-
-    def _extents(
-        self, files: Array, rows: Array, used: Array, firsts: Array, check: bool
-    ) -> tuple[Array, Array]:
-        if self._kept is not None:
-            at = self._firsts[files] + files + rows
-            return self._kept[at], self._kept[at + 1]
-        starts, stops = np.empty_like(rows), np.empty_like(rows)
-        bounds = [*firsts.tolist(), len(rows)]
-
-        def look_up(number: int) -> None:
-            run = slice(bounds[number], bounds[number + 1])
-            offsets = sure_offsets(self._shards[used[number]], check)
-            starts[run], stops[run] = offsets[rows[run]], offsets[rows[run] + 1]
-
-        parallel_map(look_up, range(len(used)), self._threads)
-        return starts, stops
 
 
 def _diagnose(record: bytes, size: int) -> str | None:

@@ -61,9 +61,9 @@ class Shard:
         if self._is_compared:
             return False
         file, catalog = self.file, self.catalog
-        is_described = self.known and self.known.header is not None
-        is_asked = is_described or catalog.may_be_written(file, self.probe)
-        written = catalog.written(file, probe=False) if is_asked else None
+        written = self.known if self.known and self.known.header is not None else None
+        if written is None and not self._looked and catalog.may_be_written(file, self.probe):
+            written = catalog.written(file, probe=False)
         if written.is_cut if written else not self._looked and catalog.from_tfds(file):
             self.look_up()
         self._is_compared = written is None or written.is_cut
