@@ -49,7 +49,7 @@ class File(ABC):
     is_pipe = False
     # If not, every read costs all the bytes before it too.
     takes_ranges = True
-    # The names in its folder, if it came from a remote listing. They save asking for each.
+    # The names in its folder, if that was listed. They save asking for each.
     neighbours: Collection[str] | None = None
 
     def __init__(self, store: "Store", path: str, name: str, size: int, version: str) -> None:

@@ -175,8 +175,11 @@ class LocalStore(Store):
         return LocalFile(path, status)
 
     def contents(self, folder: str, prefix: str = "") -> Found:
-        names = (entry.name for entry in _entries(folder))
-        return self._found(self.join(folder, name) for name in names if name.startswith(prefix))
+        names = frozenset(entry.name for entry in _entries(folder))
+        found = self._found(self.join(folder, name) for name in names if name.startswith(prefix))
+        for file in found.files:
+            file.neighbours = names
+        return found
 
     def names_in(self, folder: str) -> list[str]:
         return sorted(entry.name + "/" * entry.is_dir() for entry in _entries(folder))

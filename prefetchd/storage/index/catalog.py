@@ -123,14 +123,17 @@ class Catalog:
     def may_be_written(self, file: File, probe: bool) -> bool:
         """Whether to look for its metadata when no count is needed. That must not take a request
         for each remote file, so without a listing one file speaks for those like it."""
+        folder, names = file.store.split(file.path)[0], file.neighbours
+        if names is not None:
+            if not self._once((folder, "/"), lambda: any(n.endswith(index.SUFFIX) for n in names)):
+                return False
+            return not file.is_remote or any(n in names for n in metadata_names(file.basename))
         if not file.is_remote:
             return True
-        if file.neighbours is not None:
-            return any(name in file.neighbours for name in metadata_names(file.basename))
         if file.store.is_signed_alone(file.path):
             return False
         if shard := parse_shard(file.basename):
-            group = (file.store.split(file.path)[0], f"{shard[0]} is written")
+            group = (folder, f"{shard[0]} is written")
         else:
             group = (file.path if probe else "", "is written")
 
