@@ -52,7 +52,10 @@ int main(int argc, char **argv) {
     if (!schema_prepare(&wanted)) return 1;
 
     slice block = {input, fread(input, 1, sizeof input, stdin)};
-    size_t end = 0, count = scan_records(block, &end, refs, MOST_RECORDS, 0);
+    ref_list list = {refs, 0, MOST_RECORDS};
+    size_t end = 0;
+    scan_records(block, &end, &list, MOST_RECORDS);
+    size_t count = list.count;
     output outputs[FIELDS + 1] = {0};
     for (size_t i = 0; i < count; i++) {
         slice payload = {input + refs[i].start, (size_t)refs[i].size};

@@ -48,6 +48,16 @@ def local_ranks() -> int | None:
     return None
 
 
+def cores_of_this_rank() -> int:
+    """The usable cores, divided among the machine's ranks."""
+    cores, ranks = usable_cores(), local_ranks() or 1
+    # srun and mpirun may have pinned each rank to its own share already. torchrun never does.
+    may_be_pinned = "LOCAL_WORLD_SIZE" not in os.environ and hasattr(os, "sched_getaffinity")
+    if may_be_pinned and len(os.sched_getaffinity(0)) * ranks <= (os.cpu_count() or 1):
+        return cores
+    return math.ceil(cores / ranks)
+
+
 def cache_folder() -> str:
     if chosen := os.environ.get("PREFETCHD_CACHE_DIR"):
         return os.path.abspath(os.path.expanduser(chosen))

@@ -1,6 +1,11 @@
-"""Daemon threads for blocking calls. Python joins an executor's threads at exit, and not these."""
+"""A pool of daemon threads. Python joins an executor's at exit, so a stalled read hangs it."""
 
+import collections
+import contextlib
+import functools
+import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -9,46 +14,131 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class ThreadPool:
+    """Up to `size` threads, started as calls come. Any thread may use it."""
+
+    def __init__(self, size: int, initializer: Callable[[], object] | None = None) -> None:
+        self.size = size
+        self.unfinished = 0  # calls that are running or waiting
+        self._initializer = initializer
+        self._threads: list[threading.Thread] = []
+        self._serving = 0
+        self._local = threading.local()
+        self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+
+    def start(self, call: Callable[[], object]) -> None:
+        """`call` must not raise."""
+        with self._lock:
+            self.unfinished += 1
+            self._calls.put(call)
+            self._match_threads()
+
+    def submit(self, function: Callable[..., R], *args: Any) -> Future[R]:
+        future: Future[R] = Future()
+        self.start(functools.partial(_settle, future, function, args))
+        return future
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """The results in order, or the error of the first item that failed.
+
+        One of the pool's own threads works on the items too, so it never waits for a free one.
+        """
+        results: dict[int, R] = {}
+        errors: dict[int, BaseException] = {}
+        calls = collections.deque(enumerate(functools.partial(function, item) for item in items))
+
+        def work() -> None:
+            with contextlib.suppress(IndexError):
+                while not errors:
+                    number, call = calls.popleft()
+                    try:
+                        results[number] = call()
+                    except BaseException as error:
+                        errors[number] = error
+
+        helpers: list[Future[None]] = []
+        try:
+            takes_part = self.runs_this_thread()
+            helpers = [self.submit(work) for _ in range(min(self.size, len(items)) - takes_part)]
+            if takes_part:
+                work()
+            for helper in helpers:
+                if not (takes_part and helper.cancel()):
+                    helper.result()
+        except BaseException as interrupt:
+            errors[-1] = interrupt
+        if errors:
+            raise errors[min(errors)]
+        return [results.pop(number) for number in range(len(items))]
+
+    def resize(self, size: int) -> None:
+        """Threads that are too many end after the calls that are already waiting."""
+        with self._lock:
+            self.size = size
+            self._match_threads()
+
+    def close(self) -> None:
+        self.resize(0)
+
+    def runs_this_thread(self) -> bool:
+        return hasattr(self._local, "is_serving")
+
+    def join(self, deadline: float | None = None) -> bool:
+        """After `close`: whether every thread had ended by that `time.monotonic()`."""
+        for thread in self._threads:
+            thread.join(None if deadline is None else max(0, deadline - time.monotonic()))
+        return not any(thread.is_alive() for thread in self._threads)
+
+    def _match_threads(self) -> None:
+        while self._serving < min(self.unfinished, self.size):
+            thread = threading.Thread(target=self._serve, name="prefetchd-worker", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # no more threads are to be had
+                if self._serving:
+                    return
+                raise
+            self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+            self._serving += 1
+        while self._serving > self.size:
+            self._calls.put(None)
+            self._serving -= 1
+
+    def _serve(self) -> None:
+        self._local.is_serving = True
+        if self._initializer:
+            self._initializer()
+        while call := self._calls.get():
+            call()
+            del call  # an idle thread must hold no block
+            with self._lock:
+                self.unfinished -= 1
+
+
 def in_thread(function: Callable[..., R], *args: Any) -> Future[R]:
+    """A call on a thread of its own. It cannot be cancelled."""
     future: Future[R] = Future()
     future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(function(*args))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="prefetchd-call", daemon=True).start()
+    with contextlib.closing(ThreadPool(1)) as pool:
+        pool.start(functools.partial(_settle, future, function, args))
     return future
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """The results in order, or the error of the first item that failed."""
+    """`ThreadPool.map`, on threads that end with it."""
     if threads < 2 or len(items) < 2:
         return [function(item) for item in items]
-    results: dict[int, R] = {}
-    errors: dict[int, BaseException] = {}
-    numbers = iter(range(len(items)))
+    with contextlib.closing(ThreadPool(threads)) as pool:
+        results = pool.map(function, items)
+    pool.join()
+    return results
 
-    def work() -> None:
-        while not errors and (number := next(numbers, None)) is not None:
-            try:
-                results[number] = function(items[number])
-            except BaseException as error:
-                errors[number] = error
 
-    workers = [
-        threading.Thread(target=work, name="prefetchd-call", daemon=True)
-        for _ in range(min(threads, len(items)))
-    ]
-    try:
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join()
-    except BaseException as interrupt:
-        errors[-1] = interrupt
-    if errors:
-        raise errors[min(errors)]
-    return [results[number] for number in range(len(items))]
+def _settle(future: Future[R], function: Callable[..., R], args: tuple[Any, ...]) -> None:
+    if future.running() or future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(error)
+            del future  # the error's traceback holds this frame

@@ -8,8 +8,6 @@ import sys
 
 import grimp
 
-TOLERATED = {("prefetchd.pipeline.streams", "prefetchd.pipeline.lanes")}
-
 
 def main() -> None:
     graph = grimp.build_graph("prefetchd", cache_dir=None)
@@ -17,8 +15,6 @@ def main() -> None:
     imports = {
         file: graph.find_modules_directly_imported_by(file) - {file} for file in graph.modules
     }
-    for importer, imported in TOLERATED:
-        imports.get(importer, set()).discard(imported)
     try:
         graphlib.TopologicalSorter(imports).prepare()
     except graphlib.CycleError as error:

@@ -10,7 +10,7 @@ from unittest import mock
 import crc32c
 import numpy as np
 
-from prefetchd import DataError, Writer
+from prefetchd import DataError, Writer, native
 from prefetchd.codec.arrays import BufferPool
 from prefetchd.codec.decoder import Decoder
 from prefetchd.codec.records import Origin, Records
@@ -175,8 +175,8 @@ def read_past_damage(path, **options):
 
 
 def picked(dataset, numbers):
-    dataset.prepare_picks()
-    return unpacked(dataset.pick(np.array(numbers, np.int64), BufferPool()))
+    dataset.prepare_numbers()
+    return unpacked(dataset.read_numbers(np.array(numbers, np.int64), BufferPool()))
 
 
 @contextlib.contextmanager
@@ -190,5 +190,17 @@ def failing(name, number, after=0):
             raise OSError(number, os.strerror(number))
         return real(*args, **kwargs)
 
-    with mock.patch.object(os, name, call):
+    with mock.patch.object(os, name, call), reads_in_python():
         yield
+
+
+def reads_in_python():
+    """A context in which the C's block reads find nothing, as when they fail."""
+    return mock.patch.object(native.ext, "read_block", lambda *_: (b"", 0))
+
+
+def before_each_read(monkeypatch, function):
+    """Of a block of a local file, in the C or in Python."""
+    for module, name in ((os, "preadv"), (native.ext, "read_block")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *args, real=real: (function(), real(*args))[1])

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from prefetchd.pipeline.state import Place, checked_place
-from prefetchd.pipeline.steps import Stint
+from prefetchd.order.batching import StepsTaken
+from prefetchd.order.state import ResumePoint, checked_resume_point
 from prefetchd.sidecar import protocol
 
 
@@ -13,7 +13,7 @@ def seeds(rng):
         protocol.Open("train", None, None),
         protocol.Status(),
         protocol.Ask("a1", "stats"),
-        protocol.Start(list(Place(2, 1, (Stint(2, 8, "keep", 5),), (1, 2, 3), 100))),
+        protocol.Start(list(ResumePoint(2, 1, (StepsTaken(2, 8, "keep", 5),), (1, 2, 3), 100))),
         protocol.Stop(1),
         protocol.Ack(3, [0, 1], [2]),
     ]
@@ -37,4 +37,4 @@ def check(data):
     for request in requests:
         if isinstance(request, protocol.Start):
             with contextlib.suppress(ValueError):
-                checked_place(request.place)
+                checked_resume_point(request.place)

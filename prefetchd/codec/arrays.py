@@ -1,6 +1,7 @@
 """Array types, and the memory that blocks and batches are made in."""
 
 import collections
+import contextlib
 import math
 import mmap
 import threading
@@ -29,67 +30,67 @@ class Allocator(Protocol):
 class BufferPool:
     """Reuses large buffers, since fresh pages cost more than the copy into them.
 
-    It keeps `idle_bytes` of them at most, and outgrows its peak use by an eighth of that at most.
+    It looks after `most_bytes` of them, and outgrows its peak use by a sixteenth of that at most.
+    Any more are simply freed with their arrays.
     """
 
-    def __init__(self, idle_bytes: int = 0) -> None:
-        self._most_idle_bytes = idle_bytes
-        self._lent_bytes = self._peak_lent_bytes = 0
-        self._idle: dict[int, list[mmap.mmap]] = collections.defaultdict(list)
-        self._idle_bytes = 0
+    def __init__(self, most_bytes: int = 0) -> None:
+        self._most_bytes = most_bytes
+        self._lent_bytes = self._peak_lent_bytes = self._idle_bytes = 0
+        self._idle: dict[int, list[mmap.mmap]] = {}
         self._lent: dict[int, tuple[weakref.ref[Array], mmap.mmap]] = {}
-        # Reentrant, as the garbage collector can return a buffer in the middle of any call.
-        self._lock = threading.RLock()
+        # An array can die on any thread and in any call, so no Python may run when it does.
+        self._freed: collections.deque[weakref.ref[Array]] = collections.deque()
+        self._lock = threading.Lock()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], /) -> Array:
         count = math.prod(shape)
         if count * dtype.itemsize < _POOLED_BYTES or dtype.hasobject:
             return np.empty(shape, dtype)
-        mapping = self._borrow(_size_class(count * dtype.itemsize))
+        size = _size_class(count * dtype.itemsize)
+        with self._lock:
+            mapping = self._idle_mapping(size)
+            if is_kept := self._lent_bytes + size <= self._most_bytes:
+                self._lent_bytes += size
+        mapping = mapping or _new_mapping(size)
         # Every view keeps this array alive, so its death means that the buffer is free.
         owner = np.frombuffer(mapping, dtype, count)
-        watcher = weakref.ref(owner, self._give_back)
-        self._lent[id(watcher)] = watcher, mapping
+        if is_kept:
+            watcher = weakref.ref(owner, self._freed.append)
+            self._lent[id(watcher)] = watcher, mapping
         return owner.reshape(shape)
 
     def close(self) -> None:
-        with self._lock:
-            self._most_idle_bytes = self._idle_bytes = 0
-            self._idle.clear()
+        """It takes no lock, as the garbage collector may call it in the middle of any call."""
+        self._most_bytes, self._idle, self._lent = 0, {}, {}
 
-    def _borrow(self, size: int) -> mmap.mmap:
-        with self._lock:
-            self._idle[size] = alike = self._idle.pop(size, [])  # so the least recent come first
-            self._lent_bytes += size
-            self._peak_lent_bytes = max(self._peak_lent_bytes, self._lent_bytes)
-            if alike:
-                self._idle_bytes -= size
-                return alike.pop()
-            goal = self._peak_lent_bytes + self._most_idle_bytes // 8 - self._lent_bytes
-            for mappings in list(self._idle.values()):
-                while mappings and self._idle_bytes > goal:
-                    self._idle_bytes -= len(mappings.pop())
-        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        if size >= _HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
-            try:
-                mapping.madvise(mmap.MADV_HUGEPAGE)
-            except OSError:
-                return mapping  # a kernel without huge pages
-        return mapping
+    def _idle_mapping(self, size: int) -> mmap.mmap | None:
+        """If there is none of this size, it lets others go to make room."""
+        idle = self._idle
+        while self._freed:
+            if lent := self._lent.pop(id(self._freed.popleft()), None):
+                freed = len(lent[1])
+                self._lent_bytes -= freed
+                self._idle_bytes += freed
+                idle.setdefault(freed, []).append(lent[1])
+        idle[size] = alike = idle.pop(size, [])  # so the least recent come first
+        self._peak_lent_bytes = max(self._peak_lent_bytes, self._lent_bytes + size)
+        if alike:
+            self._idle_bytes -= size
+            return alike.pop()
+        room = min(self._most_bytes, self._peak_lent_bytes + self._most_bytes // 16)
+        for mappings in idle.values():
+            while mappings and self._idle_bytes + self._lent_bytes + size > room:
+                self._idle_bytes -= len(mappings.pop())
+        return None
 
-    def _give_back(self, watcher: "weakref.ref[Array]") -> None:
-        _, mapping = self._lent.pop(id(watcher))
-        size = len(mapping)
-        self._lent_bytes -= size
-        # Never wait here: after a fork, the lock's holder may not exist.
-        if not self._lock.acquire(blocking=False):
-            return
-        try:
-            if self._idle_bytes + size <= self._most_idle_bytes:
-                self._idle_bytes += size
-                self._idle[size].append(mapping)
-        finally:
-            self._lock.release()
+
+def _new_mapping(size: int) -> mmap.mmap:
+    mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    if size >= _HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):  # a kernel without huge pages
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping
 
 
 def _size_class(size: int) -> int:

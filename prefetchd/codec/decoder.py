@@ -12,11 +12,11 @@ from .. import native
 from ..errors import DataError
 from . import example
 from .arrays import Allocator, Array, Batch
-from .columns.base import MISSING, Column, Rows, Unfit, filled
+from .columns.base import MISSING, Column, Mapper, Rows, Unfit, filled
 from .columns.by_spec import column_for
 from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, cell_field
 from .example import Slot
-from .records import Records
+from .records import SIZE, Records
 from .specs import Features, as_source
 from .summary import widened
 
@@ -70,14 +70,44 @@ class Decoder:
         self.is_slow = any(column.is_slow for column in self.columns)
         self.row_bytes = sum(column.row_bytes for column in self.columns)
 
+    def decode_at_once(
+        self, records: Records, sizes: list[int], allocator: Allocator
+    ) -> list[Batch] | None:
+        """Like `decode`, with almost no Python for each batch. None unless all is regular."""
+        count, size = len(records), sizes[0]
+        if not self.is_direct or size * len(sizes) != count or self._pad_to not in (None, size):
+            return None
+        columns = {
+            name: allocator.empty((len(sizes), size, *shape), dtype)
+            for name, (_, shape, dtype) in self._direct.items()
+        }
+        if native.ext.parse(self._schema, records.buffers(), records.refs, [*columns.values()]):
+            return None
+        if self._pad_to:
+            columns["valid"] = filled(allocator, (len(sizes), size), _BOOL, True)
+        names = itertools.repeat(tuple(columns))
+        return list(map(dict, map(zip, names, zip(*columns.values(), strict=True))))
+
+    def lengths(self, records: Records, name: str) -> Array:
+        """Of a column's lists. 0 for a damaged record, whose error comes with its batch."""
+        [slot] = [column.slot for column in self.columns if column.name == name and column.slot]
+        lengths = np.zeros(len(records), np.int64)
+        sound = np.flatnonzero(records.refs[:, SIZE] >= 0)
+        lengths[sound] = CellFinder([slot]).find(records[sound])[0][slot].counts
+        return lengths
+
     def decode(
         self,
         records: Records,
         sizes: Sequence[int],
         allocator: Allocator,
         key_of: Callable[[int], int] = int,
+        mapper: Mapper = map,
     ) -> Iterator[Decoded]:
-        """One batch for each of `sizes`. `key_of(i)` seeds the random choices in batch i."""
+        """One batch for each of `sizes`. `key_of(i)` seeds the random choices in batch i.
+
+        `mapper` may share the rows of a slow column among threads.
+        """
         ends = list(itertools.accumulate(sizes))
         direct: Batch = {}
         tables: list[Array] = []
@@ -102,7 +132,7 @@ class Decoder:
                     for slot, table in zip(self._cell_slots, tables, strict=True)
                 }
                 key = key_of(number) if self.is_slow else 0
-                context = Rows(records[start:end], allocator, key, range(end - start))
+                context = Rows(records[start:end], allocator, key, range(end - start), mapper)
                 batch, causes = self._build(cells, context, batch)
                 if causes:
                     yield self._decode_carefully(context.records, allocator, key)

@@ -16,6 +16,8 @@ BLOCK, START, SIZE, ROW = range(4)
 # What a record costs besides its payload: its frame, and its ref before and after shuffling.
 RECORD_OVERHEAD = FRAME_BYTES + 64
 
+_FEW_BLOCKS = 64
+
 
 class Origin(NamedTuple):
     path: str
@@ -112,6 +114,14 @@ class Records:
             return native.ext.total_size(self.refs) + RECORD_OVERHEAD * len(self)
         return int(self.refs[:, SIZE].sum()) + RECORD_OVERHEAD * len(self)
 
+    def compacted(self) -> "Records":
+        """The same records. If they lie in few of many blocks, only those are listed."""
+        if len(self.blocks) <= max(_FEW_BLOCKS, len(self.refs)):
+            return self
+        refs = self.refs.copy()
+        used, refs[:, BLOCK] = np.unique(refs[:, BLOCK], return_inverse=True)
+        return Records([self.blocks[number] for number in used.tolist()], refs)
+
     def buffers(self) -> list[object]:
         """The blocks as the C extension takes them."""
         return [block.unread.handle if block.unread else block.data for block in self.blocks]
@@ -155,6 +165,16 @@ class Records:
 NO_RECORDS = Records([], np.empty((0, 4), np.int64))
 
 
+def woven(parts: Sequence[Records], rows: Array) -> Records:
+    """The parts' records, taken end to end, each at its place in `rows`."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = Records.join([part.compacted() for part in parts])
+    refs = np.empty_like(joined.refs)
+    refs[rows] = joined.refs
+    return Records(joined.blocks, refs)
+
+
 class Backlog:
     """Records waiting in line. They stay in pieces, so that each block is freed in its turn."""
 
@@ -182,4 +202,4 @@ class Backlog:
         while most and self._pieces:
             pieces.append(self.pop_piece(most))
             most -= len(pieces[-1])
-        return pieces[0] if len(pieces) == 1 else Records.join(pieces)
+        return pieces[0] if len(pieces) == 1 else Records.join([p.compacted() for p in pieces])

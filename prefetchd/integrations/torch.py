@@ -1,11 +1,12 @@
 """Batches as PyTorch tensors."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import torch
 
-from ..pipeline.batches import Batches
+from ..pipeline.base_loader import BaseLoader
 from ..pipeline.loader import Loader
 from .torch_tensors import AheadOnDevice, Tensors
 from .torch_workers import WorkerPlan
@@ -26,9 +27,13 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
     """
 
     def __init__(
-        self, loader: Batches, *, pin_memory: bool = False, device: torch.device | str | None = None
+        self,
+        loader: BaseLoader,
+        *,
+        pin_memory: bool = False,
+        device: torch.device | str | None = None,
     ) -> None:
-        if not isinstance(loader, Batches):
+        if not isinstance(loader, BaseLoader):
             raise TypeError(f"TorchDataset wraps a Loader, not a {type(loader).__name__}")
         self.loader = loader
         self._pin_memory = pin_memory
@@ -44,12 +49,11 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
                 raise ValueError("device and pin_memory need num_workers=0")
             return self._plan.batches(worker)
         self._catch_up()
-        iteration = (
-            AheadOnDevice(self.loader, self._device)
-            if moves
-            else Tensors(self.loader, self._pin_memory and torch.accelerator.is_available())
-        )
-        iteration.begin()
+        if moves:
+            iteration = self.loader._begin(functools.partial(AheadOnDevice, device=self._device))
+        else:
+            pins = self._pin_memory and torch.accelerator.is_available()
+            iteration = self.loader._begin(functools.partial(Tensors, pins=pins))
         if self._plan:
             self._plan.publish(after_this_for=True)
         return iteration

@@ -1,5 +1,6 @@
 """Turns batches into tensors, and moves them to a device ahead of the step."""
 
+import collections
 import contextlib
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..pipeline.batches import Batches, Delivery, Iteration, RunLike
+from ..pipeline.delivery import Delivery, Run
 
 
 def as_tensors(batch: Any) -> Any:
@@ -22,56 +23,85 @@ def as_tensors(batch: Any) -> Any:
     return _map_leaves(convert, batch)
 
 
-class Tensors(Iteration):
-    def __init__(self, owner: Batches, pins: bool) -> None:
-        super().__init__(owner)
+class Tensors(Run):
+    """Another run's batches, converted one at a time as they are asked for."""
+
+    def __init__(self, inner: Run, pins: bool) -> None:
+        super().__init__(inner.meter)
+        self._inner = inner
         self._pins = pins
 
-    def _take(self, run: RunLike) -> Delivery | None:
-        if (delivery := run.take()) is None:
-            return None
-        batch = as_tensors(delivery.batch)
-        return delivery._replace(batch=_map_tensors(_pinned, batch) if self._pins else batch)
+    def collect(self) -> bool:
+        is_over = self._inner.collect()
+        if not self.ready:
+            self._move(self.ready)
+        return is_over
+
+    def wait(self) -> None:
+        self._inner.wait()
+
+    async def wait_async(self) -> None:
+        await self._inner.wait_async()
+
+    def end(self) -> None:
+        self._inner.end()
+
+    def stop(self) -> None:
+        self._inner.stop()
+        self.ready.clear()
+
+    def _move(self, line: collections.deque[Delivery]) -> None:
+        if waiting := self._inner.ready:
+            converted = waiting[0]._replace(batch=self._converted(waiting[0].batch))
+            if waiting:
+                line += (converted,)
+                del waiting[0]
+
+    def _converted(self, batch: Any) -> Any:
+        batch = as_tensors(batch)
+        return _map_tensors(_pinned, batch) if self._pins else batch
 
 
 class AheadOnDevice(Tensors):
-    """Starts the copy of the next batch before it hands over this one."""
+    """Starts the copy of the next batch, if that is ready, before it hands over this one."""
 
-    def __init__(self, owner: Batches, device: Any) -> None:
-        super().__init__(owner, pins=device.type == "cuda")
+    def __init__(self, inner: Run, device: Any) -> None:
+        super().__init__(inner, pins=device.type == "cuda")
         self._device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._ahead: list[Delivery | Exception | None] = []
+        self._copying: collections.deque[Delivery] = collections.deque()
 
-    def _take(self, run: RunLike) -> Delivery | None:
-        if not self._ahead:
-            self._ahead.append(self._fetch(run))
-        if self._stream:
-            torch.cuda.current_stream(self._device).wait_stream(self._stream)
-        if isinstance(self._ahead[0], Delivery):
-            self._ahead.append(self._fetch(run))
-        if isinstance(self._ahead[0], Exception):
-            raise self._ahead.pop()  # type: ignore[misc]
-        delivery = self._ahead.pop(0)
-        assert not isinstance(delivery, Exception)
-        if delivery and self._stream:
-            # Or the copying stream could reuse the memory while the step still reads it.
-            stream = torch.cuda.current_stream(self._device)
-            _map_tensors(lambda tensor: tensor.record_stream(stream), delivery.batch)
-        return delivery
+    def collect(self) -> bool:
+        is_over = self._inner.collect()
+        if self.ready:
+            return is_over
+        if not self._copying:
+            self._move(self._copying)
+        if self._copying:
+            if self._stream:
+                stream = torch.cuda.current_stream(self._device)
+                stream.wait_stream(self._stream)
+                # Or the copying stream could reuse the memory while the step still reads it.
+                _map_tensors(lambda tensor: tensor.record_stream(stream), self._copying[0].batch)
+            self.ready += (self._copying[0],)
+            del self._copying[0]
+            # Whatever fails here fails again in its turn, after the batch before it.
+            with contextlib.suppress(Exception):
+                self._inner.collect()
+                self._move(self._copying)
+        return is_over
 
-    def _fetch(self, run: RunLike) -> Delivery | Exception | None:
-        try:
-            if (delivery := super()._take(run)) is None:
-                return None
-        except Exception as error:  # raised in its turn, after the batch before it
-            return error
+    def stop(self) -> None:
+        super().stop()
+        self._copying.clear()
+
+    def _converted(self, batch: Any) -> Any:
+        batch = super()._converted(batch)
         with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
             # Only pinned memory is sure to outlive a copy that does not block.
-            moved = _map_tensors(
-                lambda tensor: tensor.to(self._device, non_blocking=self._pins), delivery.batch
+            return _map_tensors(
+                lambda tensor: tensor.to(self._device, non_blocking=self._pins), batch
             )
-        return delivery._replace(batch=moved)
 
 
 def _pinned(tensor: Any) -> Any:

@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
-from ..pipeline.feed import Feed
+from ..order.state import ResumePoint, checked_resume_point
+from ..pipeline.jobs import Stride
 from ..pipeline.loader import Loader
-from ..pipeline.state import Place, checked_place
+from ..pipeline.pipeline import Pipeline
 from .torch_tensors import as_tensors
 
 logger = logging.getLogger("prefetchd")
@@ -58,7 +59,7 @@ class WorkerPlan:
         self._published = _Note([0, self._progress.upcoming()])
         self._used = _Note([-1, 0, 0])  # a start's number, a `for`'s first epoch, and the next's
         self._chosen = _Note([-1, 0, None])  # DataLoader's seed, its count of `for`s, their start
-        self._inherited = 0, Place()
+        self._inherited = 0, ResumePoint()
         self._fors = 0
         _plans.add(self)
 
@@ -99,31 +100,31 @@ class WorkerPlan:
             if worker.id == 0:
                 self._used.write([number, start.epoch, self._after(start).epoch])
             agreed = start if self._fors == 1 else self._await_choice(seed)
-            yield from self._run(agreed, (worker.id, worker.num_workers))
+            yield from self._run(agreed, Stride(worker.id, worker.num_workers))
 
         return run()
 
-    def _next_start(self) -> tuple[int, Place]:
+    def _next_start(self) -> tuple[int, ResumePoint]:
         number, values = self._published.read()
-        place = checked_place(values)
+        place = checked_resume_point(values)
         used, _, epoch = self._used.read()
-        return number, Place(epoch, epoch, window=place.window) if used == number else place
+        return number, place.start_of(epoch) if used == number else place
 
-    def _await_choice(self, seed: int) -> Place:
+    def _await_choice(self, seed: int) -> ResumePoint:
         for _ in _patiently():
             their_seed, fors, values = self._chosen.read()
             if their_seed == seed and fors >= self._fors:  # later, if this `for` was abandoned
                 break
-        return checked_place(values)
+        return checked_resume_point(values)
 
-    def _after(self, start: Place) -> Place:
+    def _after(self, start: ResumePoint) -> ResumePoint:
         epoch = start.end_epoch(self._options.epochs) or start.epoch + 1
-        return Place(epoch, epoch, window=start.window)
+        return start.start_of(epoch)
 
-    def _run(self, start: Place, turn: tuple[int, int]) -> Iterator[Any]:
+    def _run(self, start: ResumePoint, stride: Stride) -> Iterator[Any]:
         options = dataclasses.replace(self._options, workers=self._options.workers or 1)
-        with contextlib.closing(Feed(options)) as feed:
-            run = feed.start(start, turn)
+        with contextlib.closing(Pipeline(options)) as feed:
+            run = feed.start(start, stride)
             while delivery := run.take():
                 for fault in delivery.skipped:
                     logger.warning("skipped %s", fault)

@@ -16,6 +16,11 @@ def crc32c(data: _Buffer, crc: int = 0, /) -> int: ...
 def scan(data: _Buffer, most: int, /) -> tuple[bytes, int]:
     """The refs of the leading sound records, and where they end."""
 
+def read_block(
+    fd: int, size: int, modified_ns: int, offset: int, out: _Buffer, most: int, /
+) -> tuple[bytes, int]:
+    """Read into `out` and `scan` it. It finds nothing if the file is no longer as described."""
+
 def find_header(data: _Buffer, /) -> int:
     """Where the first sound header is, or -1."""
 

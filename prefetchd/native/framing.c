@@ -1,6 +1,8 @@
 /* TFRecord framing. It only finds sound records: Python says what is wrong with the others. */
 #include "framing.h"
 
+#include <stdlib.h>
+
 #include "crc32c.h"
 
 INLINE bool followed_by_its_crc(const uint8_t *data, size_t size) {
@@ -16,8 +18,8 @@ bool record_is_sound(const uint8_t *record, size_t size) {
            followed_by_its_crc(record + HEADER_BYTES, size - FRAME_BYTES);
 }
 
-size_t scan_records(slice data, size_t *position, record_ref *refs, size_t capacity,
-                    int64_t first_row) {
+static size_t scan_into(slice data, size_t *position, record_ref *refs, size_t capacity,
+                        int64_t first_row) {
     size_t at = *position, count = 0;
     while (count < capacity && data.size - at >= FRAME_BYTES) {
         uint64_t size = load64(data.data + at);
@@ -30,6 +32,21 @@ size_t scan_records(slice data, size_t *position, record_ref *refs, size_t capac
     }
     *position = at;
     return count;
+}
+
+bool scan_records(slice data, size_t *position, ref_list *list, size_t most) {
+    do {
+        if (list->count == list->capacity && list->count < most) {
+            size_t capacity = 2 * list->capacity + 1024 < most ? 2 * list->capacity + 1024 : most;
+            record_ref *grown = realloc(list->refs, capacity * sizeof *grown);
+            if (!grown) return false;
+            *list = (ref_list){grown, list->count, capacity};
+        }
+        if (list->count == list->capacity) break;
+        list->count += scan_into(data, position, list->refs + list->count,
+                                 list->capacity - list->count, (int64_t)list->count);
+    } while (list->count == list->capacity);
+    return true;
 }
 
 int64_t find_header(slice data, size_t position) {

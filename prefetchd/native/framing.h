@@ -11,9 +11,15 @@ bool header_is_sound(const uint8_t *header);
 /* Whether these bytes are exactly one record with two valid CRCs. */
 bool record_is_sound(const uint8_t *record, size_t size);
 
-/* Lists up to `capacity` whole, sound records from `*position` on, and moves it past them. */
-size_t scan_records(slice data, size_t *position, record_ref *refs, size_t capacity,
-                    int64_t first_row);
+/* Refs in memory from `malloc`. It starts as zeros. */
+typedef struct {
+    record_ref *refs;
+    size_t count, capacity;
+} ref_list;
+
+/* Adds the whole, sound records from `*position` on, until `list` has `most`, and moves it past
+ * them. False if memory ran out. */
+bool scan_records(slice data, size_t *position, ref_list *list, size_t most);
 
 /* The first place from `position` on with a sound header, or -1. */
 int64_t find_header(slice data, size_t position);

@@ -30,25 +30,41 @@ static PyObject *py_crc32c(PyObject *self, PyObject *args) {
     return PyLong_FromUnsignedLong(crc);
 }
 
+static void release_refs(ref_list *list) { free(list->refs); }
+#define REF_LIST(name) ref_list name __attribute__((cleanup(release_refs))) = {0}
+
+static PyObject *refs_and_end(const ref_list *list, size_t end) {
+    return Py_BuildValue("y#n", list->refs ? (char *)list->refs : "",
+                         list->count * sizeof *list->refs, end);
+}
+
 static PyObject *py_scan(PyObject *self, PyObject *args) {
     VIEW(data);
+    REF_LIST(list);
     Py_ssize_t most;
     if (!PyArg_ParseTuple(args, "y*n", &data, &most)) return NULL;
-    record_ref *refs OWNED = NULL;
-    size_t position = 0, count = 0, capacity = 0;
-    bool fits = true;
+    size_t end = 0;
     RELEASE_GIL_IF(data.len > BRIEF_BYTES);
-    while (fits && count == capacity && (Py_ssize_t)count < most) {
-        capacity = 2 * capacity + 1024 < (size_t)most ? 2 * capacity + 1024 : (size_t)most;
-        record_ref *grown = realloc(refs, capacity * sizeof *refs);
-        if (!(fits = grown != NULL)) break;
-        refs = grown;
-        count += scan_records(as_slice(&data), &position, refs + count, capacity - count,
-                              (int64_t)count);
-    }
+    bool fits = scan_records(as_slice(&data), &end, &list, most > 0 ? (size_t)most : 0);
     RETAKE_GIL();
-    if (!fits) return PyErr_NoMemory();
-    return Py_BuildValue("y#n", refs ? (char *)refs : "", count * sizeof *refs, position);
+    return fits ? refs_and_end(&list, end) : PyErr_NoMemory();
+}
+
+static PyObject *py_read_block(PyObject *self, PyObject *args) {
+    VIEW(block);
+    REF_LIST(list);
+    open_file file;
+    long long offset;
+    Py_ssize_t most;
+    if (!PyArg_ParseTuple(args, "iLLLw*n", &file.fd, &file.size, &file.modified_ns, &offset, &block,
+                          &most))
+        return NULL;
+    if (!within(offset, block.len, file.size)) return refuse("range");
+    RELEASE_GIL_IF(true);
+    size_t end =
+        read_block(&file, offset, block.buf, (size_t)block.len, &list, most > 0 ? (size_t)most : 0);
+    RETAKE_GIL();
+    return refs_and_end(&list, end);
 }
 
 static PyObject *py_find_header(PyObject *self, PyObject *args) {
@@ -361,7 +377,7 @@ static PyMethodDef methods[] = {
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
-    {NULL, NULL, 0, NULL}};
+    METHOD(read_block), {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef module = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};

@@ -1,4 +1,4 @@
-/* Reads of single records from local files, which would cost Python a call each. */
+/* Reads of local files that check each record while its bytes are still in the cache. */
 #define _GNU_SOURCE
 #define _DARWIN_C_SOURCE
 #include "reads.h"
@@ -43,6 +43,23 @@ static int open_unchanged(const known_file *file) {
     if (is_unchanged(&(open_file){fd, file->size, file->modified_ns})) return fd;
     close(fd);
     return -1;
+}
+
+size_t read_block(const open_file *file, int64_t offset, uint8_t *block, size_t size,
+                  ref_list *list, size_t most) {
+    size_t filled = 0, end = 0;
+    while (filled < size && list->count < most) {
+        size_t piece = size - filled < PIECE_BYTES ? size - filled : PIECE_BYTES;
+        if (!read_exactly(file->fd, block + filled, piece, offset + (int64_t)filled)) break;
+        filled += piece;
+        if (!scan_records((slice){block, filled}, &end, list, most)) break;
+        if (filled - end < FRAME_BYTES) continue;
+        /* Go on only for a record that is not all here yet, and that the block has room for. */
+        uint64_t length = load64(block + end);
+        if (length <= filled - end - FRAME_BYTES || length > size - end - FRAME_BYTES) break;
+    }
+    if (is_unchanged(file)) return end;
+    return list->count = 0;
 }
 
 void gather_records(const known_file *files, const pick *picks, size_t count, uint8_t *block,

@@ -2,6 +2,7 @@
 #define PREFETCHD_READS_H
 
 #include "example.h"
+#include "framing.h"
 
 /* A local file, as it was when the loader opened. */
 typedef struct {
@@ -15,6 +16,11 @@ typedef struct {
 } open_file;
 
 bool is_unchanged(const open_file *file);
+
+/* Fills `block` from `offset` on, and lists up to `most` sound records at its start. Returns where
+ * they end. Whatever stops it, Python reads that part again to say why. */
+size_t read_block(const open_file *file, int64_t offset, uint8_t *block, size_t size,
+                  ref_list *list, size_t most);
 
 /* A record, with its framing, to copy from a file to `start` in a block. */
 typedef struct {

@@ -1,1 +1,4 @@
-"""The pipeline: filename queue, producers, record queue, consumers, compute loop."""
+"""The pipeline: filename queue, producers, record queue, consumers, hand-off, compute loop.
+
+`stages.py` connects those stages for one `for`, and is the place to start reading.
+"""

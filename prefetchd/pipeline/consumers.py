@@ -1,117 +1,105 @@
-"""Consumers: parse and decode runs of records into batches, and pass them to the hand-off."""
+"""Consumers: parse and decode each job's records into batches, and pass them to the hand-off."""
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Coroutine, Iterator
+from typing import Any
 
 import numpy as np
 
 from ..codec.arrays import Allocator, Batch, batch_bytes
 from ..codec.decoder import Decoder
 from ..codec.hashing import derive
-from ..codec.records import Records
-from .budget import Budget
+from ..order.frozen import IMAGES, TRANSFORM
+from .delivery import Delivery, deliveries_of
 from .engine import Engine
-from .handoff import Handoff, Outcome, Slot
+from .handoff import Handoff, Outcome
+from .jobs import Job
+from .memory import MemoryBudget
 from .options import Options
-from .permutations import IMAGES, TRANSFORM
-from .state import Place
 from .stats import Stats
 
 
-class Job(NamedTuple):
-    """Consecutive batches. With no sizes, it is dropped records, which are only checked."""
-
-    records: Records
-    sizes: list[int]
-    places: list[Place]
-    epoch: int
-    first_step: int
-    slot: Slot
-
-
-class Consumer:
+class Consumers:
     def __init__(
         self,
         options: Options,
         decoder: Decoder,
         allocator: Allocator,
-        budget: Budget,
         handoff: Handoff,
+        budget: MemoryBudget,
+        engine: Engine,
         stats: Stats,
     ) -> None:
         self._options = options
         self._decoder = decoder
         self._allocator = allocator
-        self._budget = budget
         self._handoff = handoff
+        self._budget = budget
+        self._engine = engine
         self._stats = stats
+        self._map = engine.workers.map if options.strategy == "file_queue" else map
 
-    async def consume(self, jobs: asyncio.Queue[Job], engine: Engine) -> None:
+    async def consume(self, jobs: asyncio.Queue[Job]) -> None:
         while True:
-            await self._do(await jobs.get(), engine)
+            # In a call of its own, so that an idle consumer holds no records.
+            await self._do(await jobs.get())
             jobs.task_done()
 
-    async def _do(self, job: Job, engine: Engine) -> None:
-        outcomes, taken = self._outcomes(job), asyncio.Event()
-        resume = functools.partial(engine.call_soon, taken.set)
-        while await engine.work(self._stats.decoding, self._build, job.slot, outcomes, resume):
-            await taken.wait()
-            taken.clear()
+    async def _do(self, job: Job) -> None:
+        parts = self._parts(job)
+        while not await self._engine.work(self._stats.decoding, self._build, job, parts):
+            await self._handoff.wait_until_taken(job.ticket)
 
-    def _build(
-        self, slot: Slot, outcomes: Iterator[Outcome | None], resume: Callable[[], None]
-    ) -> bool:
-        """Runs in a worker, which wakes the compute loop itself. Returns whether more follows."""
-        built: list[Outcome] = []
-        is_paused = False
+    def _build(self, job: Job, parts: Iterator[list[Delivery] | None]) -> bool:
+        """Runs in a worker, which wakes the compute loop itself. False if the job has more."""
+        built: list[Delivery] = []
+        failure, is_last = None, True
         try:
-            for outcome in outcomes:
-                if outcome is None:
-                    is_paused = True
+            for part in parts:
+                if part is None:
+                    is_last = False
                     break
-                built.append(outcome)
+                built += part
         except BaseException as error:
-            built.append(Outcome(error=error))
-        self._handoff.fill(slot, built, resume if is_paused else None)
-        del built  # an error's traceback holds this frame
-        return is_paused
+            failure = error
+        self._handoff.put(job.ticket, Outcome(built, job.epoch.start.epoch, failure, is_last))
+        del failure  # its traceback holds this frame
+        return is_last
 
-    def _outcomes(self, job: Job) -> Iterator[Outcome | None]:
+    def _parts(self, job: Job) -> Iterator[list[Delivery] | None]:
         """None is a pause: padding can make batches far larger than their job was cut for."""
-        if not job.sizes:
-            yield Outcome(faults=list(job.records.in_memory().faults().values()), epoch=job.epoch)
+        records, sizes, budget = job.records.compacted(), job.sizes, self._budget
+        if not sizes:
+            if dropped := list(records.in_memory().faults().values()):
+                yield [Delivery(skipped=dropped)]
             return
-        decoded = self._decoder.decode(
-            job.records, job.sizes, self._allocator, lambda at: self._key(IMAGES, job, at)
-        )
-        built_bytes = 0
+        if not self._options.transform and (
+            batches := self._decoder.decode_at_once(records, sizes, self._allocator)
+        ):
+            yield deliveries_of(batches, sizes, job.resume_points, job.first_step + 1)
+            return
+        image_key, built_bytes = functools.partial(self._key, IMAGES, job), 0
+        decoded = self._decoder.decode(records, sizes, self._allocator, image_key, self._map)
         for at, (batch, faults) in enumerate(decoded):
-            if not self._decoder.is_direct or not at:
-                self._budget.see_batch(0, 0, nbytes := batch_bytes(batch))
-                built_bytes += nbytes
-            outcome = Outcome(batch, job.sizes[at] - len(faults), faults, job.epoch, job.places[at])
+            budget.see_batch(nbytes := batch_bytes(batch))
+            if faults:
+                yield [Delivery(skipped=faults)]
             if self._options.transform and len(faults) <= self._options.max_skipped:
-                outcome = self._transformed(outcome, self._key(TRANSFORM, job, at))
-            yield outcome
-            is_full = built_bytes >= self._budget.batches_a_job * self._budget.batch_bytes
-            if is_full and at + 1 < len(job.sizes):
+                key = self._key(TRANSFORM, job, at)
+                batch = self._stats.transforming.timed(self._transformed, batch, key)
+            rows, steps = sizes[at] - len(faults), job.first_step + at + 1
+            yield [Delivery(batch, rows, job.resume_points, steps)]
+            built_bytes += nbytes
+            if built_bytes >= budget.batches_a_job * budget.batch_bytes and at + 1 < len(sizes):
                 built_bytes = 0
                 yield None
 
-    def _transformed(self, outcome: Outcome, key: int) -> Outcome:
-        try:
-            return outcome._replace(
-                batch=self._stats.transforming.timed(self._transform, outcome.batch, key)
-            )
-        except BaseException as error:
-            return outcome._replace(batch=None, place=None, error=error)
-
-    def _transform(self, batch: Batch, key: int) -> Any:
+    def _transformed(self, batch: Batch, key: int) -> Any:
         assert self._options.transform
         try:
-            result = self._options.transform(batch, np.random.Generator(np.random.PCG64(key)))
+            with self._engine.usual_scheduling():
+                result = self._options.transform(batch, np.random.Generator(np.random.PCG64(key)))
         except (StopIteration, StopAsyncIteration) as error:  # which would end the `for` quietly
             raise RuntimeError(f"transform raised {type(error).__name__}") from error
         if isinstance(result, Coroutine):
@@ -122,5 +110,5 @@ class Consumer:
         return result
 
     def _key(self, purpose: int, job: Job, at: int) -> int:
-        options = self._options
-        return derive(options.seed, purpose, job.epoch, options.rank, job.first_step + at)
+        epoch, step = job.epoch, job.epoch.earlier_steps + job.first_step + at
+        return derive(self._options.seed, purpose, epoch.start.epoch, self._options.rank, step)

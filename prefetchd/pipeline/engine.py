@@ -1,33 +1,50 @@
-"""The pipeline's own event loop: uvloop in a daemon thread, which schedules the workers."""
+"""The pipeline's own event loop: uvloop in a daemon thread, which schedules the worker threads."""
 
 import asyncio
 import atexit
 import contextlib
+import functools
 import os
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from typing import Any, TypeVar
 
 import aiofiles.os
 import uvloop
 
-from .stats import Stage
-from .workers import Workers, yield_on_waking
+from ..threads import ThreadPool
+from .stats import Stopwatch
 
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 1.0
+_REVIEW_SECONDS = 0.02
+# The share of their cores' time below which the threads are mostly blocked, and above which not.
+_BLOCKED, _BUSY = 0.4, 0.6
 
-_timed_in_thread = aiofiles.os.wrap(Stage.timed)
+_timed_in_thread = aiofiles.os.wrap(Stopwatch.timed)
 _running: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
-class Engine:
+class Engine(Executor):
+    """It has one worker for each core while they compute, and more while they only wait.
+
+    More threads than cores cost a quarter of the speed when the files are in the page cache, and
+    too few starve on slow storage.
+    """
+
     def __init__(self, threads: int) -> None:
+        self._may_defer = sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER
+        self.workers = ThreadPool(threads, self._defer_on_waking)
+        self._least_threads = threads
+        self._cpu_seconds = 0.0
+        self._is_under_review = False
         self._loop = uvloop.new_event_loop()
-        self._workers = Workers(self._loop, threads)
+        self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="prefetchd-loop", daemon=True)
         self._thread.start()
         _running.add(self)
@@ -37,39 +54,103 @@ class Engine:
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(function)
 
-    async def work(self, stage: Stage, function: Callable[..., T], *args: Any) -> T:
-        """One hop to a worker thread, whose time counts for `stage`."""
+    async def work(self, stopwatch: Stopwatch, function: Callable[..., T], *args: Any) -> T:
+        """One hop to a worker thread."""
         result: T = await _timed_in_thread(
-            stage, function, *args, loop=self._loop, executor=self._workers
+            stopwatch, function, *args, loop=self._loop, executor=self
         )
         return result
 
+    def submit(self, function: Callable[[], Any], /) -> Any:  # type: ignore[override]
+        """Gives a future of the loop's own, which `run_in_executor` passes on as it is."""
+        future = self._loop.create_future()
+        self.workers.start(functools.partial(self._call, future, function))
+        if not self._is_under_review:
+            self._plan_review()
+        return future
+
+    @contextlib.contextmanager
+    def usual_scheduling(self) -> Iterator[None]:
+        """For users' code, whose threads and processes would inherit a worker's class."""
+        self._set_scheduling_class("SCHED_OTHER")
+        try:
+            yield
+        finally:
+            self._defer_on_waking()
+
     def stop(self) -> None:
         _running.discard(self)
-        self.call_soon(self._loop.stop)
+        self.call_soon(self._stopping.set)
 
     def join(self, deadline: float | None = None) -> bool:
         """Whether every thread ended in time. One that is stuck ends when its call returns."""
         deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
         # The garbage collector can call this from one of these very threads.
-        if threading.current_thread() in (self._thread, *self._workers.threads):
+        if threading.current_thread() is self._thread or self.workers.runs_this_thread():
             return False
         self._thread.join(max(0, deadline - time.monotonic()))
-        for thread in self._workers.threads:
-            thread.join(max(0, deadline - time.monotonic()))
-        return not any(thread.is_alive() for thread in (self._thread, *self._workers.threads))
+        return self.workers.join(deadline) and not self._thread.is_alive()
 
     def _run(self) -> None:
-        yield_on_waking()
+        self._defer_on_waking()
+        with contextlib.closing(self._loop), contextlib.closing(self.workers):
+            self._loop.run_until_complete(self._until_stopped())
+
+    async def _until_stopped(self) -> None:
+        # The stages' generators await nothing as they close, so a dropped one can go at once.
+        sys.set_asyncgen_hooks(None, None)
+        await self._stopping.wait()
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _defer_on_waking(self) -> None:
+        """A woken thread that preempts its waker finds the GIL held, and both lose their turn."""
+        self._set_scheduling_class("SCHED_BATCH")
+
+    def _set_scheduling_class(self, name: str) -> None:
+        if self._may_defer:
+            with contextlib.suppress(OSError):
+                os.sched_setscheduler(0, getattr(os, name), os.sched_param(0))
+
+    def _call(self, future: asyncio.Future[Any], function: Callable[[], Any]) -> None:
+        started, result, error = time.thread_time(), None, None
         try:
-            self._loop.run_forever()
-            while tasks := asyncio.all_tasks(self._loop):
-                for task in tasks:
-                    task.cancel()
-                self._loop.run_until_complete(asyncio.wait(tasks))
-        finally:
-            self._workers.shutdown()
-            self._loop.close()
+            result = None if future.cancelled() else function()
+        except BaseException as failure:
+            error = failure
+        used = time.thread_time() - started
+        self.call_soon(functools.partial(self._settle, future, result, error, used))
+        del future, function, error  # an error's traceback holds this frame
+
+    def _settle(
+        self, future: asyncio.Future[Any], result: Any, error: BaseException | None, used: float
+    ) -> None:
+        self._cpu_seconds += used
+        if future.cancelled():
+            return
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+
+    def _plan_review(self) -> None:
+        workers = self.workers
+        is_settled = workers.unfinished <= workers.size <= self._least_threads
+        self._is_under_review = bool(workers.unfinished) and not is_settled
+        if self._is_under_review:
+            self._cpu_seconds = 0.0
+            self._loop.call_later(_REVIEW_SECONDS, self._review, time.perf_counter())
+
+    def _review(self, since: float) -> None:
+        workers = self.workers
+        use = self._cpu_seconds / (time.perf_counter() - since) / self._least_threads
+        if use < _BLOCKED and workers.unfinished > workers.size:
+            workers.resize(min(workers.unfinished, 2 * workers.size))
+        elif use > _BUSY and workers.size > self._least_threads:
+            workers.resize(workers.size - 1)
+        self._plan_review()
 
 
 @atexit.register

@@ -1,54 +1,61 @@
-"""The filename queue: every epoch's spans in order, each given out as its turn to be read comes."""
+"""The filename queue: every epoch's spans, in the order in which they will be needed."""
 
-import asyncio
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from .budget import Budget
-from .lanes import Lane, Reading
+from ..order.epoch import Epoch
+from ..order.mix import Draws
+from ..order.passes import NumberedPass, Pass, SpanPass
+from ..order.spans import FileSpan
+from .memory import MemoryBudget
+
+
+class NumberedSpan(NamedTuple):
+    """Records that are read one by one: `draws` gives their numbers, for any of `positions`."""
+
+    positions: range
+    draws: Callable[[range], list[Draws]]
+
+
+# A lane's spans, each with its number in the lane. Several producers may pull from one.
+LaneSpans = Iterator[tuple[int, FileSpan | NumberedSpan]]
 
 
 class FilenameQueue:
-    """It holds spans back while the record queue is full, unless a consumer is waiting on one."""
+    """One stream's spans. A loader has one stream, or one for each source of a `Mix`.
 
-    def __init__(self, budget: Budget, producers: int) -> None:
-        self.buffered_bytes = 0
-        self.unread_lanes: Callable[[], list[Lane]] = list
+    Spans are worked out as they are pulled, so the queue may be endless.
+    """
+
+    def __init__(
+        self, epochs: Iterator[Epoch], stream: int, budget: MemoryBudget, batch_size: int
+    ) -> None:
+        self._epochs = epochs
+        self._stream = stream
         self._budget = budget
-        self._producers = producers
-        self._carried = 0
-        self._due: asyncio.Queue[tuple[Lane, Reading]] = asyncio.Queue()
+        self._batch_size = batch_size
 
-    async def get(self) -> tuple[Lane, Reading]:
-        return await self._due.get()
+    def __iter__(self) -> Iterator[tuple[Pass, list[LaneSpans]] | None]:
+        """Each pass with the spans of each of its lanes, and None at each segment's end."""
+        for epoch in self._epochs:
+            for segment in epoch.segments:
+                for each in segment.passes(self._stream):
+                    if isinstance(each, SpanPass):
+                        yield each, self._file_spans(each)
+                    else:
+                        yield each, [enumerate(self._numbered_spans(each))]
+                yield None
 
-    def task_done(self) -> None:
-        self._carried -= 1
-        self.refill()
+    def _file_spans(self, of_pass: SpanPass) -> list[LaneSpans]:
+        firsts = [at.span for at in of_pass.bookmarks.lanes] if of_pass.bookmarks else []
+        lanes = itertools.zip_longest(of_pass.lanes, firsts, fillvalue=0)
+        return list(itertools.starmap(enumerate, lanes))
 
-    def refill(self) -> None:
-        if self._carried == self._producers or not (lanes := self.unread_lanes()):
-            return
-        lanes.sort(key=lambda lane: -1 if lane.is_awaited else lane.ready_bytes)
-        allowance = self._budget.ahead_bytes // len(lanes)
-        for lane in lanes:
-            if lane.is_awaited or (lane.ready_bytes < allowance and self._has_room()):
-                self._put(lane, lane.first_idle())
-                if self._carried == self._producers:
-                    return
-        width = 2 * self._producers // len(lanes)
-        for lane in lanes if width > 1 else ():
-            while self._has_room() and (reading := lane.later_idle(allowance, width)):
-                self._put(lane, reading)
-
-    def _has_room(self) -> bool:
-        coming = self._carried * self._budget.read_bytes
-        return (
-            self._carried < self._producers
-            and self.buffered_bytes + coming < self._budget.ahead_bytes
-        )
-
-    def _put(self, lane: Lane, reading: Reading | None) -> None:
-        if reading:
-            reading.is_carried = True
-            self._carried += 1
-            self._due.put_nowait((lane, reading))
+    def _numbered_spans(self, of_pass: NumberedPass) -> Iterator[NumberedSpan]:
+        """They start at one batch, so that the first comes quickly, and grow to a block."""
+        positions, count = of_pass.positions, self._batch_size
+        while positions:
+            count = min(count, self._budget.numbers_a_read)
+            yield NumberedSpan(positions[:count], of_pass.draws)
+            positions, count = positions[count:], 2 * count

@@ -1,123 +1,142 @@
-"""The hand-off: finished batches wait here, in order, for `for` and `async for` alike."""
+"""The hand-off: finished jobs wait here, in order, for `for` and `async for` alike."""
 
 import asyncio
 import collections
 import contextlib
 import queue
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable
+from typing import NamedTuple
 
-from ..errors import DataError
-from .state import Place
+from .delivery import Delivery
+from .engine import Engine
+from .memory import MemoryBudget
+from .stats import Stats
 
 
 class Outcome(NamedTuple):
-    """What became of one step. With neither a place nor an error, it only reports faults."""
+    """What a job gave, or a part of it. An `error` follows the deliveries, and ends the `for`."""
 
-    batch: Any = None
-    rows: int = 0
-    faults: Sequence[DataError] = ()
+    deliveries: list[Delivery]
     epoch: int = 0
-    place: Place | None = None
     error: BaseException | None = None
+    is_last: bool = True
 
 
-END = Outcome()
+END = Outcome([])
 
 
-class Slot:
-    """A job's turn. The worker that does the job fills it."""
+class Ticket:
+    """A job's place in line. The worker that does the job puts its outcome here."""
 
-    outcomes: collections.deque[Outcome] | None = None
-    # Set if the job has more to give once these are taken.
-    resume: Callable[[], None] | None = None
+    outcome: Outcome | None = None
 
 
 class Handoff:
-    """Workers and finalisers take no lock here, so neither can block a taker or each other."""
+    """It has no lock, so a signal handler or a finaliser can use it in the middle of any call."""
 
-    def __init__(self, on_room: Callable[[], None]) -> None:
-        self._on_room = on_room
-        self._slots: collections.deque[Slot] = collections.deque()
-        self._wakers: collections.deque[Callable[[], None]] = collections.deque()
-        self._final: Outcome | None = None
-        self._takers = threading.Lock()
-        self.is_asked = False  # whether a taker found nothing even under way
-
-    def __len__(self) -> int:
-        return len(self._slots)
-
-    def count_ready(self) -> int:
-        return sum(bool(slot.outcomes) for slot in tuple(self._slots))
-
-    def reserve(self) -> Slot:
-        self._slots.append(slot := Slot())
-        self.is_asked = False
-        return slot
-
-    def fill(
-        self, slot: Slot, outcomes: Sequence[Outcome], resume: Callable[[], None] | None = None
+    def __init__(
+        self, runs_ahead: bool, budget: MemoryBudget, engine: Engine, stats: Stats
     ) -> None:
-        slot.resume = resume
-        slot.outcomes = collections.deque(outcomes)
-        with contextlib.suppress(IndexError):
-            if self._slots[0] is slot:
-                self._wake()
+        self.tickets: collections.deque[Ticket] = collections.deque()
+        self.is_closed = False
+        # So that the stages hear of it even if an exception cuts a taker short.
+        self.has_untold_room = False
+        self._runs_ahead = runs_ahead
+        self._budget = budget
+        self._engine = engine
+        self._stats = stats
+        self._is_asked = False  # whether a taker found nothing even under way
+        self._takers: collections.deque[Callable[[], None]] = collections.deque()
+        self._taken = asyncio.Event()
+        self._stages_waiting = 0
 
-    def finish(self, final: Outcome) -> None:
-        """From now on, every taker gets `final`."""
-        self._final = final
-        self._slots = collections.deque()
-        self._wake()
+    # The stages' end.
 
-    def get(self) -> Outcome:
-        while (outcome := self.poll()) is None:
-            bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-            if self._listen(lambda bell=bell: bell.put(None)):  # type: ignore[misc]
-                bell.get()
-        return outcome
+    async def wait_for_room(self) -> None:
+        if not self._has_room():
+            started = time.perf_counter()
+            await self._wait_until(self._has_room)
+            self._stats.waiting_for_room.add_since(started)
 
-    async def get_async(self) -> Outcome:
-        """It takes an outcome only after its last await, so a cancellation loses none."""
-        while (outcome := self.poll()) is None:
-            bell = asyncio.get_running_loop().create_future()
-            if self._listen(lambda bell=bell: _ring(bell)):  # type: ignore[misc]
-                await bell
-        return outcome
+    async def wait_until_taken(self, ticket: Ticket) -> None:
+        await self._wait_until(lambda: ticket.outcome is None)
 
-    def poll(self) -> Outcome | None:
-        with self._takers:
-            slots = self._slots
-            if self._final or not slots or not (outcomes := slots[0].outcomes):
-                return self._final
-            outcome = outcomes.popleft()
-            if outcomes:
-                return outcome
-            if not (resume := slots[0].resume):
-                slots.popleft()
-        (resume or self._on_room)()
-        if self._wakers:
-            self._wake()
-        return outcome
+    def reserve(self) -> Ticket:
+        self.tickets.append(ticket := Ticket())
+        self._is_asked = False
+        return ticket
+
+    def put(self, ticket: Ticket, outcome: Outcome) -> None:
+        """From any thread."""
+        ticket.outcome = outcome
+        if self._takers and self.first():
+            self._wake_takers()
+
+    def fill(self) -> float:
+        """How much of the room for jobs holds finished ones."""
+        finished = sum(ticket.outcome is not None for ticket in tuple(self.tickets))
+        return finished / max(1, self._budget.most_jobs - 1)
+
+    # The compute loop's end.
+
+    def first(self) -> Ticket | None:
+        """The first in line, if its outcome is there."""
+        try:
+            ticket = self.tickets[0]
+        except IndexError:
+            return None
+        return ticket if ticket.outcome else None
+
+    def tell_of_room(self) -> None:
+        if self._stages_waiting:
+            self._engine.call_soon(self._taken.set)
+        self.has_untold_room = False
+        if self._takers:
+            self._wake_takers()
+
+    def wait(self) -> None:
+        """Until there may be something to take."""
+        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        if self._listen(lambda: bell.put(None)):
+            bell.get()
+
+    async def wait_async(self) -> None:
+        bell = asyncio.get_running_loop().create_future()
+        if self._listen(lambda: _ring(bell)):
+            await bell
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.tickets = collections.deque()
+        self._wake_takers()
 
     def _listen(self, waker: Callable[[], None]) -> bool:
         """Whether there is still nothing to take, now that `waker` would hear of it."""
-        self._wakers.append(waker)
-        with self._takers:
-            slots = self._slots
-            if self._final or (slots and slots[0].outcomes):
-                return False
-            if slots:
-                return True
-            self.is_asked = True
-        self._on_room()
-        return True
+        self._takers.append(waker)
+        if not self.tickets:
+            self._is_asked = self.has_untold_room = True
+        if self.has_untold_room:
+            self._engine.call_soon(self._taken.set)
+            self.has_untold_room = False
+        return not (self.is_closed or self.first())
 
-    def _wake(self) -> None:
+    def _has_room(self) -> bool:
+        return len(self.tickets) < self._budget.most_jobs if self._runs_ahead else self._is_asked
+
+    async def _wait_until(self, condition: Callable[[], bool]) -> None:
+        self._stages_waiting += 1
+        try:
+            while not condition():
+                self._taken.clear()
+                await self._taken.wait()
+        finally:
+            self._stages_waiting -= 1
+
+    def _wake_takers(self) -> None:
         with contextlib.suppress(IndexError):
-            for _ in range(len(self._wakers)):
-                self._wakers.popleft()()
+            for _ in range(len(self._takers)):
+                self._takers.popleft()()
 
 
 def _ring(bell: asyncio.Future[None]) -> None:

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from ..codec.specs import Spec
 from ..storage.sources.mix import Source
-from .batches import Batches
-from .feed import Feed
+from .base_loader import BaseLoader
 from .options import Transform, checked_options
+from .pipeline import Pipeline
 
 
-class Loader(Batches):
+class Loader(BaseLoader):
     """Batches of checked records, as dicts of NumPy arrays, under `for` or `async for`.
 
     Making one only checks its arguments. Files are opened at `with`, `async with` or first use.
@@ -33,7 +33,7 @@ class Loader(Batches):
         bucket_by: A `Padded` column, whose records of like length are batched together.
         strategy: How far reading runs ahead. It never changes a batch; nor do the next two.
         workers: Threads that decode. None suits the usable cores.
-        memory: A bound on buffers, such as "512MB". None is 256 MB, or the least that fits.
+        memory: A bound on buffers, such as "512MB". None is 256 MB, or more if that is needed.
         storage_options: Credentials, endpoints and caching for remote files.
     """
 
@@ -81,5 +81,5 @@ class Loader(Batches):
             storage_options=storage_options,
         )
 
-    def _open(self) -> Feed:
-        return Feed(self._options)
+    def _open(self) -> Pipeline:
+        return Pipeline(self._options)

@@ -1,23 +1,22 @@
 """A Loader's arguments, checked."""
 
-import operator
 import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..arguments import MAX_COUNT, whole_number
 from ..codec.decoder import Decoder
 from ..codec.sizes import parse_bytes
 from ..codec.spec_tables import nearest
 from ..codec.specs import FeatureList, Features, Padded, checked_features
+from ..order.batching import REMAINDERS, Batching
 from ..storage.filesystems.base import StorageOptions
 from ..storage.sources.mix import Source, checked_source
 from ..storage.tfrecord.compression import checked_compression
-from .steps import REMAINDERS, Layout
 
 STRATEGIES = ("serial", "memory_queue", "file_queue")
-MAX_COUNT = 2**31 - 1
 MAX_WORKERS = 1024
 
 Transform = Callable[[Any, Any], Any]
@@ -45,8 +44,8 @@ class Options:
     storage_options: StorageOptions
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.world_size, self.batch_size, self.remainder)
+    def batching(self) -> Batching:
+        return Batching(self.world_size, self.batch_size, self.remainder)
 
     def decoder(self, features: Features, inferred: bool = False) -> Decoder:
         if self.bucket_by is not None:
@@ -136,17 +135,6 @@ def checked_ranks(rank: object, world_size: object) -> tuple[int, int]:
     if own_rank >= ranks:
         raise ValueError(f"rank must be below world_size, which is {ranks}, not {own_rank}")
     return own_rank, ranks
-
-
-def whole_number(value: Any, name: str, least: int, most: int = MAX_COUNT) -> int:
-    try:
-        number = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
-    except TypeError:
-        raise TypeError(f"{name} must be a whole number, not {value!r:.80}") from None
-    if not least <= number <= most:
-        bound = f"at least {least}" if number < least else f"at most {most}"
-        raise ValueError(f"{name} must be {bound}, not {number}")
-    return number
 
 
 def _optional(value: object, name: str, most: int = MAX_COUNT) -> int | None:

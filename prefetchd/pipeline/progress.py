@@ -1,55 +1,71 @@
 """What has been delivered, and where the next `for` starts."""
 
 import warnings
+from collections.abc import Callable
+from typing import NamedTuple
 
-from .state import Description, Place
+from ..order.state import Description, ResumePoint
+
+
+class _Standing(NamedTuple):
+    reached: ResumePoint = ResumePoint()  # by the latest `for`, or by loading
+    is_begun: bool = False  # whether `reached` came with a batch, in this process
+    chosen: ResumePoint | None = None  # by `set_epoch`
+    shown: ResumePoint = ResumePoint()  # by a state: the latest delivery or placing
+    resumed_epoch: int | None = None
 
 
 class Progress:
-    def __init__(self) -> None:
-        self.place = Place()  # what a state shows: the latest delivery or placing
-        self._reached = self.place  # by the latest `for`, or by loading
-        self._is_begun = False  # whether `_reached` came with a batch, in this process
-        self._chosen: Place | None = None  # by `set_epoch`
-        self._resumed_epoch: int | None = None
+    """Each change is one assignment, so a signal handler always reads a whole state."""
 
-    def load(self, place: Place) -> None:
-        self.place = self._reached = place
-        self._is_begun, self._chosen = False, None
-        self._resumed_epoch = place.epoch if place.stints else None
+    def __init__(self) -> None:
+        # How to work out the point after the latest batch, if it came since `_standing` was set.
+        self.delivered: tuple[Callable[[int], ResumePoint], int] | None = None
+        self._standing = _Standing()
+
+    @property
+    def point(self) -> ResumePoint:
+        return self._now().shown
+
+    def load(self, point: ResumePoint) -> None:
+        self._set(_Standing(point, False, None, point, point.epoch if point.history else None))
 
     def set_epoch(self, epoch: int) -> None:
-        stays = not self._is_begun and epoch == self._reached.epoch
-        self._chosen = None if stays else self._start_of(epoch)
-        self.place = self._chosen or self._reached
+        now = self._now()
+        stays = not now.is_begun and epoch == now.reached.epoch
+        chosen = None if stays else now.reached.start_of(epoch)
+        self._set(now._replace(chosen=chosen, shown=chosen or now.reached))
 
-    def upcoming(self) -> Place:
+    def upcoming(self) -> ResumePoint:
         """Where a new `for` would start."""
-        left = self._reached
-        return self._chosen or (self._start_of(left.epoch + 1) if self._is_begun else left)
+        left, is_begun, chosen, *_ = self._now()
+        return chosen or (left.start_of(left.epoch + 1) if is_begun else left)
 
-    def begin(self, description: Description) -> Place:
-        left, start = self._reached, self.upcoming()
-        if start is not left:
-            if left.epoch == self._resumed_epoch and description.steps_left(left) != 0:
+    def begin(self, description: Description) -> ResumePoint:
+        now, start = self._now(), self.upcoming()
+        left, resumed_epoch = now.reached, now.resumed_epoch
+        if now.chosen or now.is_begun:
+            if left.epoch == resumed_epoch and description.steps_left(left) != 0:
                 warnings.warn(
                     f"epoch {left.epoch} was resumed, but this new `for` starts epoch "
                     f"{start.epoch} from the top, leaving the rest of it unread",
-                    stacklevel=5,
+                    stacklevel=4,
                 )
-            self._resumed_epoch = None
-        self.place = self._reached = start
-        self._is_begun, self._chosen = False, None
+            resumed_epoch = None
+        self._set(_Standing(start, False, None, start, resumed_epoch))
         return start
 
-    def advance(self, place: Place) -> None:
-        self.place = self._reached = place
-        self._is_begun = True
-
     def finish(self, end_epoch: int) -> None:
-        self._reached = self._start_of(max(end_epoch, self._reached.epoch + 1))
-        self._is_begun, self._resumed_epoch = False, None
-        self.place = self._chosen or self._reached
+        now = self._now()
+        reached = now.reached.start_of(max(end_epoch, now.reached.epoch + 1))
+        self._set(_Standing(reached, False, now.chosen, now.chosen or reached, None))
 
-    def _start_of(self, epoch: int) -> Place:
-        return Place(epoch, epoch, window=self._reached.window)
+    def _now(self) -> _Standing:
+        standing, delivered = self._standing, self.delivered
+        if delivered is None:
+            return standing
+        point = delivered[0](delivered[1])
+        return standing._replace(reached=point, is_begun=True, shown=point)
+
+    def _set(self, standing: _Standing) -> None:
+        self._standing, self.delivered = standing, None

@@ -1,152 +1,222 @@
-"""The record queue's own order: it interleaves a few lanes, and shuffles a window at a time."""
+"""The record queue: checked records on their way from the producers, bounded in bytes.
 
+Reads finish in any order, but a lane gives its records in the order of its spans. Timing therefore
+decides only when a batch is ready, never what is in it.
+"""
+
+import asyncio
 import collections
-from collections.abc import Callable, Sequence
+import itertools
 from typing import NamedTuple
 
-from ..codec.hashing import below, derive
-from ..codec.records import Backlog, Records
-from .lanes import Lane
-from .permutations import shuffle_refs
-from .streams import Stream, Wrapper
+from ..codec.records import NO_RECORDS, Records
+from ..order.bookmarks import Bookmark
+from ..order.passes import Pass, SpanPass
+from .memory import MemoryBudget
 
-# A position in a stream, then each lane's bookmark there, as plain numbers.
-Mark = tuple[int, ...]
-
-
-class Marks:
-    """Where reading could start again without counts. Streams add them, and states take one."""
-
-    def __init__(self, first: Mark, floor: Callable[[int], int]) -> None:
-        self._marks = collections.deque([first])
-        self._floor = floor  # from a position, to the earliest that is needed to reach it
-
-    def add(self, position: int, lanes: Sequence[Lane]) -> None:
-        self._marks.append((position, *(number for lane in lanes for number in lane.bookmark())))
-
-    def for_position(self, position: int) -> Mark:
-        """The latest that will do. Positions must not go back."""
-        while len(self._marks) > 1 and self._marks[1][0] <= self._floor(position):
-            self._marks.popleft()
-        return self._marks[0]
+# What a read's records cost besides their bytes, so that tiny files are bounded too.
+_READ_OVERHEAD_BYTES = 1024
+_MOST_QUEUED_PASSES = 3
+_MOST_SPANS_AHEAD = 128
 
 
-class Windows(NamedTuple):
-    """The first window is longer by a seeded amount, so that the edges move each epoch."""
+class Read(NamedTuple):
+    """The records of one read, and where their lane goes on after them."""
 
-    size: int
-    key: int
-
-    @property
-    def first_size(self) -> int:
-        return self.size + below(self.key, 0, self.size // 4 + 1)
-
-    def locate(self, lengths: Sequence[int], position: int) -> tuple[int, list[int]]:
-        """The start of the window that holds `position`, and each lane's records before it."""
-        if position < self.first_size:
-            return 0, [0] * len(lengths)
-        taken = _dealt(self.first_size, lengths)
-        windows = (position - self.first_size) // self.size
-        while windows:
-            left = [length - some for length, some in zip(lengths, taken, strict=True)]
-            hand = _dealt(self.size, left)
-            alike = min(windows, *(a // b for a, b in zip(left, hand, strict=True) if b))
-            taken = [some + alike * more for some, more in zip(taken, hand, strict=True)]
-            windows -= alike
-        return sum(taken), taken
+    records: Records
+    nbytes: int
+    after: Bookmark
 
 
-class Shuffled(Stream):
-    """Each window draws evenly on the lanes that still have records."""
+class SpanBuffer:
+    """One span's records, which wait here until the spans before it in its lane are all read."""
 
-    def __init__(
-        self,
-        lanes: list[Lane],
-        windows: Windows,
-        position: int,
-        marks: Marks | None,
-        on_growth: Callable[[int, float], None],
-    ) -> None:
-        self._lanes = lanes
-        self._windows = windows
-        self._position = position  # of the next window
-        self._marks = marks
-        self._on_growth = on_growth
-        self._window = Backlog()
-        self._failure: Exception | None = None
+    def __init__(self, expected_bytes: int) -> None:
+        self.reads: list[Read] = []
+        self.expected_bytes = expected_bytes  # that are held here, or still to come
+        self.held_bytes = 0
+        self.is_finished = False
+        self.error: Exception | None = None
+
+
+class QueuedPass(NamedTuple):
+    plan: Pass
+    lanes: list["Lane"]
+
+
+class RecordQueue:
+    """One stream's passes. It may hold `fraction` of the bytes that are read ahead."""
+
+    def __init__(self, budget: MemoryBudget, fraction: float) -> None:
+        self.nbytes = 0
+        self.passes: asyncio.Queue[QueuedPass | None] = asyncio.Queue(_MOST_QUEUED_PASSES)
+        self._budget = budget
+        self._fraction = fraction
+        self._reads_under_way = 0
+        self._waiting: dict[asyncio.Future[None], tuple[Lane, SpanBuffer]] = {}
+
+    async def put_pass(self, plan: Pass, lanes: int) -> list["Lane"]:
+        noted = plan.bookmarks if isinstance(plan, SpanPass) else None
+        starts = noted.lanes if noted else [Bookmark()] * lanes
+        queued = QueuedPass(plan, [Lane(self, start, lanes) for start in starts])
+        await self.passes.put(queued)
+        return queued.lanes
+
+    async def reserve(self, lane: "Lane", span: SpanBuffer) -> None:
+        """Waits for room for one read of `span`. `release` must follow that read."""
+        if self._admits(lane, span):
+            self._reads_under_way += 1
+        else:
+            room = asyncio.get_running_loop().create_future()
+            self._waiting[room] = lane, span
+            await room
+
+    def release(self) -> None:
+        self._reads_under_way -= 1
+        self.give_room()
+
+    def give_room(self) -> None:
+        """To the producers that wait, those of the emptiest lanes first."""
+        waiting = self._waiting
+        for room in sorted(waiting, key=lambda room: waiting[room][0].ready_bytes):
+            if not room.cancelled() and self._admits(*waiting[room]):
+                self._reads_under_way += 1
+                room.set_result(None)
+                del waiting[room]
+
+    def _admits(self, lane: "Lane", span: SpanBuffer) -> bool:
+        if lane.is_needed(span):
+            return True
+        capacity = self._budget.ahead_bytes * self._fraction
+        coming = self._reads_under_way * self._budget.read_bytes
+        return self.nbytes + coming < capacity and lane.is_near(span, capacity)
+
+
+class Lane:
+    """Spans whose records come out one after another, however their reads overlap."""
+
+    def __init__(self, queue: RecordQueue, start: Bookmark, lanes: int) -> None:
+        self.ready_bytes = 0
+        self.is_closed = False  # to the producers, as nothing more will be taken
+        self._queue = queue
+        self._lanes = lanes  # of its pass, which share the queue's room evenly
+        self._spans: collections.deque[SpanBuffer] = collections.deque()
+        self._has_last_span = False
+        self._ready: collections.deque[Read] = collections.deque()
+        self._ready_records = 0
+        self._rows_taken = 0  # of the first ready read
+        self._after_whole_reads = start
+        self._wanted = 0
+        self._error: Exception | None = None
+        self._arrival: asyncio.Future[None] | None = None
+
+    # The producers' end.
+
+    def add_span(self, expected_bytes: int) -> SpanBuffer:
+        self._spans.append(span := SpanBuffer(expected_bytes))
+        return span
+
+    def put(self, span: SpanBuffer, records: Records, nbytes: int, after: Bookmark) -> None:
+        if len(records) and not self.is_closed:
+            span.reads.append(read := Read(records, nbytes + _READ_OVERHEAD_BYTES, after))
+            span.held_bytes += read.nbytes
+            self._queue.nbytes += read.nbytes
+            self._release_in_order()
+
+    def finish_span(self, span: SpanBuffer, error: Exception | None = None) -> None:
+        span.is_finished, span.error, span.expected_bytes = True, error, 0
+        self._release_in_order()
+
+    def finish(self) -> None:
+        self._has_last_span = True
+        self._wake()
+
+    def is_needed(self, span: SpanBuffer) -> bool:
+        """Whether its next read must not wait for room: a taker waits, and has counted that."""
+        return self.is_closed or (self._wanted > self._ready_records and span is self._spans[0])
+
+    def is_near(self, span: SpanBuffer, capacity: float) -> bool:
+        """Whether all that comes before its next read fits in this lane's share of `capacity`."""
+        before = self.ready_bytes
+        for earlier in itertools.islice(self._spans, _MOST_SPANS_AHEAD):
+            if earlier is span:
+                return before + span.held_bytes < capacity / self._lanes
+            before += max(earlier.held_bytes, earlier.expected_bytes)
+        return False
+
+    # The consumers' end.
+
+    def want(self, count: int) -> None:
+        """Says that `count` records are about to be taken."""
+        self._wanted = count
+        if count > self._ready_records:
+            self._queue.give_room()
 
     async def take(self, most: int) -> Records:
-        if self._failure:
-            raise self._failure
-        if not self._window.count:
-            try:
-                self._window.push(await self._next_window())
-            except Exception as error:
-                # Part of a window would come in another order once the file was mended.
-                self._failure = error
-                raise
-        return self._window.pop_piece(most)
+        """From 1 to `most` records, or none at the end. An error is raised in its turn."""
+        while not self._ready:
+            if self._error:
+                raise self._error
+            if self._has_last_span:
+                return NO_RECORDS
+            self._arrival = asyncio.get_running_loop().create_future()
+            self.want(max(1, self._wanted))
+            await self._arrival
+        read, start = self._ready[0], self._rows_taken
+        count = min(most, len(read.records) - start)
+        self._ready_records -= count
+        self._wanted = max(0, self._wanted - count)
+        if start + count < len(read.records):
+            self._rows_taken += count
+            return read.records[start : start + count]
+        self._ready.popleft()
+        self._rows_taken, self._after_whole_reads = 0, read.after
+        self.ready_bytes -= read.nbytes
+        self._queue.nbytes -= read.nbytes
+        self._queue.give_room()
+        return read.records[start:] if start else read.records
 
-    def unread_lanes(self) -> list[Lane]:
-        return [lane for lane in self._lanes if lane.unread_lanes()]
+    def bookmark(self) -> Bookmark:
+        """Just after the last record taken."""
+        if not self._rows_taken:
+            return self._after_whole_reads
+        read = self._ready[0]
+        _, record, offset = read.records.origin(self._rows_taken)
+        return Bookmark(read.after.span, record or 0, offset or 0)
 
     def close(self) -> None:
-        self._window, self._failure = Backlog(), None
-        for lane in self._lanes:
-            lane.close()
+        self._queue.nbytes -= self.ready_bytes
+        self._ready.clear()
+        self.ready_bytes, self._error = 0, None
+        self._refuse_reads()
 
-    async def _next_window(self) -> Records:
-        size = self._windows.size if self._position else self._windows.first_size
-        pieces: list[list[Records]] = [[] for _ in self._lanes]
-        counts, limits, nbytes = [0] * len(pieces), [size] * len(pieces), 0
-        while (quotas := _dealt(size, limits)) != counts:
-            # Otherwise, with little room to read ahead, the lanes would be read one at a time.
-            for lane, quota, count in zip(self._lanes, quotas, counts, strict=True):
-                lane.expect(quota - count)
-            for number, lane in enumerate(self._lanes):
-                if counts[number] == quotas[number]:
-                    continue
-                if len(piece := await lane.take(quotas[number] - counts[number])):
-                    pieces[number].append(piece)
-                    counts[number] += len(piece)
-                    nbytes += piece.nbytes
-                    self._on_growth(nbytes, sum(counts) / size)
-                else:
-                    limits[number] = counts[number]
-        window = Records.join([piece for of_lane in pieces for piece in of_lane])
-        shuffle_refs(window.refs, derive(self._windows.key, self._position))
-        self._position += len(window)
-        if self._marks and len(window):
-            self._marks.add(self._position, self._lanes)
-        return window
+    def _release_in_order(self) -> None:
+        while self._spans:
+            first = self._spans[0]
+            for read in first.reads:
+                self._ready.append(read)
+                self._ready_records += len(read.records)
+            self.ready_bytes += first.held_bytes
+            first.expected_bytes = max(0, first.expected_bytes - first.held_bytes)
+            first.reads, first.held_bytes = [], 0
+            if first.error:
+                self._error, first.error = first.error, None
+                self._refuse_reads()
+            elif first.is_finished:
+                self._spans.popleft()
+            else:
+                break
+        if self._ready or self._error:
+            self._wake()
 
+    def _refuse_reads(self) -> None:
+        self.is_closed = True
+        while self._spans:
+            span = self._spans.pop()
+            self._queue.nbytes -= span.held_bytes
+            span.reads, span.error = [], None
+        self._queue.give_room()
 
-class InOrder(Wrapper):
-    """One lane as it is, marked at every `interval` records."""
-
-    def __init__(self, lane: Lane, position: int, marks: Marks, interval: int) -> None:
-        super().__init__(lane)
-        self._lane = lane
-        self._position = position
-        self._marks = marks
-        self._interval = interval
-
-    async def take(self, most: int) -> Records:
-        records = await self._lane.take(min(most, self._interval - self._position % self._interval))
-        self._position += len(records)
-        if len(records) and self._position % self._interval == 0:
-            self._marks.add(self._position, [self._lane])
-        return records
-
-
-def _dealt(count: int, limits: Sequence[int]) -> list[int]:
-    """What each hand gets if `count` are dealt in turn, passing over hands at their limit."""
-    hands, open_hands = list(limits), list(range(len(limits)))
-    while open_hands:
-        each, extra = divmod(count, len(open_hands))
-        quotas = {hand: each + (turn < extra) for turn, hand in enumerate(open_hands)}
-        if not (full := [hand for hand, quota in quotas.items() if limits[hand] < quota]):
-            return [quotas.get(hand, limit) for hand, limit in enumerate(hands)]
-        count -= sum(limits[hand] for hand in full)
-        open_hands = [hand for hand in open_hands if hand not in full]
-    return hands
+    def _wake(self) -> None:
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)

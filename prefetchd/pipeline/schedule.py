@@ -2,33 +2,41 @@
 
 from typing import NamedTuple
 
-from ..machine import usable_cores
-from .data import Data
+from ..machine import cores_of_this_rank
+from .opened_source import OpenedSource
 from .options import Options
 
-_LEAST_PRODUCERS, _MOST_LOCAL_PRODUCERS, _REMOTE_PRODUCERS = 4, 16, 32
-# One that picks records by number has many requests under way by itself.
-_REMOTE_PICKERS = 6
+_LEAST_PRODUCERS, _MOST_BUSY_PRODUCERS = 4, 16
+# One that reads by number has many requests under way by itself.
+_REQUESTS_A_NUMBERED_PRODUCER = 5
+# Fewer rows than this are not worth another worker's while.
+_ROWS_A_WORKER = 16
 
 
 class Schedule(NamedTuple):
+    cores: int  # this rank's part of the machine
     producers: int
     consumers: int
     threads: int  # that they share, unless their calls block
-    runs_ahead: bool
+    runs_ahead: bool = True
     # Whether a job is one batch: when each is slow, or nothing may be made before it is asked for.
-    one_at_a_time: bool
+    one_at_a_time: bool = True
+    workers_a_batch: int = 1  # that sharing its rows can keep busy
 
 
-def schedule_for(options: Options, data: Data) -> Schedule:
-    is_slow = data.decoder.is_slow or options.transform is not None
+def schedule_for(options: Options, source: OpenedSource) -> Schedule:
+    cores = cores_of_this_rank()
+    is_slow = source.decoder.is_slow or options.transform is not None
     if options.strategy == "serial":
-        return Schedule(1, 1, 1, runs_ahead=False, one_at_a_time=True)
+        return Schedule(cores, 1, 1, 1, runs_ahead=False)
     if options.strategy == "memory_queue":
-        return Schedule(1, 1, 2, runs_ahead=True, one_at_a_time=is_slow)
-    workers = options.workers or usable_cores()
-    producers = max(_LEAST_PRODUCERS, min(workers, _MOST_LOCAL_PRODUCERS))
-    if data.is_remote:
-        producers = _REMOTE_PICKERS if data.only_picks else max(producers, _REMOTE_PRODUCERS)
-    threads = workers + producers if data.is_remote else workers
-    return Schedule(producers, workers, threads, runs_ahead=True, one_at_a_time=is_slow)
+        return Schedule(cores, 1, 1, 2, one_at_a_time=is_slow)
+    threads = workers = options.workers or cores
+    producers = max(_LEAST_PRODUCERS, min(workers, _MOST_BUSY_PRODUCERS))
+    if requests := source.costs.requests_at_once:
+        is_numbered = options.shuffle == "global" or not any(s.files for s in source.plan.sources)
+        producers = requests // _REQUESTS_A_NUMBERED_PRODUCER if is_numbered else requests
+        threads += producers
+    shares_rows = source.decoder.is_slow and options.transform is None
+    sharers = max(1, options.batch_size // _ROWS_A_WORKER) if shares_rows else 1
+    return Schedule(cores, producers, workers, threads, True, is_slow, sharers)

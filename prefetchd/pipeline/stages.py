@@ -1,39 +1,41 @@
 """The stages of one `for`, as tasks on the engine's loop:
 
-filename queue -> producers -> record queue -> consumers -> hand-off
+filename queue -> producers -> record queue -> arranging -> jobs -> consumers -> hand-off
 """
 
 import asyncio
 import dataclasses
-import time
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+import itertools
+from collections.abc import Awaitable, Coroutine, Iterator
+from typing import Any
 
-from ..codec.arrays import Allocator
+from ..codec.arrays import Allocator, Array
+from ..codec.records import Records
+from ..order.epoch import Epoch
+from ..order.plan import Plan
+from ..order.state import ResumePoint
 from ..storage.tfrecord.reader import ReadOptions
-from .budget import Budget
-from .consumers import Consumer, Job
-from .cutter import Cutter
-from .data import Data
+from .arranging import Arranger
+from .consumers import Consumers
 from .engine import Engine
-from .epoch import Epoch
 from .filename_queue import FilenameQueue
 from .handoff import END, Handoff, Outcome
+from .jobs import Job, JobCutter, Stride
+from .memory import MemoryBudget
+from .opened_source import OpenedSource
 from .options import Options
-from .plan import Plan
-from .producers import produce
+from .producers import Producers
+from .record_queue import RecordQueue
 from .schedule import Schedule
-from .state import Place
 from .stats import Stats
-from .streams import Chain
-from .supply import Supply
 
 
-class Setting(NamedTuple):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Resources:
     """What every `for` of one loader shares."""
 
     options: Options
-    data: Data
+    source: OpenedSource
     schedule: Schedule
     engine: Engine
     stats: Stats
@@ -43,115 +45,103 @@ class Setting(NamedTuple):
 
 class Stages:
     def __init__(
-        self, setting: Setting, start: Place, budget: Budget, turn: tuple[int, int]
+        self, shared: Resources, start: ResumePoint, budget: MemoryBudget, stride: Stride
     ) -> None:
-        self.handoff = Handoff(self._on_room)
-        self._setting = setting
+        self.handoff = Handoff(shared.schedule.runs_ahead, budget, shared.engine, shared.stats)
+        self._shared = shared
         self._start = start
         self._budget = budget
-        self._turn = turn
-        self._filenames = FilenameQueue(budget, setting.schedule.producers)
-        self._room: asyncio.Event | None = None
-        self._main: asyncio.Task[None] | None = None
+        self._stride = stride
+        self._task: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
 
     def launch(self) -> None:
-        self._main = asyncio.create_task(self._supervise(self._run))
+        self._task = asyncio.create_task(self._run())
 
     def cancel(self) -> None:
-        if self._main:
-            self._main.cancel()
+        if self._task:
+            self._task.cancel()
 
     async def _run(self) -> None:
-        options, data, schedule, engine, stats, _, allocator = self._setting
         jobs: asyncio.Queue[Job] = asyncio.Queue()
-        consumer = Consumer(options, data.decoder, allocator, self._budget, self.handoff, stats)
-        tasks = [
-            asyncio.create_task(self._supervise(produce, self._filenames, engine, stats))
-            for _ in range(schedule.producers)
-        ] + [
-            asyncio.create_task(self._supervise(consumer.consume, jobs, engine))
-            for _ in range(schedule.consumers)
-        ]
         try:
-            last = await self._cut_epochs(jobs)
-            self.handoff.fill(self.handoff.reserve(), [last])
-            del last
+            await self._finish_after(self._connect(jobs))
             await jobs.join()
-        finally:
-            for task in tasks:
-                task.cancel()
-            while not jobs.empty():
-                jobs.get_nowait()
-
-    async def _cut_epochs(self, jobs: asyncio.Queue[Job]) -> Outcome:
-        options, data, schedule, engine, stats, _, _ = self._setting
-        plan = Plan(options, data, self._start, self._supply())
-        cutter = Cutter(
-            jobs,
-            self.handoff,
-            self._budget,
-            stats,
-            self._wait_for_room,
-            options.remainder == "drop",
-            schedule.one_at_a_time,
-            self._turn,
-        )
-        epochs = Chain(plan.epochs())
-        try:
-            if plan.needs_counts(self._start) and options.world_size == 1 and data.is_streamed:
-                await engine.work(stats.reading, data.epoch_records)
-            self._filenames.unread_lanes = epochs.unread_lanes
-            while isinstance(epoch := epochs.current(), Epoch):
-                steps_before = cutter.steps_cut
-                await cutter.cut(epoch)
-                epochs.advance()
-                if cutter.steps_cut == steps_before and not epoch.start.stints:
-                    if options.epochs is None:
-                        raise ValueError("the data gives no batch, so there is nothing to repeat")
-                    break
-        except Exception as error:
-            return Outcome(error=error)
-        finally:
-            self._filenames.unread_lanes = list
-            epochs.close()
-        return END
-
-    def _supply(self) -> Supply:
-        options, data, _, engine, stats, reading, _ = self._setting
-        reading = dataclasses.replace(reading, admit=self._budget.see_record)
-        slots = [column.slot for column in data.decoder.columns if column.name == options.bucket_by]
-        slot = slots[0] if slots else None
-        return Supply(
-            self._filenames, self._budget, reading, engine, stats, options.batch_size, slot
-        )
-
-    async def _wait_for_room(self) -> None:
-        stats, budget = self._setting.stats, self._budget
-        if not self._has_room():
-            started = time.perf_counter()
-            self._room = asyncio.Event()
-            while not self._has_room():
-                await self._room.wait()
-                self._room.clear()
-            self._room = None
-            stats.blocked.add_since(started)
-        stats.record_queue.sample(self._filenames.buffered_bytes, budget.ahead_bytes)
-        stats.batch_queue.sample(self.handoff.count_ready(), budget.most_jobs - 1)
-
-    def _has_room(self) -> bool:
-        if self._setting.schedule.runs_ahead:
-            return len(self.handoff) < self._budget.most_jobs
-        return self.handoff.is_asked
-
-    def _on_room(self) -> None:
-        """On the compute loop's thread."""
-        if room := self._room:
-            self._setting.engine.call_soon(room.set)
-
-    async def _supervise(self, stage: Callable[..., Awaitable[None]], *args: object) -> None:
-        try:
-            await stage(*args)
         except asyncio.CancelledError:
             pass  # a task that kept it would keep every frame, and the blocks in them
-        except Exception as error:  # unheard, it would leave the compute loop waiting for ever
-            self.handoff.finish(Outcome(error=error))
+        finally:
+            while self._tasks:
+                self._tasks.pop().cancel()
+
+    async def _connect(self, jobs: asyncio.Queue[Job]) -> None:
+        """Starts the producers and the consumers, and cuts the jobs between them."""
+        shared, budget, handoff = self._shared, self._budget, self.handoff
+        options, source, engine, stats = shared.options, shared.source, shared.engine, shared.stats
+        plan = await self._plan()
+        epochs, *epochs_of_streams = self._epochs(plan)
+        queues = [RecordQueue(budget, fraction) for fraction in plan.fractions]
+
+        reading = dataclasses.replace(shared.read_options, admit=budget.see_record)
+        if len(plan.epoch(self._start).segments) > 1:  # each goes on where the one before stopped
+            reading.paused = {}
+        producers = Producers(
+            shared.schedule.producers, source.sources, reading, budget, engine, stats
+        )
+        for stream, queue in enumerate(queues):
+            filenames = FilenameQueue(epochs_of_streams[stream], stream, budget, options.batch_size)
+            self._start_task(producers.produce(filenames, queue))
+
+        consumers = Consumers(
+            options, source.decoder, shared.batch_allocator, handoff, budget, engine, stats
+        )
+        for _ in range(shared.schedule.consumers):
+            self._start_task(consumers.consume(jobs))
+
+        def sample_queues() -> None:
+            held = sum(queue.nbytes for queue in queues)
+            stats.record_queue.sample(held / budget.ahead_bytes if budget.ahead_bytes else 0)
+            stats.batch_queue.sample(handoff.fill())
+
+        arranger = Arranger(queues, plan.mix, budget, self._lengths_of)
+        cutter = JobCutter(arranger, jobs, handoff, budget, stats, self._stride, sample_queues)
+        await cutter.cut(epochs, is_endless=options.epochs is None)
+
+    async def _plan(self) -> Plan:
+        source = self._shared.source
+        plan = source.plan
+        if not plan.can_stream(self._start):
+            plan = await self._shared.engine.work(self._shared.stats.reading, source.counted_plan)
+        return dataclasses.replace(plan, shuffle_buffer=self._start.shuffle_buffer)
+
+    def _epochs(self, plan: Plan) -> tuple[Iterator[Epoch], ...]:
+        """For the job cutter, and for each stream's filename queue, which runs ahead of it."""
+        epochs = plan.epochs(self._start, self._shared.options.epochs)
+        return itertools.tee(epochs, 1 + len(plan.fractions))
+
+    async def _lengths_of(self, records: Records) -> Array:
+        shared = self._shared
+        assert shared.options.bucket_by is not None
+        measure = shared.source.decoder.lengths
+        return await shared.engine.work(
+            shared.stats.decoding, measure, records, shared.options.bucket_by
+        )
+
+    async def _finish_after(self, cutting: Awaitable[None]) -> None:
+        try:
+            await cutting
+        except Exception as error:
+            self.handoff.put(self.handoff.reserve(), Outcome([], error=error))
+        else:
+            self.handoff.put(self.handoff.reserve(), END)
+
+    def _start_task(self, stage: Coroutine[Any, Any, None]) -> None:
+        self._tasks.append(task := asyncio.create_task(stage))
+        task.add_done_callback(self._report_failure)
+
+    def _report_failure(self, task: asyncio.Task[None]) -> None:
+        """Unheard, it would leave the compute loop waiting for ever."""
+        if not task.cancelled() and (error := task.exception()):
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            self.handoff.tickets.clear()
+            self.handoff.put(self.handoff.reserve(), Outcome([], error=error))

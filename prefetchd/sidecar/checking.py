@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 
 from ..errors import DataError, SidecarError, printable
-from ..pipeline.feed import Feed
-from ..pipeline.state import Place
+from ..order.state import ResumePoint
+from ..pipeline.pipeline import Pipeline
 from .config import Config, ConfigError
 from .member import Parcel
 from .protocol import Message
@@ -22,8 +22,8 @@ def try_opening(config: Config, name: str) -> None:
 def try_first_batch(config: Config, name: str) -> Message:
     """Also tries the features and the transform. Returns the columns and the ring's size."""
     with _opened(config, name) as (feed, ring):
-        run = feed.start(Place())
-        while (delivery := run.take()) and delivery.place is None:
+        run = feed.start(ResumePoint())
+        while (delivery := run.take()) and delivery.resume_points is None:
             pass
         parcel = Parcel(delivery.batch if delivery else {}, ring)
         parcel.copy_strays()
@@ -32,7 +32,7 @@ def try_first_batch(config: Config, name: str) -> Message:
 
 
 @contextlib.contextmanager
-def _opened(config: Config, name: str) -> Iterator[tuple[Feed, Ring]]:
+def _opened(config: Config, name: str) -> Iterator[tuple[Pipeline, Ring]]:
     """Its errors name the file and the stream."""
     where = f"{config.path}: streams.{printable(name)}"
     try:

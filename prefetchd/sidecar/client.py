@@ -5,11 +5,12 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ..pipeline.batches import Batches, Iteration, RunLike
-from ..pipeline.options import checked_ranks, whole_number
-from ..pipeline.state import MAX_EPOCH, Place, from_state
+from ..arguments import whole_number
+from ..order.state import MAX_EPOCH, ResumePoint, from_state
+from ..pipeline.base_loader import BaseLoader
+from ..pipeline.options import checked_ranks
 from .protocol import Open, seek_refusal
-from .proxy import RemoteFeed, RemoteRun
+from .proxy import RemoteFeed
 
 
 def connect(
@@ -44,7 +45,7 @@ def connect(
     return Client(os.path.abspath(os.path.expanduser(os.fsdecode(socket))), request, timeout)
 
 
-class Client(Batches):
+class Client(BaseLoader):
     """Its numeric columns are views of shared memory, and never change while one is held."""
 
     def __init__(self, path: str, request: Open, timeout: float | None) -> None:
@@ -55,16 +56,13 @@ class Client(Batches):
 
     def set_epoch(self, epoch: int) -> None:
         """As a Loader's. On a shared stream, any epoch but the next raises `ValueError`."""
-        self._refuse_seeking(Place(whole_number(epoch, "epoch", 0, MAX_EPOCH)))
+        self._refuse_seeking(ResumePoint(whole_number(epoch, "epoch", 0, MAX_EPOCH)))
         super().set_epoch(epoch)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """As a Loader's. On a shared stream, any place but the next epoch's start raises."""
         self._refuse_seeking(from_state(state, self._opened().description))
         super().load_state_dict(state)
-
-    def __iter__(self) -> Iteration:
-        return _Iteration(self)
 
     def _open(self) -> RemoteFeed:
         return RemoteFeed(self._path, self._request, self._timeout)
@@ -74,30 +72,11 @@ class Client(Batches):
         assert isinstance(feed, RemoteFeed)
         return feed
 
-    def _refuse_seeking(self, place: Place) -> None:
+    def _refuse_seeking(self, place: ResumePoint) -> None:
         feed = self._remote()
-        if feed.is_shared and (place.stints or place.epoch not in feed.next_epochs):
+        if feed.is_shared and (place.history or place.epoch not in feed.next_epochs):
             raise seek_refusal(feed.next_epochs[-1])
 
-    def _start_run(self) -> tuple[RunLike, int | None]:
-        run, end_epoch = super()._start_run()
+    def _end_epoch(self, start: ResumePoint) -> int | None:
         # A latecomer's `for` ends with the others', which is not known yet.
-        return run, None if self._remote().is_shared else end_epoch
-
-
-class _Iteration(Iteration):
-    """Goes the shortest way to a batch that is ready: after a step, every call misses the cache.
-
-    A run that was stopped, or that a fork copied, has none ready, so no check is lost.
-    """
-
-    def __init__(self, owner: Client) -> None:
-        super().__init__(owner)
-        run = self.begin()
-        assert isinstance(run, RemoteRun)
-        self._poll = run.poll
-
-    def __next__(self) -> Any:
-        if (delivery := self._poll()) and (batch := self._accept(delivery)) is not None:
-            return batch
-        return super().__next__()
+        return None if self._remote().is_shared else super()._end_epoch(start)

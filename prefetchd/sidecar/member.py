@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..codec.arrays import Array, Batch
-from ..pipeline.batches import Delivery
+from ..pipeline.delivery import Delivery
 from . import packing, protocol
 from .peer import Peer
 from .protocol import Ack, Message, ProtocolError
@@ -108,7 +108,7 @@ class Member:
             columns = [(name, dtype.str, shape) for name, dtype, shape in parcel.layout]
             self._queue({"type": "layout", "columns": columns})
             self._layout = parcel.layout
-        self._entries.append((parcel.parts, delivery.rows, delivery.place, skipped))
+        self._entries.append((parcel.parts, delivery.rows, delivery.resume_point(), skipped))
         self._parcels[self.sent] = parcel
         self.sent += 1
         if skipped or len(self._entries) * len(parcel.parts) > _MOST_PARTS_A_MESSAGE:

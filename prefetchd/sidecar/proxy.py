@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import functools
 import threading
 import time
 import warnings
@@ -10,10 +11,10 @@ from typing import Any
 
 from ..codec.spec_tables import from_tables
 from ..errors import SidecarError
-from ..pipeline.batches import Delivery
-from ..pipeline.state import Description, Place
-from ..pipeline.stats import Stats
-from ..pipeline.steps import Stint
+from ..order.batching import StepsTaken
+from ..order.state import Description, ResumePoint
+from ..pipeline.delivery import Delivery, Run
+from ..pipeline.stats import ComputeLoop
 from . import link, protocol
 from .protocol import Ask, Message, Open, Start, Stop
 from .views import Views
@@ -22,8 +23,6 @@ from .views import Views
 _LOOK_SECONDS = 0.5
 _UNPACK_SECONDS = 0.002
 _LAST_STATS_SECONDS = 0.5
-# These describe the compute loop, which is here and not in the sidecar.
-_OWN_STATS = ("batches", "records", "skipped", "seconds", "records_per_second", "compute_loop")
 
 
 class RemoteFeed:
@@ -40,7 +39,7 @@ class RemoteFeed:
         # The epochs at which a `for` may start on a shared stream. A newcomer's may be stale.
         self.next_epochs = range(opened.get("next_epoch", 0) + 1)
         self.views = Views(self.is_shared, opened["most_held"])
-        self.counts = Stats()
+        self.meter = ComputeLoop()
         self.starts = 0
         self.taking, self.taking_async = threading.Lock(), asyncio.Lock()
         self._session: str = hello["session"]
@@ -55,14 +54,14 @@ class RemoteFeed:
             self._steps, self.description = answer["steps"], Description(**answer["description"])
         return self._steps
 
-    def start(self, place: Place) -> "RemoteRun":
+    def start(self, place: ResumePoint) -> "RemoteRun":
         return RemoteRun(self, place)
 
     def stats(self) -> dict[str, Any]:
         if not self.link.is_closed:
             self._stats = self._ask("stats", None)
-        own = self.counts.report(0, 0)
-        return self._stats | {key: own[key] for key in _OWN_STATS}
+        # The compute loop is here, and not in the sidecar.
+        return self._stats | self.meter.report()
 
     def close(self) -> None:
         try:
@@ -81,7 +80,7 @@ class RemoteFeed:
             refusals = [message for message in link.messages if message["type"] == "refused"]
             raise protocol.error_from(refusals[0]["error"]) if refusals else link.lost()
 
-    def unpack(self, ready: collections.deque[Delivery]) -> Message | None:
+    def unpack(self, ready: collections.deque[Delivery], first_epoch: int) -> Message | None:
         """Adds the latest run's deliveries to `ready`, or else returns its next other message.
 
         A training step empties the CPU's caches, so several batches cost little more than one.
@@ -97,13 +96,13 @@ class RemoteFeed:
                 return messages.popleft()
             message = messages.popleft()
             if kind == "batches" and is_current:
-                ready += self._deliveries(message, must_copy)
+                ready += self._deliveries(message, must_copy, first_epoch)
             elif kind == "batches":
                 self._taken = message["first"] + len(message["batches"])
                 for number in range(message["first"], self._taken):
                     views.pass_over(number)
             elif kind == "skipped" and is_current:
-                ready.append(Delivery(None, _faults(message["skipped"]), None))
+                ready.append(Delivery(skipped=_faults(message["skipped"])))
             elif kind == "layout":
                 views.set_layout(message["columns"])
             elif kind == "segment":
@@ -113,7 +112,7 @@ class RemoteFeed:
         self._acknowledge()
         return None
 
-    def _deliveries(self, message: Message, must_copy: bool) -> list[Delivery]:
+    def _deliveries(self, message: Message, must_copy: bool, first_epoch: int) -> list[Delivery]:
         if message["first"] != self._taken:
             self.link.loss = "sent a batch that was lost to an interruption; connect again"
             raise self.link.lost()
@@ -124,18 +123,19 @@ class RemoteFeed:
             message["first"] += 1
             entries = [entries.pop(0)]
         batches = self.views.make(self._taken, [entry[0] for entry in entries], must_copy)
+        # On a shared stream, each client's `for` began at an epoch of its own.
+        points = functools.partial(_resume_point, entries, first_epoch if self.is_shared else None)
         deliveries = []
-        for batch, (_, rows, place, skipped) in zip(batches, entries, strict=True):
-            epoch, first_epoch, stints, mark, window = place
-            place = Place(epoch, first_epoch, tuple(map(Stint._make, stints)), tuple(mark), window)
-            deliveries.append(Delivery(batch, skipped and _faults(skipped), place, rows))
+        for number, (batch, (_, rows, _, skipped)) in enumerate(zip(batches, entries, strict=True)):
+            if skipped:
+                deliveries.append(Delivery(skipped=_faults(skipped)))
+            deliveries.append(Delivery(batch, rows, points, number))
         self._taken += len(entries)
         return deliveries
 
     def _acknowledge(self) -> None:
         if self._taken - self._acknowledged >= self._ack_every:
-            waited, worked = self.counts.wait_seconds, self.counts.step_seconds
-            self.link.send(self.views.ack(self._taken, waited and waited / (waited + worked)))
+            self.link.send(self.views.ack(self._taken, self.meter.wait_share))
             self._acknowledged = self._taken
 
     def _ask(self, question: str, timeout: float | None) -> Any:
@@ -147,77 +147,48 @@ def _faults(tables: list[Message]) -> list[Any]:
     return list(map(protocol.error_from, tables))
 
 
-class RemoteRun:
-    def __init__(self, feed: RemoteFeed, place: Place) -> None:
+def _resume_point(entries: list[Any], first_epoch: int | None, number: int) -> ResumePoint:
+    epoch, sent_first_epoch, history, bookmarks, shuffle_buffer = entries[number][2]
+    first_epoch = sent_first_epoch if first_epoch is None else first_epoch
+    steps = tuple(map(StepsTaken._make, history))
+    return ResumePoint(epoch, first_epoch, steps, tuple(bookmarks), shuffle_buffer)
+
+
+class RemoteRun(Run):
+    def __init__(self, feed: RemoteFeed, place: ResumePoint) -> None:
+        super().__init__(feed.meter)
         self._feed = feed
         self._place = place
         self._number: int | None = None
-        self._ready: collections.deque[Delivery] = collections.deque()
         self._is_over = self._is_whole = False
         self._error: Message | None = None
         self._next_look = 0.0
-        self._delivered_at: float | None = None
         # On a shared stream, asking would set the others going.
         if not feed.is_shared:
             self._request()
 
-    def poll(self, asked: float | None = None) -> Delivery | None:
-        """A delivery that is already unpacked. `asked` is when the wait for it began."""
-        feed, now = self._feed, time.perf_counter()
-        if now > self._next_look or feed.link.loss:
-            return None
-        try:
-            delivery = self._ready.popleft()
-        except IndexError:
-            return None
-        counts, place = feed.counts, delivery.place
-        if delivery.skipped:
-            counts.skipped += len(delivery.skipped)
-        if place is None:
-            return delivery
-        counts.batches += 1
-        counts.records += delivery.rows
-        if self._delivered_at is None:
-            counts.start_seconds += now - (asked or now)
-        elif asked is None:
-            counts.step_seconds += now - self._delivered_at
-        else:
-            counts.step_seconds += max(0.0, asked - self._delivered_at)
-            counts.wait_seconds += now - asked
-        self._delivered_at = now
-        if feed.is_shared:
-            feed.next_epochs = range(place.epoch + 1, place.epoch + 2)
-            if place.first_epoch != self._place.first_epoch:
-                return delivery._replace(place=place._replace(first_epoch=self._place.first_epoch))
-        return delivery
+    def poll(self) -> Delivery | None:
+        is_due = time.perf_counter() > self._next_look or self._feed.link.loss
+        return None if is_due else Run.poll(self)
 
-    def take(self) -> Delivery | None:
-        asked = time.perf_counter()
-        if self._number is None and not self._is_over:
-            self._request()
+    def fill(self) -> bool:
         with self._feed.taking:
-            while not (delivery := self.poll(asked)) and not self._is_over:
-                if not self._fill():
-                    self._feed.link.wait()
-        return delivery or self._ending()
+            return super().fill()
 
-    async def take_async(self) -> Delivery | None:
-        await asyncio.sleep(0)
-        if delivery := self.poll():
-            return delivery
-        asked = time.perf_counter()
-        if self._number is None and not self._is_over:
-            self._request()
+    async def fill_async(self) -> bool:
         async with self._feed.taking_async:
-            while not (delivery := self.poll(asked)) and not self._is_over:
-                if not self._fill():
-                    await self._feed.link.wait_async()
-        return delivery or self._ending()
+            return await super().fill_async()
+
+    def wait(self) -> None:
+        self._feed.link.wait()
+
+    async def wait_async(self) -> None:
+        await self._feed.link.wait_async()
 
     def stop(self) -> None:
         if not self._is_over:
             self._is_over = True
-            self._ready = collections.deque()
+            self.ready.clear()
             if self._number is not None and not self._feed.link.loss:
                 self._feed.link.send(Stop(self._number))
 
@@ -225,36 +196,40 @@ class RemoteRun:
         self._feed.starts = self._number = self._feed.starts + 1
         self._feed.link.send(Start(list(self._place)))
 
-    def _fill(self) -> bool:
-        """Whether there is something to deliver, or nothing more to wait for."""
-        if not self._ready or self._feed.link.may_be_lost():
+    def collect(self) -> bool:
+        if self._is_over:
+            return True
+        if self._number is None:
+            self._request()
+        if not self.ready or self._feed.link.may_be_lost():
             self._feed.look()
         self._next_look = time.perf_counter() + _LOOK_SECONDS
-        while not (self._is_over or self._ready):
-            if (message := self._feed.unpack(self._ready)) is None:
-                return bool(self._ready)
+        while not (self._is_over or self.ready):
+            if (message := self._feed.unpack(self.ready, self._place.first_epoch)) is None:
+                break
             if message["type"] == "late":
                 self._join_late(message)
             elif message["type"] == "error":
                 self._error, self._is_over = message["error"], True
             elif message["type"] == "end":
                 self._go_on()
-        return True
+        if self._feed.is_shared and self.ready:
+            self._feed.next_epochs = range(self._place.epoch + 1, self._place.epoch + 2)
+        return self._is_over
 
-    def _ending(self) -> Delivery | None:
+    def end(self) -> None:
         if self._error:
             error, self._error = self._error, None
             raise protocol.error_from(error)
         if not self._is_whole:
             raise RuntimeError("the loader was closed, or this `for` has failed")
-        return None
 
     def _join_late(self, message: Message) -> None:
-        self._place = Place(message["epoch"], message["first_epoch"])
+        self._place = ResumePoint(message["epoch"], message["first_epoch"])
         warnings.warn(
             f"this client joined a shared stream late, at step {message['step']} of epoch "
             f"{message['epoch']}, and has missed the batches before that",
-            stacklevel=5,
+            stacklevel=6,
         )
 
     def _go_on(self) -> None:
@@ -263,7 +238,7 @@ class RemoteRun:
         if feed.is_shared:
             feed.next_epochs = range(place.epoch + 1, place.epoch + 2)
             if place.epoch + 1 != place.end_epoch(feed.description.epochs):
-                self._place = Place(place.epoch + 1, place.first_epoch)
+                self._place = ResumePoint(place.epoch + 1, place.first_epoch)
                 self._request()
                 return
         self._is_whole = self._is_over = True

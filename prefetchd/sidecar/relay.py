@@ -10,11 +10,11 @@ from typing import Any
 
 from ..codec.arrays import Batch
 from ..codec.spec_tables import to_tables
-from ..pipeline.feed import Feed
+from ..order.state import ResumePoint
+from ..pipeline.delivery import Delivery, Run
+from ..pipeline.explain import explain, slow_stage
 from ..pipeline.options import Options, Transform
-from ..pipeline.run import Run
-from ..pipeline.state import Place
-from ..pipeline.stats import explain, slow_stage
+from ..pipeline.pipeline import Pipeline
 from ..threads import in_thread
 from . import packing
 from .member import Limits, Member, Parcel
@@ -23,12 +23,12 @@ from .protocol import Message, error_table
 from .ring import Ring
 
 
-def open_feed(options: Options, ring: Ring) -> tuple[Feed, Limits]:
+def open_feed(options: Options, ring: Ring) -> tuple[Pipeline, Limits]:
     """A pipeline that makes its batches in `ring`, which is given room for them. It blocks."""
     if options.transform:
         transform = functools.partial(_transform_into, ring, options.transform)
         options = dataclasses.replace(options, transform=transform)
-    feed = Feed(options, ring)
+    feed = Pipeline(options, ring)
     try:
         limits = Limits.for_batches(feed.batch_bytes, options.memory)
         # A window on its way, one in the trainer's hands, and a few being made.
@@ -49,6 +49,11 @@ def _transform_into(ring: Ring, transform: Transform, batch: Batch, rng: Any) ->
     return result
 
 
+def _next_ready(run: Run) -> Delivery | None:
+    run.collect()
+    return run.poll()
+
+
 class Relay:
     """Serves one client, from wherever it asks. All but `open_feed` runs on the server's loop."""
 
@@ -58,7 +63,7 @@ class Relay:
         self.options = options
         self.ring = Ring(clients_write=not self.is_shared)
         self.members: list[Member] = []
-        self.feed: Feed | None = None
+        self.feed: Pipeline | None = None
         self._meter = meter
         self._audience: list[Member] = []  # those that the current run is sent to
         self._run: Run | None = None
@@ -93,7 +98,7 @@ class Relay:
         member.abandon()
         self.stop(member)
 
-    def start(self, member: Member, place: Place) -> None:
+    def start(self, member: Member, place: ResumePoint) -> None:
         self.stop(member)
         self._begin(place, [member])
 
@@ -148,11 +153,11 @@ class Relay:
     def _sharing(self) -> Message:
         return {"shared": False}
 
-    def _begin(self, place: Place, audience: list[Member]) -> None:
+    def _begin(self, place: ResumePoint, audience: list[Member]) -> None:
         self._audience, self._steps = audience, 0
         self._pump = asyncio.create_task(self._serve(place))
 
-    def _run_from(self, place: Place) -> Run:
+    def _run_from(self, place: ResumePoint) -> Run:
         assert self.feed
         return self.feed.start(place)
 
@@ -167,7 +172,7 @@ class Relay:
     def _after_run(self, is_whole: bool) -> None:
         self._end_run()
 
-    async def _serve(self, place: Place) -> None:
+    async def _serve(self, place: ResumePoint) -> None:
         try:
             self._run = run = self._run or self._run_from(place)
             while await self._send_next(run):
@@ -189,23 +194,26 @@ class Relay:
         while (room := min(member.room for member in self._audience)) <= 0:
             self._has_room.clear()
             await self._has_room.wait()
-        if (delivery := run.poll() or await run.take_async()) is None:
+        if (delivery := _next_ready(run) or await run.take_async()) is None:
             return False
+        errors: list[Message] = []
         while delivery:
-            errors = list(map(error_table, delivery.skipped)) if delivery.skipped else []
-            if delivery.place is None:
-                for member in self._audience:
-                    member.tell("skipped", skipped=errors)
+            if delivery.resume_points is None:
+                errors = list(map(error_table, delivery.skipped))
+                if not (run.ready and run.ready[0].resume_points):  # their batch, if they have one
+                    for member in self._audience:
+                        member.tell("skipped", skipped=errors)
+                    errors = []
             else:
                 parcel = Parcel(delivery.batch, self.ring)
                 if parcel.strays:
                     await self._copy_strays(parcel)
                 for member in self._audience:
                     member.queue_batch(parcel, delivery, errors)
+                errors, room = [], room - 1
                 self._steps += 1
                 self._meter.count(delivery.rows)
-            room -= 1
-            delivery = run.poll() if room else None
+            delivery = _next_ready(run) if room else None
         self._flush()
         return True
 

@@ -18,8 +18,8 @@ import uvloop
 from .. import __version__
 from ..codec.spec_tables import nearest
 from ..errors import DataError, SidecarError, printable
+from ..order.state import checked_resume_point
 from ..pipeline.options import Options, checked_ranks
-from ..pipeline.state import checked_place
 from ..threads import in_thread
 from . import checking, endpoint, metrics, protocol
 from .config import Config, Stream
@@ -189,7 +189,7 @@ class Server:
             relay.look_for_room()
         elif isinstance(request, Start):
             try:
-                place = checked_place(request.place)
+                place = checked_resume_point(request.place)
             except ValueError as error:
                 raise ProtocolError(str(error)) from None
             member.begin_run()

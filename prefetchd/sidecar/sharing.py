@@ -7,9 +7,9 @@ breaks out of its `for`, or pauses to validate, misses nothing of the next.
 import dataclasses
 from concurrent.futures import Future
 
+from ..order.state import ResumePoint
+from ..pipeline.delivery import Run
 from ..pipeline.options import Options
-from ..pipeline.run import Run
-from ..pipeline.state import Place
 from .member import Member
 from .meter import Meter
 from .protocol import Message, error_table, seek_refusal
@@ -25,8 +25,8 @@ class SharedRelay(Relay):
         self._has_gathered = False
         # Those whom the next epoch waits for: all but latecomers that have yet to iterate.
         self._awaited: set[Member] = set()
-        self._asking: dict[Member, Place] = {}
-        self._current = Place()
+        self._asking: dict[Member, ResumePoint] = {}
+        self._current = ResumePoint()
         self._next_epoch = 0
         self._run_ahead: Run | None = None  # of `_next_epoch`
 
@@ -40,9 +40,9 @@ class SharedRelay(Relay):
         self._awaited.discard(member)
         super().remove(member)
 
-    def start(self, member: Member, place: Place) -> None:
+    def start(self, member: Member, place: ResumePoint) -> None:
         self._withdraw(member)
-        if place.stints or place.epoch > self._next_epoch:
+        if place.history or place.epoch > self._next_epoch:
             member.tell("error", error=error_table(seek_refusal(self._next_epoch)))
             return
         self._awaited.add(member)
@@ -78,14 +78,14 @@ class SharedRelay(Relay):
             return
         epoch = self._next_epoch
         on_time = [place.first_epoch for place in asking.values() if place.epoch == epoch]
-        self._current = Place(epoch, min(on_time, default=epoch))
+        self._current = ResumePoint(epoch, min(on_time, default=epoch))
         self._asking, self._next_epoch = {}, epoch + 1
         self._run, self._run_ahead = self._run_ahead, None
         self._begin(self._current, list(asking))
         for member, place in asking.items():
             self._warn_if_late(member, place)
 
-    def _warn_if_late(self, member: Member, asked: Place) -> None:
+    def _warn_if_late(self, member: Member, asked: ResumePoint) -> None:
         epoch, first_epoch = self._current[:2]
         if self._steps or asked.epoch != epoch:
             member.tell("late", epoch=epoch, first_epoch=first_epoch, step=self._steps)
@@ -100,5 +100,5 @@ class SharedRelay(Relay):
         self._end_run()
         # Reading goes on across the epoch's end, while the clients finish their windows.
         if is_whole and self._next_epoch != self._current.end_epoch(self.options.epochs):
-            self._run_ahead = self._run_from(Place(self._next_epoch, self._next_epoch))
+            self._run_ahead = self._run_from(ResumePoint(self._next_epoch, self._next_epoch))
         self._begin_if_all_ask()

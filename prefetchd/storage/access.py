@@ -12,10 +12,10 @@ from ..codec.decoder import Decoder
 from ..codec.records import Records
 from ..codec.specs import Features, Spec, checked_features
 from .filesystems.base import StorageOptions
-from .sources.base import Dataset
+from .sources.base import RecordSource
 from .sources.inference import settle_features
 from .sources.mix import Source, checked_source
-from .sources.opening import open_dataset
+from .sources.opening import open_source
 from .sources.tfrecords import TFRecords
 from .tfrecord import discovery
 from .tfrecord.compression import checked_compression
@@ -93,12 +93,12 @@ class RandomAccess:
         self._open()
 
     def _open(self) -> None:
-        self._dataset: Dataset = open_dataset(self._source, "auto", self._storage_options)
-        self._dataset.prepare_picks()
+        self._dataset: RecordSource = open_source(self._source, "auto", self._storage_options)
+        self._dataset.prepare_numbers()
         features, inferred = settle_features([self._dataset], self._given)
         self._decoder = Decoder(features, inferred=inferred)
         self._length = self._dataset.total()
-        self._identity = self._dataset.identity()
+        self._identity = self._dataset.fingerprint()
 
     @property
     def features(self) -> Features:
@@ -118,7 +118,7 @@ class RandomAccess:
                 raise IndexError(f"there is no record {number} among {self._length}")
         numbers = [number % self._length for number in numbers]
         pool = BufferPool()
-        records = self._dataset.pick(np.array(numbers, np.int64), pool)
+        records = self._dataset.read_numbers(np.array(numbers, np.int64), pool)
         decoded = self._decoder.decode(
             records, [1] * len(numbers), pool, lambda at: (self._seed << 40 ^ numbers[at]) % 2**64
         )

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import native
+from ..arguments import whole_number
 from ..errors import DataError
-from ..pipeline.feed import Feed
-from ..pipeline.options import STRATEGIES, checked_options, whole_number
-from ..pipeline.state import Place
+from ..order.state import ResumePoint
+from ..pipeline.options import STRATEGIES, checked_options
+from ..pipeline.pipeline import Pipeline
 from ..storage.filesystems.base import StorageOptions
 
 # How many batches a race takes unless told: about this much of serial's time, within these bounds.
@@ -110,8 +111,8 @@ def compare(
 
 def _check_it_loads(loader: dict[str, Any]) -> None:
     """Here, so that a mistake raises its own kind of error."""
-    with contextlib.closing(Feed(checked_options(**loader, strategy="serial"))) as feed:
-        feed.start(Place()).take()
+    with contextlib.closing(Pipeline(checked_options(**loader, strategy="serial"))) as feed:
+        feed.start(ResumePoint()).take()
 
 
 def _run(race: dict[str, Any]) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from typing import Any
 from ..codec.arrays import Batch, byte_view
 from ..codec.framing import crc32c
 from ..errors import DataError
-from ..pipeline.feed import Feed
+from ..order.state import ResumePoint
 from ..pipeline.options import Options, checked_options
-from ..pipeline.state import Place
+from ..pipeline.pipeline import Pipeline
 from ..storage.filesystems.base import File, Stream
 from ..storage.filesystems.remote.ranges import RangedStream
 from ..storage.tfrecord import discovery
@@ -50,14 +50,14 @@ def run_lap(race: dict[str, Any]) -> dict[str, Any]:
         options = dataclasses.replace(options, source=list(slow))
     # An untimed pass gives every strategy the same warm page cache, and shows what it delivers.
     digest = hashlib.blake2b(digest_size=8)
-    with contextlib.closing(Feed(options)) as feed:
+    with contextlib.closing(Pipeline(options)) as feed:
         for batch in _batches(feed, race):
             digest.update(_checksums(batch))
     return {**_timed(options, race, slow), "digest": digest.hexdigest()}
 
 
 def _timed(options: Options, race: dict[str, Any], slow: list[SlowFile]) -> dict[str, Any]:
-    with contextlib.closing(Feed(options)) as feed:
+    with contextlib.closing(Pipeline(options)) as feed:
         for file in slow:
             file.latency = race["latency_ms"] / 1000
         reads = feed.meters.reading.trace = list[tuple[float, float]]()
@@ -85,8 +85,8 @@ def _timed(options: Options, race: dict[str, Any], slow: list[SlowFile]) -> dict
     }
 
 
-def _batches(feed: Feed, race: dict[str, Any]) -> Iterator[Batch]:
-    run, deadline = feed.start(Place()), time.monotonic() + race.get("seconds", math.inf)
+def _batches(feed: Pipeline, race: dict[str, Any]) -> Iterator[Batch]:
+    run, deadline = feed.start(ResumePoint()), time.monotonic() + race.get("seconds", math.inf)
     for _ in range(race["batches"]):
         if time.monotonic() > deadline:
             return

@@ -10,6 +10,7 @@ from prefetchd import DataError
 from prefetchd.pipeline.engine import Engine
 from prefetchd.pipeline.options import STRATEGIES
 from tests.pipeline.helpers import batches, eventually, flat, ids_of, loader, shards
+from tests.support import before_each_read
 
 
 @pytest.fixture
@@ -67,9 +68,9 @@ async def test_prefetching_goes_on_across_epochs_while_the_loop_is_blocked(paths
 
 def test_stalled_reads_do_not_hold_up_the_others(tmp_path, monkeypatch):
     """Four producers must be inside a read at once, though `workers` asks for one thread."""
-    meeting, real = threading.Barrier(4, timeout=30), os.preadv
+    meeting = threading.Barrier(4, timeout=30)
     with loader(shards(tmp_path, [5] * 4), 20, shuffle=True, workers=1) as opened:
-        monkeypatch.setattr(os, "preadv", lambda *args: (meeting.wait(), real(*args))[1])
+        before_each_read(monkeypatch, meeting.wait)
         assert len(next(iter(opened))["id"]) == 20
 
 

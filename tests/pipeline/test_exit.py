@@ -122,7 +122,7 @@ STUCK = """
     loader = prefetchd.Loader(sys.argv[1], 8, transform=forever if stage == "transform" else None)
     loader.features
     if stage == "read":
-        os.preadv = forever
+        os.preadv = prefetchd.native.ext.read_block = forever
     async def main():
         async with loader:
             async for _ in loader:

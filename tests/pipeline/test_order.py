@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from prefetchd import Mix, Slices
-from prefetchd.pipeline.permutations import Permutation, shuffle_refs
+from prefetchd.order.permutations import Permutation, shuffle_refs
 from tests.pipeline.helpers import TOKENS, batches, flat, loader, shards, with_states
 from tests.support import on_path
 

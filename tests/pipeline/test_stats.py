@@ -1,10 +1,10 @@
 import json
-import os
 import time
 
 import pytest
 
 from tests.pipeline.helpers import loader, shards
+from tests.support import before_each_read
 
 
 def finished(paths, step_seconds=0, **options):
@@ -37,8 +37,7 @@ def test_explain_names_a_slow_transform(paths):
 
 
 def test_explain_names_slow_reading_and_a_better_strategy(paths, monkeypatch):
-    real = os.preadv
-    monkeypatch.setattr(os, "preadv", lambda *args: time.sleep(0.03) or real(*args))
+    before_each_read(monkeypatch, lambda: time.sleep(0.03))
     advice = finished(paths, strategy="serial").explain()
     assert "slow stage is reading" in advice and 'strategy="file_queue"' in advice
 

@@ -25,6 +25,7 @@ from tests.support import (
     open_files,
     picked,
     read_span,
+    reads_in_python,
     write,
     write_file,
 )
@@ -102,7 +103,8 @@ def test_a_span_of_a_plain_file_reads_only_its_own_bytes(path, monkeypatch):
     dataset, sizes, preadv = open_files(write_file(path, PAYLOADS)), [], os.preadv
     dataset.total()
     monkeypatch.setattr(os, "preadv", lambda *args: sizes.append(preadv(*args)) or sizes[-1])
-    read_span(Span(dataset.shards[0], 10, 20))
+    with reads_in_python():
+        read_span(Span(dataset.shards[0], 10, 20))
     assert sum(sizes) == offsets_of(PAYLOADS[10:20])[-1]
 
 

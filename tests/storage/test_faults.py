@@ -15,6 +15,7 @@ from tests.support import (
     ints,
     numbered,
     open_files,
+    reads_in_python,
     strings,
     write_file,
 )
@@ -50,7 +51,7 @@ def test_short_reads(tmp_path, monkeypatch, compression, mode):
     paths, pread, preadv = small_files(tmp_path, compression), os.pread, os.preadv
     monkeypatch.setattr(os, "pread", lambda fd, size, at: pread(fd, min(size, 50), at))
     monkeypatch.setattr(os, "preadv", lambda fd, out, at: preadv(fd, [out[0][: 1 + at % 29]], at))
-    with Loader(paths, 7, **mode) as loader:
+    with reads_in_python(), Loader(paths, 7, **mode) as loader:
         assert len(loader) == 18
         assert sorted(drain(loader, [])) == list(range(120))
 

@@ -1,7 +1,7 @@
 """What every kind of column has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,10 @@ from .cells import Cells, NativeField
 MISSING = "the record has no such feature"
 
 
+# `map`, or one that makes its calls on several threads.
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
+
 class Rows(NamedTuple):
     """The records that a column is being built for."""
 
@@ -22,6 +26,7 @@ class Rows(NamedTuple):
     # Random choices for a row follow from the batch's `key` and the row's place in the batch.
     key: int
     places: Array | range
+    mapper: Mapper = map
 
 
 class Direct(NamedTuple):

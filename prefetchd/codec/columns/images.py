@@ -6,6 +6,7 @@ import importlib
 import math
 import os
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,10 +19,14 @@ from ..images.decoding import BadImage, ImageDecoder
 from ..images.formats import JPEG_SIGNATURE, orientation
 from ..images.resize import Resizer
 from ..specs import MAX_IMAGE_PIXELS, EncodedImage
-from .base import Column, Rows, Unfit, check_one_string
+from .base import Column, Mapper, Rows, Unfit, check_one_string
 from .cells import Cells
 
+T = TypeVar("T")
 Size = tuple[int, int]
+
+# Threads that share a batch take this much of it at a time.
+_SHARE_BYTES, _MOST_SHARES = 256 << 10, 64
 
 
 class ImageColumn(Column):
@@ -36,7 +41,7 @@ class ImageColumn(Column):
     def build(self, cells: Cells, rows: Rows) -> Batch:
         check_one_string(cells)
         keys = [derive(rows.key, int(place)) if self._is_random else 0 for place in rows.places]
-        images, causes = self._filler.fill(cells.strings(), keys, rows.allocator)
+        images, causes = self._filler.fill(cells.strings(), keys, rows.allocator, rows.mapper)
         if causes:
             raise Unfit(causes)
         return {self.name: images}
@@ -55,7 +60,11 @@ class ImageFiller:
         self._is_native = native.enabled()
 
     def fill(
-        self, files: Sequence[bytes], keys: Sequence[int], allocator: Allocator
+        self,
+        files: Sequence[bytes],
+        keys: Sequence[int],
+        allocator: Allocator,
+        mapper: Mapper = map,
     ) -> tuple[Array, dict[int, str]]:
         """The images, and the cause for each row that is not filled. `keys` decide at random."""
         spec, causes = self._spec, {}
@@ -73,28 +82,41 @@ class ImageFiller:
                 (row, files[row], crop_box(spec, *found, keys[row]), is_flipped(spec, keys[row]))
                 for row, found in usual.items()
             )
-            failed = native.ext.jpegs(jobs, out, self._resizer.layout(*size))
-            left = (left - usual.keys()) | {jobs[number][0] for number in failed}
-        if not left:
-            return out, {}
-        decoder = ImageDecoder(spec)
-        for row in sorted(left):
-            try:
-                pixels = decoder.decode(files[row])
-            except BadImage as error:
-                causes[row] = str(error)
-                continue
-            found = pixels.shape[0], pixels.shape[1]
-            if not size:
-                size, out = found, empty(found)
-            if spec.size or found == size:
-                box, flip = crop_box(spec, *found, keys[row]), is_flipped(spec, keys[row])
-                self._resizer.resize(pixels, box, flip, out[row])
-            else:
-                causes[row] = (
-                    f"the image's (height, width) is {found}, but the first in its batch has "
-                    f"{size}; resize them with {dataclasses.replace(spec, size=size)!r}"
-                )
+            layout = self._resizer.layout(*size)
+
+            def fill_natively(some: tuple[Any, ...]) -> list[int]:
+                return [some[number][0] for number in native.ext.jpegs(some, out, layout)]
+
+            left -= usual.keys()
+            left.update(*mapper(fill_natively, _shares(jobs, files)))
+
+        def fill_one_by_one(rows: Sequence[int]) -> None:
+            nonlocal size, out
+            decoder = ImageDecoder(spec)
+            for row in rows:
+                try:
+                    pixels = decoder.decode(files[row])
+                except BadImage as error:
+                    causes[row] = str(error)
+                    continue
+                found = pixels.shape[0], pixels.shape[1]
+                if not size:
+                    size, out = found, empty(found)
+                if spec.size or found == size:
+                    box, flip = crop_box(spec, *found, keys[row]), is_flipped(spec, keys[row])
+                    self._resizer.resize(pixels, box, flip, out[row])
+                else:
+                    causes[row] = (
+                        f"the image's (height, width) is {found}, but the first in its batch has "
+                        f"{size}; resize them with {dataclasses.replace(spec, size=size)!r}"
+                    )
+
+        rest = tuple(sorted(left))
+        while rest and not size:  # the first sound image sets it
+            fill_one_by_one(rest[:1])
+            rest = rest[1:]
+        if rest:
+            list(mapper(fill_one_by_one, _shares(rest, files)))
         return out, causes
 
     def _usual_jpegs(self, files: Sequence[bytes]) -> dict[int, Size]:
@@ -108,6 +130,13 @@ class ImageFiller:
             and size[0] * size[1] <= MAX_IMAGE_PIXELS
             and not (self._spec.upright and orientation(data) != 1)
         }
+
+
+def _shares(items: tuple[T, ...], files: Sequence[bytes]) -> list[tuple[T, ...]]:
+    """`items`, each of which stands for one of `files`, in parts that are worth a thread."""
+    nbytes = sum(map(len, files)) * len(items) // len(files)
+    rows = -(-len(items) // min(1 + nbytes // _SHARE_BYTES, _MOST_SHARES))
+    return [items[start : start + rows] for start in range(0, len(items), rows)]
 
 
 @functools.cache

@@ -120,9 +120,22 @@ class Descriptor:
 
 class LocalStream:
     def __init__(self, descriptor: Descriptor, start: int, stop: int) -> None:
-        self.descriptor = descriptor
         self.position = start
+        self._descriptor = descriptor
         self._stop = stop
+        self._is_let_go = False
+
+    @property
+    def descriptor(self) -> Descriptor:
+        if self._is_let_go:
+            self._descriptor, self._is_let_go = Descriptor(self._descriptor.file), False
+        return self._descriptor
+
+    def let_go(self) -> None:
+        """Closes the file until the next read, if it can be opened again."""
+        if not self._descriptor.file.is_pipe:
+            self._descriptor.close()
+            self._is_let_go = True
 
     def readinto(self, out: memoryview, /) -> int:
         descriptor, out = self.descriptor, out[: max(0, self._stop - self.position)]
@@ -139,7 +152,8 @@ class LocalStream:
         return got
 
     def close(self) -> None:
-        self.descriptor.close()
+        self._is_let_go = False
+        self._descriptor.close()
 
 
 class LocalSink:

@@ -11,13 +11,12 @@ from ...codec.arrays import Allocator, Array, byte_view
 from ...codec.columns.by_spec import column_for
 from ...codec.columns.typed_arrays import typed_array
 from ...codec.example import BYTES, FLOAT, INT, Slot
-from ...codec.records import RECORD_OVERHEAD, ROW, SIZE, START, Block, Origin, Records
+from ...codec.records import ROW, SIZE, START, Block, Origin, Records
 from ...codec.spec_tables import nearest
 from ...codec.specs import Features, Spec
 from ...errors import DataError
 from ...threads import parallel_map
-from ..filesystems.base import REMOTE_THREADS
-from .base import Dataset, Sample
+from .base import RecordSource, Sample
 from .ragged_rows import ragged_dtype, ragged_row
 
 _IDENTIFYING_BYTES = 16 << 20
@@ -25,7 +24,7 @@ _IDENTIFYING_BYTES = 16 << 20
 _WIDE_DTYPES = {"uint64", "float64", np.dtype(np.longdouble).name}
 
 
-class Table(Dataset):
+class Table(RecordSource):
     """One record for each row of some arrays."""
 
     def __init__(self, columns: Mapping[str, Array], rows: int) -> None:
@@ -37,10 +36,10 @@ class Table(Dataset):
         self._casts: dict[str, np.dtype[Any]] = {}  # and the ragged ones whose rows get one dtype
         self._ragged_dtypes: dict[str, np.dtype[Any] | None] = {}
 
-    def total(self) -> int:
-        return self._rows
+    def counts(self) -> Array:
+        return np.array([self._rows], np.int64)
 
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         digest = hashlib.blake2b(digest_size=8)
         for name, column in sorted(self._columns.items()):
             step = 1 + column.nbytes // _IDENTIFYING_BYTES
@@ -50,8 +49,8 @@ class Table(Dataset):
         return f"{self._rows} rows, content {digest.hexdigest()}"
 
     def sample(self, with_keys: bool = False) -> Sample:
-        mean = RECORD_OVERHEAD + self._row_bytes()
-        return Sample(mean, mean * self._rows, [Slot(key) for key in self._keys()])
+        mean = self._row_bytes()
+        return Sample(mean, self._rows, mean * self._rows, [Slot(key) for key in self._keys()])
 
     def stored_features(self) -> Features:
         return {name: self._natural_spec(name) for name in self._columns}
@@ -70,7 +69,7 @@ class Table(Dataset):
         self._typed, self._casts = set(), {}
         self._kinds = {key: self._kind_serving(key, wanted) for key, wanted in readers.items()}
 
-    def pick(self, numbers: Array, allocator: Allocator) -> Records:
+    def read_numbers(self, numbers: Array, allocator: Allocator) -> Records:
         def origin(row: int, start: int) -> Origin:
             return self._origin(int(numbers[row]))
 
@@ -158,7 +157,7 @@ class Table(Dataset):
                 return fault.with_traceback(None)
             return bytes(fixed[row]) + encoding.assemble(encoding.encode_features(values))
 
-        return parallel_map(payload, range(len(numbers)), REMOTE_THREADS if self.is_remote else 1)
+        return parallel_map(payload, range(len(numbers)), self.costs().requests_at_once)
 
     def _value(self, key: str, number: int) -> object:
         column, dtype = self._columns[key], self._casts.get(key)

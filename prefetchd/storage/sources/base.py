@@ -1,14 +1,18 @@
-"""An opened source. It counts and reads records, and knows nothing of their order."""
+"""The one interface of an opened source. It counts and reads records, and knows no order."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from ...codec.arrays import Allocator, Array
 from ...codec.example import Slot
 from ...codec.records import Records
 from ...codec.specs import Features
 from ...codec.summary import Summary
+from ...order.spans import FileSpan
+from ..filesystems.base import REMOTE_THREADS
+from ..tfrecord.reader import ReadOptions
 
 T = TypeVar("T")
 
@@ -16,21 +20,81 @@ T = TypeVar("T")
 class Sample(NamedTuple):
     """A little of the data, chosen by the data alone."""
 
-    record_bytes: int  # the mean, with what a record costs to hold
-    least_total_bytes: int  # of the whole data set in memory
+    payload_bytes: int  # the mean
+    least_records: int  # that the whole source seems to have
+    stored_bytes: int  # of the whole source
     slots: list[Slot]  # that were seen, if they were asked for
 
 
-class Dataset(ABC):
-    is_remote = False
+class ReadCosts(NamedTuple):
+    """What reading takes, which is all that the pipeline knows of where a source lies."""
+
+    requests_at_once: int = 0  # that should be under way because they only wait
+    most_numbers_a_read: int = sys.maxsize
+    inflates: bool = False
+    reads_once: bool = False
+
+    @classmethod
+    def worst_of(cls, costs: Sequence["ReadCosts"]) -> "ReadCosts":
+        requests, numbers, inflates, reads_once = zip(*costs, strict=True)
+        return cls(max(requests), min(numbers), any(inflates), any(reads_once))
+
+
+# Each record that is read by number is a request, and a read of many cannot be interrupted.
+REMOTE_COSTS = ReadCosts(REMOTE_THREADS, most_numbers_a_read=64)
+
+
+class BlockReader(Protocol):
+    """Reads a span. A damaged record keeps its place, so `read` raises only if it cannot go on."""
+
+    is_done: bool
+    record: int  # the next one's number in its file
+
+    @property
+    def offset(self) -> int: ...
+    @property
+    def expected_bytes(self) -> int: ...
+
+    def read(self) -> Records:
+        """The next block's records. There may be none."""
+
+    def interrupt(self) -> None:
+        """From another thread: makes a long `read` return soon, with nothing of use."""
+
+    def close(self) -> None: ...
+
+
+class RecordSource(ABC):
+    # Of files whose spans can be read in sequence. With none, records are only read by number.
+    file_count = 0
 
     @abstractmethod
-    def total(self) -> int:
-        """The number of records. It may take a scan."""
-
-    @abstractmethod
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         """Sizes and sampled content, readably. It does not depend on where the data is."""
+
+    @abstractmethod
+    def counts(self) -> Array:
+        """The records of each file, or one number if it has none. It may take a scan."""
+
+    def total(self) -> int:
+        return int(self.counts().sum())
+
+    def quick_total(self) -> int | None:
+        """The total, if that is at hand."""
+        return self.total()
+
+    def costs(self) -> ReadCosts:
+        return ReadCosts()
+
+    def read_span(self, span: FileSpan, options: ReadOptions, ahead_bytes: int) -> BlockReader:
+        """It does not block. The reader may fetch `ahead_bytes` in advance."""
+        raise NotImplementedError
+
+    def prepare_numbers(self) -> None:  # noqa: B027
+        """Does the slow part of `read_numbers`, and raises if records cannot be read by number."""
+
+    @abstractmethod
+    def read_numbers(self, numbers: Array, allocator: Allocator) -> Records: ...
 
     @abstractmethod
     def sample(self, with_keys: bool = False) -> Sample: ...
@@ -44,12 +108,6 @@ class Dataset(ABC):
 
     def provide(self, features: Features) -> None:  # noqa: B027
         """Hears which features will be read from its records."""
-
-    def prepare_picks(self) -> None:  # noqa: B027
-        """Does the slow part of `pick`, and raises if records cannot be read by number."""
-
-    @abstractmethod
-    def pick(self, numbers: Array, allocator: Allocator) -> Records: ...
 
 
 def spread_over(items: Sequence[T], most: int) -> list[T]:

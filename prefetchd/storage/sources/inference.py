@@ -7,11 +7,13 @@ import numpy as np
 from ...codec.specs import MAX_FEATURES, Features, Ragged
 from ...codec.summary import Summary
 from ...errors import DataError
-from .base import Dataset
+from .base import RecordSource
 from .tfrecords import TFRecords
 
 
-def settle_features(datasets: Sequence[Dataset], given: Features | None) -> tuple[Features, bool]:
+def settle_features(
+    datasets: Sequence[RecordSource], given: Features | None
+) -> tuple[Features, bool]:
     """The features, and whether they were inferred."""
     features, inferred = (given, False) if given else _find(datasets)
     for dataset in datasets:
@@ -19,7 +21,7 @@ def settle_features(datasets: Sequence[Dataset], given: Features | None) -> tupl
     return features, inferred
 
 
-def _find(datasets: Sequence[Dataset]) -> tuple[Features, bool]:
+def _find(datasets: Sequence[RecordSource]) -> tuple[Features, bool]:
     # Arrays and whole files can be stored to suit any spec, so TFRecord files have the say.
     files = [dataset for dataset in datasets if isinstance(dataset, TFRecords)]
     stored = [dataset.stored_features() for dataset in files or datasets]

@@ -5,7 +5,7 @@ from typing import Any
 from ..filesystems.base import StorageOptions
 from ..tfrecord import discovery
 from .arrays import Table
-from .base import Dataset
+from .base import RecordSource
 from .files import Files
 from .image_folder import ImageFolder
 from .mix import Mix, Source
@@ -14,7 +14,7 @@ from .tfrecords import TFRecords
 from .whole_files import WholeFiles
 
 
-def open_dataset(source: Source, compression: Any, storage_options: StorageOptions) -> Dataset:
+def open_source(source: Source, compression: Any, storage_options: StorageOptions) -> RecordSource:
     if isinstance(source, Mix):
         raise TypeError("only a Loader can read a Mix")
     if isinstance(source, Slices):

@@ -1,4 +1,4 @@
-"""TFRecord files as a data set."""
+"""TFRecord files as a source."""
 
 import contextlib
 import hashlib
@@ -10,10 +10,13 @@ import numpy as np
 
 from ...codec import example, spec_tables
 from ...codec.arrays import Allocator, Array
-from ...codec.records import NO_RECORDS, RECORD_OVERHEAD, SIZE, Records
+from ...codec.framing import FRAME_BYTES
+from ...codec.records import NO_RECORDS, SIZE, Records
 from ...codec.specs import Features
 from ...codec.summary import Summary
 from ...errors import DataError, printable
+from ...order.frozen import GUESSED_PAYLOAD_BYTES, SAMPLED_BYTES_A_FILE, SAMPLED_FILES
+from ...order.spans import FileSpan
 from ...threads import parallel_map
 from ..filesystems.base import REMOTE_THREADS, File
 from ..index.catalog import Catalog
@@ -21,24 +24,24 @@ from ..index.scan import index_shards
 from ..tfrecord.picking import Picker
 from ..tfrecord.reader import ReadOptions, Span, SpanReader
 from ..tfrecord.shard import Shard
-from .base import Dataset, Sample, spread_over
+from .base import REMOTE_COSTS, ReadCosts, RecordSource, Sample, spread_over
 
-# A saved order can depend on these, through inferred features and the default shuffle buffer.
-_SAMPLED_FILES, _SAMPLE_BYTES = 8, 64 << 10
+# Released behaviour: these decide the inferred features, and what a state knows its data by.
 _INFERRED_WHOLE_BYTES = 32_000_000
 _INFERRED_FILES, _INFERRED_BYTES = 16, 16 << 20
 _IDENTIFYING_FILES = 16
-_GUESSED_RECORD_BYTES = 1024
+_MOST_FILES_GLANCED_AT = 64
 
 
-class TFRecords(Dataset):
+class TFRecords(RecordSource):
     def __init__(self, files: Sequence[File], compression: Any = "auto") -> None:
         catalog = Catalog()
-        # The files that `identity` reads anyway.
+        # The files that `fingerprint` reads anyway.
         probed = set(spread_over(range(len(files)), _IDENTIFYING_FILES))
         self.shards = [
             Shard(file, compression, catalog, number in probed) for number, file in enumerate(files)
         ]
+        self.file_count = len(files)
         self.is_remote = any(file.is_remote for file in files)
         self.size = sum(file.size for file in files)
         self._threads = REMOTE_THREADS if self.is_remote else 1
@@ -51,10 +54,23 @@ class TFRecords(Dataset):
             self._counts = np.array([s.known.records for s in self.shards if s.known], np.int64)
         return self._counts
 
-    def total(self) -> int:
-        return int(self.counts().sum())
+    def quick_total(self) -> int | None:
+        if self.is_remote or self.costs().reads_once or self.file_count > _MOST_FILES_GLANCED_AT:
+            return None
+        written = [shard.catalog.written(shard.file, shard.probe) for shard in self.shards]
+        return sum(known.records for known in written if known) if all(written) else None
 
-    def identity(self) -> str:
+    def costs(self) -> ReadCosts:
+        return (REMOTE_COSTS if self.is_remote else ReadCosts())._replace(
+            inflates=any(shard.compression not in (None, "auto") for shard in self.shards),
+            reads_once=any(shard.file.is_pipe for shard in self.shards),
+        )
+
+    def read_span(self, span: FileSpan, options: ReadOptions, ahead_bytes: int) -> SpanReader:
+        file, start, stop, offset = span
+        return SpanReader(Span(self.shards[file], start, stop, offset), options, ahead_bytes)
+
+    def fingerprint(self) -> str:
         files = [shard.file for shard in self.shards]
         sampled = spread_over(files, _IDENTIFYING_FILES)
         described = (
@@ -66,16 +82,17 @@ class TFRecords(Dataset):
 
     def sample(self, with_keys: bool = False) -> Sample:
         def head(shard: Shard) -> Records:
-            return Records.join(list(_head(shard, _SAMPLE_BYTES)))
+            return Records.join(list(_head(shard, SAMPLED_BYTES_A_FILE)))
 
-        sampled = spread_over(self._filled(), _SAMPLED_FILES)
+        sampled = spread_over(self._filled(), SAMPLED_FILES)
         records = Records.join(parallel_map(head, sampled, self._threads))
         records = records[np.flatnonzero(records.refs[:, SIZE] >= 0)]
-        mean = records.nbytes // len(records) if len(records) else _GUESSED_RECORD_BYTES
+        sizes = records.refs[:, SIZE]
+        mean = int(sizes.sum()) // len(sizes) if len(sizes) else GUESSED_PAYLOAD_BYTES
         slots = Summary()
         if with_keys:
             slots.add_records(records)
-        return Sample(mean, self.size * mean // (mean - RECORD_OVERHEAD + 16), list(slots.tallies))
+        return Sample(mean, -(-self.size // (mean + FRAME_BYTES)), self.size, list(slots.tallies))
 
     def stored_features(self) -> Features | None:
         def tables(shard: Shard) -> object:
@@ -118,15 +135,15 @@ class TFRecords(Dataset):
         if summary.records == before and first_error:
             raise first_error
 
-    def prepare_picks(self) -> None:
+    def prepare_numbers(self) -> None:
         if self._picker is not None:
             return
-        self._refuse_compressed(spread_over(self.shards, _SAMPLED_FILES))
+        self._refuse_compressed(spread_over(self.shards, SAMPLED_FILES))
         index_shards(self.shards, need_offsets=True)
         self._refuse_compressed(self.shards)
         self._picker = Picker(self.shards, self.counts())
 
-    def pick(self, numbers: Array, allocator: Allocator) -> Records:
+    def read_numbers(self, numbers: Array, allocator: Allocator) -> Records:
         assert self._picker
         return self._picker.pick(numbers, allocator) if len(numbers) else NO_RECORDS
 

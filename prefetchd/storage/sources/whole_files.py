@@ -14,7 +14,7 @@ from ...threads import parallel_map
 from ..filesystems.base import File, StorageOptions
 from ..filesystems.locating import locate
 from .arrays import Table
-from .base import spread_over
+from .base import REMOTE_COSTS, ReadCosts, spread_over
 
 _SAMPLED_ROWS = 16
 
@@ -34,18 +34,21 @@ class WholeFiles(Table):
         self._data_key = data_key
         self._options = storage_options
         self._folder = os.getcwd()
-        self.is_remote = self._file(0).is_remote
+        self._is_remote = self._file(0).is_remote
         rows = spread_over(range(len(paths)), _SAMPLED_ROWS)
-        self._sampled = parallel_map(self._file, rows, _SAMPLED_ROWS if self.is_remote else 1)
+        self._sampled = parallel_map(self._file, rows, _SAMPLED_ROWS if self._is_remote else 1)
 
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         prints = parallel_map(
-            File.quick_fingerprint, self._sampled, _SAMPLED_ROWS if self.is_remote else 1
+            File.quick_fingerprint, self._sampled, _SAMPLED_ROWS if self._is_remote else 1
         )
-        described = repr((super().identity(), prints)).encode()
+        described = repr((super().fingerprint(), prints)).encode()
         return (
             f"{self._rows} files, content {hashlib.blake2b(described, digest_size=8).hexdigest()}"
         )
+
+    def costs(self) -> ReadCosts:
+        return REMOTE_COSTS if self._is_remote else ReadCosts()
 
     def stored_features(self) -> Features:
         own: Features = {"path": specs.Text()} if self._data_key == "data" else {}

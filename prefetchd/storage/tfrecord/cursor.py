@@ -4,7 +4,8 @@ import contextlib
 
 import numpy as np
 
-from ...codec.arrays import Allocator
+from ... import native
+from ...codec.arrays import Allocator, Array
 from ...errors import DataError
 from ..filesystems.base import FINGERPRINT_BYTES, Stream
 from ..filesystems.local import LocalStream
@@ -130,6 +131,25 @@ class Cursor:
                 size = min(size, max(8 << 20, 4 * len(self.data)))
             self._read_block(size)
         return True
+
+    def read_and_scan(self, most: int, stride: int) -> tuple[memoryview, Array] | None:
+        """A block of up to `most` sound records and their refs, in one native call.
+
+        None if that cannot be done, or finds no record: `fill` then shows why. It does not move on.
+        """
+        stream = self._stream
+        if self.data or self.end is None or not isinstance(stream, LocalStream):
+            return None
+        size = min(self.block_bytes // stride * stride, self.end - self.offset)
+        if size <= 0 or self._failure or self.is_closed or not native.enabled():
+            return None
+        block = self._allocator.empty((size,), _BYTE).data
+        table, end = native.ext.read_block(*stream.descriptor.handle, self.offset, block, most)
+        if not end:
+            return None
+        # A few records must not pin a whole block.
+        data = block[:end] if 2 * end >= size else memoryview(bytes(block[:end]))
+        return data, np.frombuffer(table, np.int64).reshape(-1, 4)
 
     def skip(self, size: int) -> None:
         """Moves on by `size` bytes, which need not have been read."""

@@ -10,13 +10,14 @@ import numpy as np
 
 from ... import native
 from ...codec import framing
-from ...codec.arrays import Allocator, BufferPool
+from ...codec.arrays import Allocator, Array, BufferPool
 from ...codec.framing import FRAME_BYTES, HEADER_BYTES, MAX_RECORD_BYTES
-from ...codec.records import NO_RECORDS, Block, Origin, Records, consecutive
+from ...codec.records import NO_RECORDS, SIZE, Block, Origin, Records, consecutive
 from ...codec.sniffing import recognise
 from ...errors import DataError
 from ..filesystems.base import Interruptible
 from ..filesystems.local import Descriptor, LocalStream
+from ..index.catalog import Catalog
 from .compression import CompressionError, detect
 from .cursor import Cursor
 from .shard import Shard
@@ -39,7 +40,23 @@ class ReadOptions:
     direct: bool = False
     # Hears of a record larger than a block before room is made for it, and may raise.
     admit: Callable[[int], None] = lambda size: None
+    # If not, a local file is closed between reads.
+    keeps_files_open: bool = True
     held_files: weakref.WeakSet[Descriptor] = field(default_factory=weakref.WeakSet)
+    # Where given, a reader that stops inside a compressed file leaves its cursor here, one for each
+    # source. A later span of that file then goes on from it, and not from the file's start.
+    paused: "dict[Catalog, _Pause] | None" = None
+
+    def close(self) -> None:
+        """Once no reader is at work."""
+        for descriptor in list(self.held_files):
+            descriptor.close()
+
+
+class _Pause(NamedTuple):
+    shard: Shard
+    record: int
+    cursor: Cursor
 
 
 class Span(NamedTuple):
@@ -71,6 +88,10 @@ class SpanReader:
         """Of the next record."""
         return self._cursor.offset if self._cursor else 0
 
+    @property
+    def expected_bytes(self) -> int:
+        return self.shard.file.size
+
     def __iter__(self) -> Iterator[Records]:
         try:
             while not self.is_done:
@@ -101,8 +122,14 @@ class SpanReader:
         # Seeing the end now saves a call, unless there is an error to raise after these records.
         at_stop = self.record == stop and self._stop_offset in (None, cursor.offset)
         at_end = cursor.at_end and self.span.stop is None and self._expected() == self.record
+        if at_stop and self.shard.compression and (paused := self._options.paused) is not None:
+            if earlier := paused.pop(self.shard.catalog, None):
+                earlier.cursor.close()
+            paused[self.shard.catalog], self._cursor = _Pause(self.shard, stop, cursor), None
         if at_stop or at_end:
             self.close()
+        elif not self._options.keeps_files_open and isinstance(cursor.source, LocalStream):
+            cursor.source.let_go()
         return records
 
     def interrupt(self) -> None:
@@ -136,6 +163,13 @@ class SpanReader:
             if self._stop_offset is not None and self._stop_offset > size:
                 self._stop_offset = None
         options = self._options
+        if pause := self._pause_before_span():
+            if offset > pause.cursor.offset:
+                pause.cursor.skip(offset - pause.cursor.offset)
+            else:
+                self.record = pause.record
+            self._cursor = pause.cursor
+            return self._cursor
         self._cursor = Cursor(
             self.shard,
             offset,
@@ -145,6 +179,15 @@ class SpanReader:
             self._ahead_bytes,
         )
         return self._cursor
+
+    def _pause_before_span(self) -> _Pause | None:
+        paused, shard = self._options.paused or {}, self.shard
+        if (pause := paused.pop(shard.catalog, None)) is None:
+            return None
+        if pause.shard is shard and pause.record <= self.span.start:
+            return pause
+        paused[shard.catalog] = pause
+        return None
 
     def _here(self) -> Origin:
         return Origin(self.shard.file.name, self.record, self.offset)
@@ -159,16 +202,13 @@ class SpanReader:
                 raise self.shard.contradicts("more data follows", *self._here()[1:])
         if self._options.direct and most > 0 and len(unread := self._list_large(cursor, most)):
             return unread
+        if scanned := cursor.read_and_scan(most, self._stride):
+            return self._take(cursor, *scanned)
         needed = HEADER_BYTES
         while cursor.fill(needed, self._stride):
             refs, end = framing.scan(cursor.data, most)
             if len(refs):
-                block = Block(cursor.data[:end], consecutive(*self._here()))  # type: ignore[arg-type]
-                # Records of one size then fill their blocks exactly, with no tail to copy.
-                self._stride = end - int(refs[-1, 1]) + HEADER_BYTES
-                self.record += len(refs)
-                cursor.skip(end)
-                return Records([block], refs)
+                return self._take(cursor, cursor.data[:end], refs)
             length = framing.checked_length(cursor.data)
             if length is None or length > MAX_RECORD_BYTES:
                 return self._pass_bad_length(cursor, length)
@@ -182,6 +222,15 @@ class SpanReader:
         if cursor.data:
             return self._pass_cut(cursor, len(cursor.data), needed)
         return self._finish(cursor)
+
+    def _take(self, cursor: Cursor, data: memoryview, refs: Array) -> Records:
+        """The sound records at the cursor, which make up `data`."""
+        block = Block(data, consecutive(self.shard.file.name, self.record, cursor.offset))
+        # Records of one size then fill their blocks exactly, with no tail to copy.
+        self._stride = refs.item(-1, SIZE) + FRAME_BYTES
+        self.record += len(refs)
+        cursor.skip(len(data))
+        return Records([block], refs)
 
     def _list_large(self, cursor: Cursor, most: int) -> Records:
         """Large records by their headers alone. Whatever is odd is left to the usual route."""

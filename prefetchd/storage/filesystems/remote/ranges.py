@@ -37,7 +37,7 @@ class RangedStream:
         self._requests: collections.deque[_Request] = collections.deque()
         self._arrived = memoryview(b"")
         self._cancelled = threading.Event()
-        self._pool = BufferPool(ahead_bytes + _LARGEST_REQUEST_BYTES)
+        self._pool = BufferPool(ahead_bytes + 2 * _LARGEST_REQUEST_BYTES)
 
     def readinto(self, out: memoryview, /) -> int:
         if not self._arrived:

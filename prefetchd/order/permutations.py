@@ -7,13 +7,7 @@ import numpy as np
 from .. import native
 from ..codec.arrays import Array
 from ..codec.hashing import below, draw
-
-# What a derived key is for.
-FILES, ROTATION, WINDOWS, RECORDS, BUCKETS, IMAGES, TRANSFORM = range(7)
-
-# A Feistel network is not uniform on a small domain.
-_MOST_TABULATED = 4096
-_ROUNDS = 8
+from .frozen import FEISTEL_ROUNDS, MOST_SORTED_ITEMS
 
 
 class Permutation:
@@ -23,7 +17,7 @@ class Permutation:
         self._total = total
         self._key = key
         self._table: Array | None = None
-        if total <= _MOST_TABULATED:
+        if total <= MOST_SORTED_ITEMS:
             self._table = np.argsort(draw(key, np.arange(total, dtype=np.uint64)), kind="stable")
 
     def __call__(self, positions: Array) -> Array:
@@ -38,8 +32,9 @@ class Permutation:
         values, outside = positions.astype(np.uint64), np.arange(len(positions))
         while len(outside):
             left, right = np.divmod(values[outside], np.uint64(side))
-            for turn in range(_ROUNDS):
-                left, right = right, (left + below(self._key, right * _ROUNDS + turn, side)) % side
+            for turn in range(FEISTEL_ROUNDS):
+                offsets = below(self._key, right * FEISTEL_ROUNDS + turn, side)
+                left, right = right, (left + offsets) % side
             values[outside] = left * side + right
             outside = outside[values[outside] >= self._total]
         return values.astype(np.int64)

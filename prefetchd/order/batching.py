@@ -6,7 +6,9 @@ from typing import NamedTuple
 REMAINDERS = ("keep", "drop", "pad")
 
 
-class Layout(NamedTuple):
+class Batching(NamedTuple):
+    """The options that may change at a resume, in the middle of an epoch."""
+
     world_size: int
     batch_size: int
     remainder: str
@@ -57,8 +59,8 @@ class Layout(NamedTuple):
         )
 
 
-class Stint(NamedTuple):
-    """Steps taken in one layout. Each stint of an epoch shares out what the one before it left."""
+class StepsTaken(NamedTuple):
+    """Steps taken under one batching. Within an epoch, each shares out what the last one left."""
 
     world_size: int
     batch_size: int
@@ -66,27 +68,29 @@ class Stint(NamedTuple):
     steps: int
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.world_size, self.batch_size, self.remainder)
+    def batching(self) -> Batching:
+        return Batching(self.world_size, self.batch_size, self.remainder)
 
 
-def records_left(records: int, stints: Sequence[Stint]) -> int:
-    for stint in stints:
-        records = max(0, records - stint.layout.taken(records, stint.steps) * stint.world_size)
+def records_left(records: int, history: Sequence[StepsTaken]) -> int:
+    for earlier in history:
+        records = max(
+            0, records - earlier.batching.taken(records, earlier.steps) * earlier.world_size
+        )
     return records
 
 
-def trace_back(records: int, stints: Sequence[Stint], part: range) -> list[range]:
-    """Where a part of what `stints` left lies in the whole epoch."""
+def trace_back(records: int, history: Sequence[StepsTaken], part: range) -> list[range]:
+    """Where a part of what `history` left lies in the whole epoch."""
     pools = [records]
-    for stint in stints:
-        pools.append(records_left(pools[-1], [stint]))
+    for earlier in history:
+        pools.append(records_left(pools[-1], [earlier]))
     parts = [part]
-    for stint, before, after in reversed(list(zip(stints, pools, pools[1:], strict=False))):
-        taken = stint.layout.taken(before, stint.steps)
+    for earlier, before, after in reversed(list(zip(history, pools, pools[1:], strict=False))):
+        taken = earlier.batching.taken(before, earlier.steps)
         parts = [
             range(piece.start + taken * (rank + 1), piece.stop + taken * (rank + 1))
             for whole in parts
-            for rank, piece in stint.layout.split_by_rank(after, whole)
+            for rank, piece in earlier.batching.split_by_rank(after, whole)
         ]
     return parts

@@ -1,0 +1,217 @@
+"""Takes records from the record queue, and puts them in the order that the plan gives.
+
+Each step is a generator of runs of records, and an error comes after the runs before it:
+
+    lanes -> shuffle windows -> passes end to end -> mix -> buckets -> the segment's part
+"""
+
+import collections
+import itertools
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+
+import numpy as np
+
+from ..codec.arrays import Array
+from ..codec.records import Backlog, Records, woven
+from ..order.bookmarks import Bookmarks
+from ..order.buckets import BucketWindows
+from ..order.epoch import Epoch, Segment
+from ..order.mix import MixOrder
+from ..order.passes import SpanPass
+from ..order.shuffle import ShuffleWindows, quotas
+from .memory import BUCKETS, MemoryBudget
+from .record_queue import Lane, QueuedPass, RecordQueue
+
+Runs = AsyncIterator[Records]
+
+# Working out a Mix's sources costs a pass over all of them, so it is done for many positions.
+_MIXED_POSITIONS = 1 << 15
+
+
+class Intake(Backlog):
+    """A backlog that is filled from a generator."""
+
+    def __init__(self, runs: Runs) -> None:
+        super().__init__()
+        self._runs = runs
+
+    async def fill(self, least: int) -> bool:
+        """Whether it could be brought to `least` records."""
+        while self.count < least:
+            if (records := await anext(self._runs, None)) is None:
+                return False
+            self.push(records)
+        return True
+
+
+class Arranger:
+    """`measure` gives the lengths that `bucket_by` sorts on."""
+
+    def __init__(
+        self,
+        queues: Sequence[RecordQueue],
+        mix: MixOrder | None,
+        budget: MemoryBudget,
+        measure: Callable[[Records], Awaitable[Array]],
+    ) -> None:
+        # Those of an epoch without counts, from the latest that a coming batch could resume from.
+        self.bookmarks: collections.deque[Bookmarks] = collections.deque()
+        self._queues = queues
+        self._mix = mix
+        self._budget = budget
+        self._measure = measure
+        self._begun: dict[int, QueuedPass | None] = {}  # each stream's latest, or None at its end
+
+    async def records_of(self, epoch: Epoch) -> Runs:
+        self.bookmarks = collections.deque([epoch.bookmarks] if epoch.bookmarks else [])
+        for segment in epoch.segments:
+            async for records in self._segment(segment):
+                yield records
+            await self._pass_over_the_rest()
+
+    def _segment(self, segment: Segment) -> Runs:
+        if self._mix and segment.mix_positions is not None:
+            runs = self._mixed(self._mix, segment.mix_positions)
+        else:
+            runs = self._stream(0)
+        if segment.buckets:
+            runs = self._bucketed(runs, segment.buckets)
+        return _part(runs, segment.skip, segment.length)
+
+    async def _stream(self, number: int) -> Runs:
+        while queued := await self._next_pass(number):
+            plan, lanes = queued
+            if not isinstance(plan, SpanPass):
+                runs = _as_it_is(lanes[0])
+            elif plan.windows:
+                runs = _part(self._shuffled(lanes, plan, plan.windows), plan.skip)
+            elif plan.bookmarks:
+                runs = _part(self._bookmarked(lanes[0], plan), plan.skip)
+            else:
+                runs = _as_it_is(lanes[0])
+            async for records in runs:
+                yield records
+
+    async def _next_pass(self, stream: int) -> QueuedPass | None:
+        if previous := self._begun.get(stream):
+            for lane in previous.lanes:
+                lane.close()
+        self._begun[stream] = queued = await self._queues[stream].passes.get()
+        return queued
+
+    async def _pass_over_the_rest(self) -> None:
+        """Of a segment that ends before its passes do."""
+        for stream in range(len(self._queues)):
+            while self._begun.get(stream, True):
+                await self._next_pass(stream)
+        self._begun.clear()
+
+    async def _bookmarked(self, lane: Lane, plan: SpanPass) -> Runs:
+        position, interval = plan.position, plan.bookmark_interval
+        while len(records := await lane.take(interval - position % interval)):
+            position += len(records)
+            if position % interval == 0:
+                self.bookmarks.append(Bookmarks(position, (lane.bookmark(),)))
+            yield records
+
+    async def _shuffled(self, lanes: list[Lane], plan: SpanPass, windows: ShuffleWindows) -> Runs:
+        position = plan.position
+        # An error loses the whole window, as part of one would change once the file was mended.
+        while len(window := await self._window(lanes, windows.size_at(position), plan.source)):
+            windows.permute(window.refs, position)
+            position += len(window)
+            if plan.bookmarks:
+                self.bookmarks.append(Bookmarks(position, tuple(map(Lane.bookmark, lanes))))
+            yield window
+
+    async def _window(self, lanes: list[Lane], size: int, source: int) -> Records:
+        taken: list[list[Records]] = [[] for _ in lanes]
+        counts, limits, nbytes = [0] * len(lanes), [size] * len(lanes), 0
+        while (wanted := quotas(size, limits)) != counts:
+            # Otherwise, with little room to read ahead, the lanes would be read one at a time.
+            for lane, quota, count in zip(lanes, wanted, counts, strict=True):
+                lane.want(quota - count)
+            while short := [
+                n for n, count in enumerate(counts) if count < min(wanted[n], limits[n])
+            ]:
+                for number in short:
+                    records = await lanes[number].take(wanted[number] - counts[number])
+                    if not len(records):
+                        limits[number] = counts[number]
+                        continue
+                    taken[number].append(records)
+                    counts[number] += len(records)
+                    nbytes += records.nbytes
+                    self._budget.see_window(source, nbytes, sum(counts) / size)
+        return Records.join([records for of_lane in taken for records in of_lane])
+
+    async def _mixed(self, mix: MixOrder, positions: range) -> Runs:
+        intakes = [Intake(self._stream(number)) for number in range(len(self._queues))]
+        for start in range(positions.start, positions.stop, _MIXED_POSITIONS):
+            some = np.arange(start, min(start + _MIXED_POSITIONS, positions.stop))
+            sources = np.empty(len(some), np.int32)
+            for draws in mix.draws(some):
+                sources[draws.rows] = draws.source
+            while len(sources):
+                count = self._budget.rows_a_job
+                records, error = await _drawn(intakes, sources[:count])
+                yield records
+                if error:
+                    raise error
+                sources = sources[count:]
+        for intake in intakes:
+            await intake.fill(1)  # which checks its last file's count against the file's end
+
+    async def _bucketed(self, runs: Runs, buckets: BucketWindows) -> Runs:
+        arrived, position, nbytes = Backlog(), buckets.position, 0
+        while True:
+            while arrived.count < buckets.look_ahead and (records := await anext(runs, None)):
+                arrived.push(records)
+                nbytes += records.nbytes
+                # What lies beyond them is still part of a shuffle window or a block.
+                share = arrived.count / buckets.look_ahead
+                self._budget.see_window(BUCKETS, round(nbytes / max(1, share)), min(1, share))
+            if not len(window := arrived.pop(buckets.size(arrived.count))):
+                return
+            nbytes -= window.nbytes
+            yield window[buckets.order(await self._measure(window), position)]
+            position += len(window)
+
+
+async def _as_it_is(lane: Lane) -> Runs:
+    while len(records := await lane.take(sys.maxsize)):
+        yield records
+
+
+def _part(runs: Runs, skip: int, count: int | None = None) -> Runs:
+    """`count` records, or all the rest, after the first `skip`."""
+
+    async def part() -> Runs:
+        start, stop = skip, sys.maxsize if count is None else skip + count
+        async for records in runs:
+            if len(some := records[max(0, start) : stop]):
+                yield some
+            start, stop = start - len(records), stop - len(records)
+            if stop <= 0:
+                return
+
+    return part() if skip or count is not None else runs
+
+
+async def _drawn(intakes: list[Intake], sources: Array) -> tuple[Records, Exception | None]:
+    """The next record of each of `sources`, as far as the first that fails."""
+    rows = np.argsort(sources, kind="stable")
+    ordered = sources[rows]
+    edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(rows)]
+    wanted = [(intakes[ordered[start]], start, stop) for start, stop in itertools.pairwise(edges)]
+    for intake, start, stop in wanted:
+        try:
+            if intake.count < stop - start:
+                await intake.fill(stop - start)
+        except Exception as error:
+            if not (sound := int(rows[start + intake.count])):
+                raise
+            records, earlier = await _drawn(intakes, sources[:sound])
+            return records, earlier or error
+    return woven([intake.pop(stop - start) for intake, start, stop in wanted], rows), None

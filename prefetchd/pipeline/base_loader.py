@@ -1,0 +1,251 @@
+"""What a Loader and the sidecar's client have in common: opening, closing, and the state."""
+
+import asyncio
+import functools
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, Protocol, Self
+
+from ..arguments import whole_number
+from ..codec.specs import Features
+from ..errors import DataError
+from ..order.state import MAX_EPOCH, Description, ResumePoint, from_state, to_state
+from ..threads import in_thread
+from .delivery import Run
+from .explain import explain
+from .iteration import DeferredIteration, Iteration
+from .progress import Progress
+
+_runs: "weakref.WeakSet[Run]" = weakref.WeakSet()
+
+
+class OpenPipeline(Protocol):
+    """A pipeline here or in the sidecar. It has no position of its own."""
+
+    @property
+    def description(self) -> Description: ...
+    @property
+    def features(self) -> Features: ...
+    def steps_per_epoch(self) -> int: ...
+
+    def start(self, point: ResumePoint) -> Run:
+        """It does not block."""
+
+    def stats(self) -> dict[str, Any]: ...
+
+    def close(self) -> None:
+        """The garbage collector may call it on any thread. `stats` still works after it."""
+
+
+class BaseLoader(ABC):
+    """The caller's thread takes no lock here, so a signal handler may call any of the methods."""
+
+    def __init__(self) -> None:
+        self.skipped: list[DataError] = []
+        """The damaged records that `max_skipped` let pass."""
+        self._progress = Progress()
+        self._pipeline: OpenPipeline | None = None
+        self._closer: weakref.finalize[Any, Any] | None = None
+        self._run: Run | None = None
+        self._opening = threading.Lock()
+        self._process: int | None = None
+        self._is_closed = False
+
+    @abstractmethod
+    def _open(self) -> OpenPipeline:
+        """It may block. The result must not refer to `self`, or a forgotten one would live on."""
+
+    @property
+    def features(self) -> Features:
+        """Each column's spec, as given, stored or inferred."""
+        return dict(self._opened().features)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The batches in a whole epoch, the same on every rank. Files may have to be counted."""
+        return self._opened().steps_per_epoch()
+
+    @property
+    def epoch(self) -> int:
+        """That of the latest batch, or the one where the next `for` has been placed."""
+        return self._progress.point.epoch
+
+    def __len__(self) -> int:
+        if (epochs := self._opened().description.epochs) is None:
+            raise TypeError("an endless loader has no len(); steps_per_epoch counts one epoch")
+        return epochs * self.steps_per_epoch
+
+    def __bool__(self) -> bool:
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Starts the next `for` at `epoch`. A loaded state's own epoch keeps its place."""
+        self._progress.set_epoch(whole_number(epoch, "epoch", 0, MAX_EPOCH))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Small JSON that describes what was delivered, the same on every rank."""
+        return to_state(self._progress.point, self._opened().description)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Places the next `for` just after the last batch that `state` saw."""
+        point = from_state(state, self._opened().description)
+        self._stop_run()
+        self._progress.load(point)
+
+    def stats(self) -> dict[str, Any]:
+        """Each stage's work, waits and queue fill so far."""
+        return self._opened().stats()
+
+    def explain(self) -> str:
+        """Whether the compute loop is waiting, on which stage, and what to change."""
+        return explain(self.stats())
+
+    def close(self) -> None:
+        """Ends every task and thread. The state and the stats can still be read."""
+        self._is_closed = True
+        if self._process == os.getpid():
+            self._stop_run()
+            if self._pipeline and self._closer and self._closer.detach():
+                self._pipeline.close()
+
+    def __enter__(self) -> Self:
+        self._allow_reopening()
+        self._opened()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        self._allow_reopening()
+        await self._open_off_the_loop()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        (await asyncio.wrap_future(_in_own_thread(self.close))).join()
+
+    def __iter__(self) -> Iteration:
+        return self._begin()
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        if self._pipeline:
+            return self._begin()
+        return DeferredIteration(self._open_off_the_loop, self._begin)
+
+    def __getstate__(self) -> object:
+        raise TypeError("a loader cannot be pickled or copied; save its state_dict() instead")
+
+    def _allow_reopening(self) -> None:
+        if self._is_closed:
+            self._pipeline, self._is_closed = None, False
+
+    def _opened(self) -> OpenPipeline:
+        """It is opened on another thread, so that a signal handler can wait for that too."""
+        self._check_process()
+        while (pipeline := self._pipeline) is None:
+            _in_own_thread(self._open_once).result().join()
+        return pipeline
+
+    async def _open_off_the_loop(self) -> None:
+        self._check_process()
+        if self._pipeline is None:
+            (await asyncio.wrap_future(_in_own_thread(self._open_once))).join()
+
+    def _open_once(self) -> None:
+        self._process = os.getpid()
+        with self._opening:
+            if self._pipeline is None:
+                pipeline = self._open()
+                self._closer = _when_collected(self, _close_forgotten, pipeline)
+                self._pipeline = pipeline
+                if self._is_closed:
+                    self._closer()
+
+    def _check_process(self) -> None:
+        if self._process not in (None, os.getpid()):
+            raise RuntimeError(
+                "this loader was opened before a fork, and its threads did not come along; "
+                "make a new one in this process"
+            )
+
+    def _begin(self, adapt: Callable[[Run], Run] | None = None) -> Iteration:
+        """A new `for`. `adapt` may wrap its run, to convert the batches."""
+        self._check_open()
+        pipeline = self._opened()
+        self._stop_run()
+        point = self._progress.begin(pipeline.description)
+        run = pipeline.start(point)
+        self._run = run = adapt(run) if adapt else run
+        _runs.add(run)
+        if self._is_closed:  # just now, by another thread or a signal handler
+            self._stop_run()
+        check = functools.partial(self._check_current, run)
+        iteration = Iteration(run, self._progress, self.skipped, self._end_epoch(point), check)
+        _when_collected(iteration, run.stop)
+        return iteration
+
+    def _end_epoch(self, start: ResumePoint) -> int | None:
+        """The epoch that a `for` from `start` ends before, if that is known."""
+        return start.end_epoch(self._opened().description.epochs)
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise RuntimeError("the loader is closed")
+
+    def _check_current(self, run: Run) -> None:
+        self._check_process()
+        if run is not self._run:
+            self._check_open()
+            raise RuntimeError("this iterator was replaced by a newer `for`, or by load_state_dict")
+
+    def _stop_run(self) -> None:
+        run, self._run = self._run, None
+        if run:
+            run.stop()
+
+
+def _in_own_thread(function: Callable[[], object]) -> Future[threading.Thread]:
+    """Gives the thread, which then has only to end: none may outlive `with`."""
+
+    def call() -> threading.Thread:
+        function()
+        return threading.current_thread()
+
+    return in_thread(call)
+
+
+def _close_forgotten(pipeline: OpenPipeline) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pipeline.close()
+    else:
+        in_thread(pipeline.close)  # it waits for the workers, which the loop must not
+
+
+def _when_collected(
+    owner: object, function: Callable[..., None], *args: object
+) -> "weakref.finalize[Any, Any]":
+    """Not in a forked child, which has none of the threads, and not at exit."""
+    process = os.getpid()
+
+    def call() -> None:
+        if os.getpid() == process:
+            function(*args)
+
+    finalizer = weakref.finalize(owner, call)
+    finalizer.atexit = False
+    return finalizer
+
+
+def _withhold_ready_batches() -> None:
+    """In a forked child, whose next step then finds out about the fork."""
+    for run in _runs:
+        run.ready.clear()
+
+
+os.register_at_fork(after_in_child=_withhold_ready_batches)

@@ -1,0 +1,70 @@
+"""What a loader's stats mean, in plain words."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+_NEGLIGIBLE_WAIT = 0.05
+
+
+def slow_stage(stats: Mapping[str, Any]) -> str:
+    """ "reading", "decoding" or "transform" if the compute loop waits on it, else "compute"."""
+    if stats["compute_loop"]["wait_share"] < _NEGLIGIBLE_WAIT:
+        return "compute"
+    consumers, loop = stats["consumers"], stats["compute_loop"]
+    # However many consumers are at work, it is reading if they mostly had no records to work on.
+    waited = loop["first_batch_seconds"] + loop["wait_seconds"]
+    if consumers["wait_for_records_seconds"] > waited / 2:
+        return "reading"
+    is_transform = consumers["transform_seconds"] > consumers["work_seconds"] / 2
+    return "transform" if is_transform else "decoding"
+
+
+def explain(stats: Mapping[str, Any]) -> str:
+    if stats["batches"] < 2:
+        return "Too few batches have been taken to tell. Iterate for a while, and ask again."
+    share, stage = stats["compute_loop"]["wait_share"], slow_stage(stats)
+    pace = f"{stats['records_per_second']:,.0f} records/s"
+    if stage == "compute":
+        return (
+            f"The compute loop is not waiting for data ({share:.1%} of its time, at {pace}). "
+            "Your step sets the pace, so there is nothing to change here."
+        )
+    finding = f"The compute loop is waiting for data {share:.0%} of its time, at {pace}."
+    return f"{finding} The slow stage is {stage}. {_advice(stats, stage)}"
+
+
+def _advice(stats: Mapping[str, Any], stage: str) -> str:
+    if stats["strategy"] != "file_queue":
+        limit = "nothing" if stats["strategy"] == "serial" else "only one task a stage"
+        return f'Under {stats["strategy"]!r} {limit} runs ahead; use strategy="file_queue".'
+    memory = stats["memory"]
+    busy = memory.get("busy_workers", stats["workers"])  # an older sidecar does not say
+    if stage != "reading" and busy < stats["workers"]:
+        return (
+            f"The limit is memory, which has room for the batches of only {busy} of the "
+            f"{stats['workers']} workers; "
+            f'memory="{math.ceil(memory["bytes_for_all_workers"] / 1e6)}MB" would keep all busy.'
+        )
+    if memory["is_tight"]:
+        return (
+            "The limit is memory, which leaves little room to read ahead; "
+            "raise memory, or lower shuffle_buffer."
+        )
+    if stats["workers"] < stats["cores"]:
+        return f"Raise workers from {stats['workers']} towards the {stats['cores']} usable cores."
+    if stage == "reading":
+        return (
+            "If storage is the limit, raise workers and memory for more reads at once, or use a "
+            "faster disk or the remote cache. If the files are compressed, use more shards, or "
+            "store them plain with `prefetchd convert`."
+        )
+    if stage == "transform":
+        return (
+            "Make it work on whole arrays, which frees the GIL, move it to the accelerator, or "
+            "run it in the sidecar (`prefetchd serve`)."
+        )
+    return (
+        "Ask for fewer features, store images smaller with `prefetchd pack --size`, or use more "
+        "cores. If your step holds the GIL, run the loader as a sidecar (`prefetchd serve`)."
+    )

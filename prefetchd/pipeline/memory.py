@@ -1,0 +1,169 @@
+"""Divides `memory` among windows, blocks, reading ahead and batches. It never changes a batch."""
+
+import math
+from typing import NamedTuple
+
+from ..codec.sizes import format_bytes
+from ..machine import local_ranks, usable_memory_bytes
+from ..storage.sources.base import ReadCosts
+from .schedule import Schedule
+
+DEFAULT_BYTES = 256_000_000
+BUCKETS = -1  # the number of their window, where a shuffle window has its source's
+
+# The default grows for the workers' sake to this share of the machine, over all of its ranks.
+_MOST_OF_THE_MACHINE = 1 / 4
+_SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 2 << 20
+_LEAST_DEFAULT_SPARE, _FREE_IF_GROWN = 32 << 20, 160 << 20
+# Of a job's records and batches together.
+_JOB_BYTES, _LEAST_GROWN_JOB_BYTES, _MOST_BATCHES_A_JOB = 16 << 20, 8 << 20, 128
+
+
+class Demand(NamedTuple):
+    window_bytes: dict[int, int]  # of each shuffle window, and of the buckets'
+    lanes: int
+    batch_size: int
+    record_bytes: int
+    batch_records_bytes: int
+    batch_bytes: int
+    costs: ReadCosts
+    doubtful_bytes: int  # more that may prove needed, which a suggested size allows for
+
+
+class MemoryBudget:
+    """The estimates only grow. Growing past an explicit `memory` raises `ValueError`."""
+
+    def __init__(self, memory: int | None, demand: Demand, schedule: Schedule) -> None:
+        self._memory = memory
+        self._demand = demand
+        self._schedule = schedule
+        self._most_default = int(
+            usable_memory_bytes() * _MOST_OF_THE_MACHINE / (local_ranks() or 1)
+        )
+        self._windows = dict(demand.window_bytes)
+        self._all_windows = sum(self._windows.values())
+        self._largest_record = self.record_bytes = demand.record_bytes
+        self._batch_records_bytes = demand.batch_records_bytes
+        self.batch_bytes = demand.batch_bytes
+        self._divide()
+
+    @property
+    def numbers_a_read(self) -> int:
+        fitting = max(1, self.read_bytes // self.record_bytes)
+        return min(fitting, self._demand.costs.most_numbers_a_read)
+
+    @property
+    def rows_a_job(self) -> int:
+        return self.batches_a_job * self._demand.batch_size
+
+    def see_window(self, number: int, nbytes: int, share_filled: float = 1.0) -> None:
+        if (growth := nbytes - self._windows.get(number, 0)) > 0:
+            self._windows[number] = nbytes
+            self._all_windows += growth
+            self._divide(still_to_come=round(nbytes / share_filled) - nbytes)
+
+    def see_record(self, nbytes: int) -> None:
+        if nbytes > self._largest_record:
+            self._largest_record = nbytes
+            self._divide()
+
+    def see_numbered_read(self, count: int, nbytes: int) -> None:
+        """Its count follows from a mean that may prove too low."""
+        if nbytes > 2 * self.read_bytes:
+            self.record_bytes = max(self.record_bytes, nbytes // count)
+            self.see_record(nbytes)
+
+    def see_batch_records(self, rows: int, nbytes: int) -> None:
+        if nbytes > self._batch_records_bytes:
+            self.record_bytes = max(self.record_bytes, nbytes // max(1, rows))
+            self._batch_records_bytes = nbytes
+            self._divide()
+
+    def see_batch(self, nbytes: int) -> None:
+        if nbytes > self.batch_bytes:
+            self.batch_bytes = nbytes
+            self._divide()
+
+    def _divide(self, still_to_come: int = 0) -> None:
+        demand, windows = self._demand, self._all_windows
+        lanes, costs = demand.lanes, demand.costs
+        batch = max(1, self._batch_records_bytes + self.batch_bytes)
+        # A window is held until its last batch is parsed, by when the next has been drawn.
+        held = 2 * windows + 2 * batch + self._largest_record
+        least = held + 2 * lanes * max(_SMALLEST_BLOCK, demand.record_bytes)
+        if self._memory and least > self._memory:
+            raise self._too_small(least + max(2 * still_to_come, demand.doubtful_bytes), batch)
+        free = self._memory - held if self._memory else max(DEFAULT_BYTES - held, _FREE_IF_GROWN)
+        self.block_bytes = max(_SMALLEST_BLOCK, min(free // (10 * lanes), _USUAL_BLOCK))
+        # Where a read is quick, the thread hop that carries it counts.
+        if not (costs.requests_at_once or costs.inflates) and free >= 10 * lanes * _USUAL_BLOCK:
+            self.block_bytes *= 2
+        self.read_bytes = max(self.block_bytes, demand.record_bytes)
+        # A lane has a block at each edge of a window, and may have an inflater's buffers.
+        held += (2 + costs.inflates) * lanes * self.read_bytes
+        self.bytes_for_all_workers = _with_slack(held + self._spare_for_all_workers(batch))
+        self.limit = self._memory or max(
+            DEFAULT_BYTES,
+            _with_slack(held + _LEAST_DEFAULT_SPARE),
+            min(self.bytes_for_all_workers, self._most_default),
+        )
+        self._divide_spare(max(0, self.limit * 3 // 4 - held), batch, windows)
+
+    @property
+    def _jobs_share(self) -> float:
+        """Of the spare memory. The rest is for reading ahead, which slow requests need more of."""
+        return 1 / 4 if self._demand.costs.requests_at_once else 2 / 3
+
+    def _spare_for_all_workers(self, batch: int) -> int:
+        """For a job in the hands of each, besides the two batches that are always allowed for."""
+        schedule = self._schedule
+        jobs = -(-schedule.consumers // schedule.workers_a_batch) if schedule.consumers > 2 else 0
+        job = batch if schedule.one_at_a_time else max(batch, _LEAST_GROWN_JOB_BYTES)
+        return math.ceil(jobs * job / self._jobs_share) + 1
+
+    def _divide_spare(self, spare: int, batch: int, windows: int) -> None:
+        """A job is a run of batches that one thread hop builds."""
+        schedule = self._schedule
+        wanted_jobs = 2 * schedule.consumers + 1
+        for_jobs = int(spare * self._jobs_share) + 2 * batch
+        # The compute loop has one more job in hand, whose batches it is going through.
+        per_job = min(_JOB_BYTES, for_jobs // (schedule.consumers + 3))
+        most_batches = 1 if schedule.one_at_a_time else _MOST_BATCHES_A_JOB
+        self.batches_a_job = max(1, min(per_job // batch, most_batches))
+        job = self.batches_a_job * batch
+        self.most_jobs = min(wanted_jobs, for_jobs // job - (self.batches_a_job > 1))
+        self.busy_workers = min(schedule.consumers, self.most_jobs * schedule.workers_a_batch)
+        spare -= min(for_jobs, (self.most_jobs + (self.batches_a_job > 1)) * job) - 2 * batch
+        self.is_tight = spare < min(windows, 4 * _USUAL_BLOCK) or self.block_bytes < 128 << 10
+        if not schedule.runs_ahead:
+            self.ahead_bytes = self.fetch_bytes = 0
+        elif self._demand.costs.requests_at_once:
+            # Speed is the bytes in flight over the latency. A lane's next streams open only
+            # when all that is left before them, requests included, fits in `ahead_bytes`.
+            self.ahead_bytes = min(spare // 3, max(windows, 16 * self.read_bytes))
+            self.fetch_bytes = (spare - self.ahead_bytes) // self._demand.lanes
+        else:
+            reads = max(8, 2 * schedule.producers)
+            self.ahead_bytes = min(spare, max(windows, reads * self.read_bytes))
+            self.fetch_bytes = 0
+
+    def _too_small(self, least: int, batch: int) -> ValueError:
+        sorting = self._windows.get(BUCKETS, 0)
+        windows = self._all_windows - sorting
+        parts = f"batches of {format_bytes(batch)} with their records"
+        if windows:
+            parts += f" and a shuffle buffer of {format_bytes(windows)}"
+        if sorting:
+            parts += f" and buckets of {format_bytes(sorting)}"
+        if self._largest_record > batch // 2:
+            parts += f" and a record of {format_bytes(self._largest_record)}"
+        return ValueError(
+            f"memory is too small for {parts}; "
+            f'memory="{math.ceil(1.25 * least / 1e6)}MB" would work, '
+            f"or lower batch_size{' or shuffle_buffer' if windows else ''}"
+        )
+
+
+def _with_slack(nbytes: int) -> int:
+    """The pools round sizes up, and threads and arrays in passing need a little too."""
+    return -(-nbytes * 4 // 3)

@@ -1,0 +1,125 @@
+"""A loader's source, opened: its records, the features to read, and the plan of their order."""
+
+import dataclasses
+import difflib
+import hashlib
+import logging
+
+from ..codec.decoder import Decoder, list_keys
+from ..order.mix import MixOrder
+from ..order.plan import Plan, SourceSize
+from ..storage.sources.base import ReadCosts, RecordSource, Sample
+from ..storage.sources.in_memory import InMemory
+from ..storage.sources.inference import settle_features
+from ..storage.sources.mix import Mix
+from ..storage.sources.opening import open_source
+from .options import Options
+
+logger = logging.getLogger("prefetchd")
+
+# Of the tiny sources of a Mix, which would otherwise be opened and read again for every cycle.
+_MOST_KEPT_BYTES = 8 << 20
+
+
+class OpenedSource:
+    """`sources` has one, or each of a Mix that has a weight."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        mix = options.source if isinstance(options.source, Mix) else None
+        given, weights = (mix.sources, mix.weights) if mix else ([options.source], [1.0])
+        opened = [open_source(each, options.compression, options.storage_options) for each in given]
+        self.sources = [each for each, weight in zip(opened, weights, strict=True) if weight]
+        if options.epochs != 1 and self.costs.reads_once:
+            raise ValueError("a pipe can be read only once, so epochs must be 1")
+        if options.shuffle == "global":
+            for source in self.sources:
+                source.prepare_numbers()
+        self.decoder: Decoder = options.decoder(*settle_features(self.sources, options.features))
+        self.samples = [self._sample(source) for source in self.sources]
+        self.plan = Plan(
+            [
+                SourceSize(source.file_count, sample.payload_bytes)
+                for source, sample in zip(self.sources, self.samples, strict=True)
+            ],
+            options.batching,
+            options.rank,
+            options.seed,
+            options.shuffle,
+            options.shuffle_buffer,
+            is_bucketed=options.bucket_by is not None,
+            mix=MixOrder([weight for weight in weights if weight]) if mix else None,
+            mix_epoch_size=_epoch_size(mix, opened) if mix else 0,
+        )
+        if mix and options.shuffle != "global":
+            self._keep_tiny_sources()
+
+    @property
+    def costs(self) -> ReadCosts:
+        return ReadCosts.worst_of([source.costs() for source in self.sources])
+
+    @property
+    def lanes(self) -> int:
+        """How many are read at once."""
+        plan = self.plan
+        if plan.shuffle == "global":
+            return 1
+        return sum(max(1, min(plan.most_lanes, source.files)) for source in plan.sources)
+
+    def counted_plan(self) -> Plan:
+        """It may take a scan."""
+        sizes = [
+            size._replace(counts=source.counts().tolist())
+            for size, source in zip(self.plan.sources, self.sources, strict=True)
+        ]
+        return dataclasses.replace(self.plan, sources=sizes)
+
+    def epoch_records(self) -> int:
+        """Over all ranks. It may take a scan."""
+        return self.plan.mix_epoch_size or self.sources[0].total()
+
+    def records_if_known(self) -> int | None:
+        return self.sources[0].quick_total() if self.plan.is_countless else self.epoch_records()
+
+    def fingerprint(self) -> str:
+        prints = [source.fingerprint() for source in self.sources]
+        if (mix := self.plan.mix) is None:
+            return prints[0]
+        described = repr((prints, [str(part) for part in mix.proportions]))
+        digest = hashlib.blake2b(described.encode(), digest_size=8).hexdigest()
+        return f"a Mix of {len(prints)} sources, {self.epoch_records()} records, content {digest}"
+
+    def _keep_tiny_sources(self) -> None:
+        room = min(_MOST_KEPT_BYTES, (self._options.memory or _MOST_KEPT_BYTES << 4) >> 4)
+        sizes = list(self.plan.sources)
+        cycles = [
+            fraction * self.plan.mix_epoch_size / source.total()
+            for fraction, source in zip(self.plan.fractions, self.sources, strict=True)
+        ]
+        for number in sorted(range(len(cycles)), key=cycles.__getitem__, reverse=True):
+            if cycles[number] >= 2 and (kept := InMemory.of(self.sources[number], room)):
+                room -= kept.nbytes
+                self.sources[number] = kept
+                sizes[number] = sizes[number]._replace(prefers_numbers=True)
+        self.plan = dataclasses.replace(self.plan, sources=sizes)
+
+    def _sample(self, source: RecordSource) -> Sample:
+        """A misspelt key that may be missing raises no error, so this is where it shows."""
+        optional = [c.slot for c in self.decoder.columns if c.is_optional and c.slot]
+        if not self._options.features:
+            optional = []
+        sample = source.sample(with_keys=bool(optional))
+        asked = {column.slot for column in self.decoder.columns}
+        unasked = [slot.key for slot in sample.slots if slot not in asked]
+        for slot in sorted(set(optional) - set(sample.slots))[:10]:
+            if difflib.get_close_matches(slot.key, unasked, 1):
+                listing = list_keys(slot, sample.slots)
+                logger.warning("a sample of the data has no feature %r; %s", slot.key, listing)
+        return sample
+
+
+def _epoch_size(mix: Mix, opened: list[RecordSource]) -> int:
+    for number, (source, weight) in enumerate(zip(opened, mix.weights, strict=True)):
+        if weight and not source.total():
+            raise ValueError(f"source {number} of the Mix has a weight, but no records")
+    return mix.epoch_size or sum(source.total() for source in opened)

@@ -1,0 +1,127 @@
+"""The opened pipeline. It has no position of its own: each run starts where it is told to."""
+
+import weakref
+from typing import Any
+
+from ..codec.arrays import Allocator, BufferPool
+from ..codec.specs import Features
+from ..order.state import Description, ResumePoint
+from ..storage.tfrecord.reader import ReadOptions
+from .demand import estimate_demand
+from .engine import Engine
+from .jobs import Stride
+from .memory import MemoryBudget
+from .opened_source import OpenedSource
+from .options import Options
+from .run import PipelineRun
+from .schedule import schedule_for
+from .stages import Resources
+from .stats import Stats
+
+_EVERY_BATCH = Stride()
+# With more lanes than this, as in a wide Mix, each opens its file anew for every read.
+_MOST_LANES_WITH_OPEN_FILES = 32
+
+
+class Pipeline:
+    """Making one blocks while the files are opened. `allocator` provides the batches' memory."""
+
+    def __init__(self, options: Options, allocator: Allocator | None = None) -> None:
+        self.meters = Stats()
+        self._options = options
+        self._source = source = OpenedSource(options)
+        self._schedule = schedule_for(options, source)
+        window = source.plan.window
+        self._budget = self._budget_for(window)
+        self.description = Description(
+            data=source.fingerprint(),
+            seed=options.seed,
+            shuffle=options.shuffle,
+            shuffle_buffer=options.shuffle_buffer if window else None,
+            bucket_by=options.bucket_by,
+            window=window,
+            epochs=options.epochs,
+            **options.batching._asdict(),
+            records=source.records_if_known(),
+        )
+        self.description.steps_left(ResumePoint())
+        self._pools = BufferPool(self._budget.limit), BufferPool(self._budget.limit)
+        self._read_options = ReadOptions(
+            allocator=self._pools[0],
+            direct=source.decoder.is_direct,
+            keeps_files_open=source.lanes <= _MOST_LANES_WITH_OPEN_FILES,
+        )
+        self._allocator = allocator or self._pools[1]
+        self._engine: Engine | None = None
+        self._runs: list[weakref.ref[PipelineRun]] = []
+        self._is_closed = False
+
+    @property
+    def features(self) -> Features:
+        return self._source.decoder.features
+
+    @property
+    def batch_bytes(self) -> int:
+        """The largest so far, or an estimate."""
+        return self._budget.batch_bytes
+
+    def steps_per_epoch(self) -> int:
+        return self._options.batching.steps(self._source.epoch_records())
+
+    def start(self, point: ResumePoint, stride: Stride = _EVERY_BATCH) -> PipelineRun:
+        if self._is_closed:
+            raise RuntimeError("the loader is closed")
+        if self._source.costs.reads_once and (self._engine or point.history):
+            raise ValueError("a pipe can be read only once, and only from its start")
+        default = self.description.window
+        point = point._replace(shuffle_buffer=default and (point.shuffle_buffer or default))
+        self._budget = self._budget_for(point.shuffle_buffer)
+        self._engine = self._engine or Engine(self._schedule.threads)
+        shared = Resources(
+            options=self._options,
+            source=self._source,
+            schedule=self._schedule,
+            engine=self._engine,
+            stats=self.meters,
+            read_options=self._read_options,
+            batch_allocator=self._allocator,
+        )
+        run = PipelineRun(shared, point, self._budget, stride)
+        self._runs = [*(earlier for earlier in self._runs if earlier()), weakref.ref(run)]
+        if self._is_closed:  # just now, perhaps before there was an engine to stop
+            self.close()
+        return run
+
+    def stats(self) -> dict[str, Any]:
+        budget, schedule = self._budget, self._schedule
+        return {
+            "strategy": self._options.strategy,
+            "workers": self._options.workers or schedule.cores,
+            "cores": schedule.cores,
+            **self.meters.report(schedule.producers, schedule.consumers),
+            "memory": {
+                "limit_bytes": budget.limit,
+                "block_bytes": budget.block_bytes,
+                "read_ahead_bytes": budget.ahead_bytes,
+                "is_tight": budget.is_tight,
+                "busy_workers": budget.busy_workers,
+                "bytes_for_all_workers": budget.bytes_for_all_workers,
+            },
+        }
+
+    def close(self) -> None:
+        """Waits a second at most for a read or a `transform` that is under way."""
+        self._is_closed = True
+        for reference in self._runs:
+            if run := reference():
+                run.stop()
+        if self._engine:
+            self._engine.stop()
+            if self._engine.join():
+                self._read_options.close()
+        for pool in self._pools:
+            pool.close()
+
+    def _budget_for(self, window: int | None) -> MemoryBudget:
+        demand = estimate_demand(self._options, self._source, window)
+        return MemoryBudget(self._options.memory, demand, self._schedule)
