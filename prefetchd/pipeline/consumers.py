@@ -17,6 +17,7 @@ from .handoff import Handoff, Outcome
 from .jobs import Job
 from .memory import MemoryBudget
 from .options import Options
+from .shuffle_check import ShuffleCheck
 from .stats import Stats
 
 
@@ -30,6 +31,7 @@ class Consumers:
         budget: MemoryBudget,
         engine: Engine,
         stats: Stats,
+        shuffle_check: ShuffleCheck,
     ) -> None:
         self._options = options
         self._decoder = decoder
@@ -38,6 +40,7 @@ class Consumers:
         self._budget = budget
         self._engine = engine
         self._stats = stats
+        self._shuffle_check = shuffle_check
         self._map = engine.workers.map if options.strategy == "file_queue" else map
 
     async def consume(self, jobs: asyncio.Queue[Job]) -> None:
@@ -77,11 +80,12 @@ class Consumers:
         if not self._options.transform and (
             batches := self._decoder.decode_at_once(records, sizes, self._allocator)
         ):
+            self._shuffle_check.see(batches, sizes)
             yield deliveries_of(batches, sizes, job.resume_points, job.first_step + 1)
             return
         image_key, built_bytes = functools.partial(self._key, IMAGES, job), 0
         decoded = self._decoder.decode(records, sizes, self._allocator, image_key, self._map)
-        for at, (batch, faults) in enumerate(decoded):
+        for at, (batch, faults) in enumerate(self._shuffle_check.watched(decoded, sizes)):
             budget.see_batch(nbytes := batch_bytes(batch))
             if faults:
                 yield [Delivery(skipped=faults)]

@@ -15,6 +15,7 @@ from .opened_source import OpenedSource
 from .options import Options
 from .run import PipelineRun
 from .schedule import schedule_for
+from .shuffle_check import ShuffleCheck
 from .stages import Resources
 from .stats import Stats
 
@@ -52,6 +53,7 @@ class Pipeline:
             keeps_files_open=source.lanes <= _MOST_LANES_WITH_OPEN_FILES,
         )
         self._allocator = allocator or self._pools[1]
+        self._shuffle_check = ShuffleCheck(options, self.features, window is not None)
         self._engine: Engine | None = None
         self._runs: list[weakref.ref[PipelineRun]] = []
         self._is_closed = False
@@ -85,6 +87,7 @@ class Pipeline:
             stats=self.meters,
             read_options=self._read_options,
             batch_allocator=self._allocator,
+            shuffle_check=self._shuffle_check,
         )
         run = PipelineRun(shared, point, self._budget, stride)
         self._runs = [*(earlier for earlier in self._runs if earlier()), weakref.ref(run)]

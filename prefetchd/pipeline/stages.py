@@ -27,6 +27,7 @@ from .options import Options
 from .producers import Producers
 from .record_queue import RecordQueue
 from .schedule import Schedule
+from .shuffle_check import ShuffleCheck
 from .stats import Stats
 
 
@@ -41,6 +42,7 @@ class Resources:
     stats: Stats
     read_options: ReadOptions
     batch_allocator: Allocator
+    shuffle_check: ShuffleCheck
 
 
 class Stages:
@@ -92,7 +94,14 @@ class Stages:
             self._start_task(producers.produce(filenames, queue))
 
         consumers = Consumers(
-            options, source.decoder, shared.batch_allocator, handoff, budget, engine, stats
+            options,
+            source.decoder,
+            shared.batch_allocator,
+            handoff,
+            budget,
+            engine,
+            stats,
+            shared.shuffle_check,
         )
         for _ in range(shared.schedule.consumers):
             self._start_task(consumers.consume(jobs))

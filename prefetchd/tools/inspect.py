@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..codec import example
+from ..codec import example, sortedness
+from ..codec.arrays import Array, Batch, object_array
 from ..codec.columns.by_spec import column_for
 from ..codec.columns.cells import CellFinder, Cells
-from ..codec.example import ABSENT, BYTES, DTYPE_OF_KIND, FLOAT, Slot
+from ..codec.example import ABSENT, BYTES, DTYPE_OF_KIND, FLOAT, INT, Slot
 from ..codec.records import SIZE, Records
 from ..codec.specs import (
     MAX_FEATURES,
@@ -34,6 +35,7 @@ from .sampling import strings_by_row, take_sample
 
 _MOST_CELLS = 1 << 21
 _FILES_ASKED = 16
+_SORTING_GROUPS, _SORTING_ROWS = 16, 64
 
 
 @dataclass
@@ -102,6 +104,8 @@ def examine(data: TFRecords) -> Inspection:
     elif len(others):
         first = others.error(0, "it is not an Example")
         notes.append(f"{len(others):,} of the records read have no features, such as {first}.")
+    if (name := _sorted_feature(records, summary)) is not None:
+        notes.append(sortedness.sorted_warning(name))
     stored, classes = _stored(data)
     sizes = records.refs[:, SIZE]
     return Inspection(
@@ -122,6 +126,41 @@ def examine(data: TFRecords) -> Inspection:
         notes=notes,
         faults=sample.faults.listed,
     )
+
+
+def _sorted_feature(records: Records, summary: Summary) -> str | None:
+    """A feature of classes by which the records are sorted."""
+    kinds = {
+        slot.key: tally.kind
+        for slot, tally in summary.tallies.items()
+        if not slot.in_lists
+        and tally.kind in (INT, BYTES)
+        and tally.most == 1
+        and 2 * tally.records > len(records)
+    }
+    names = sortedness.class_columns(kinds)
+    if not names or len(records) < _SORTING_GROUPS:
+        return None
+    finder, groups = CellFinder([Slot(name) for name in names]), []
+    for rows in np.array_split(np.arange(len(records)), _SORTING_GROUPS):
+        found, _ = finder.find(records[rows[:: max(1, len(rows) // _SORTING_ROWS)]])
+        group: Batch = {name: _scalars(found[Slot(name)], kinds[name]) for name in names}
+        groups.append(sortedness.count_classes(group, names))
+    return sortedness.sorted_column(groups, names)
+
+
+def _scalars(cells: Cells, kind: int) -> Array:
+    """Each record's one value, or a blank."""
+    rows = np.flatnonzero((cells.kinds == kind) & (cells.counts == 1))
+    present = cells.take(rows.tolist())
+    if kind == BYTES:
+        column = np.full(len(cells.counts), b"", object)
+        column[rows] = object_array(present.strings())
+    else:
+        column, numbers = np.full(len(cells.counts), -1), np.empty(len(rows), np.int64)
+        present.numbers(numbers, None)
+        column[rows] = numbers
+    return column
 
 
 def _stored(data: TFRecords) -> tuple[Features | None, list[str] | None]:
