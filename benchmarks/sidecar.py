@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import prefetchd
-from prefetchd.codec.spec_tables import to_tables
+from prefetchd.codec.spec_dicts import to_dicts
 
 from . import workloads
 
@@ -50,10 +50,10 @@ def toml(value: Any) -> str:
 @contextlib.contextmanager
 def serving(streams: dict[str, dict[str, Any]]) -> Iterator[Sidecar]:
     """A sidecar whose streams have these Loader arguments."""
-    tables = {name: s | {"features": to_tables(s["features"])} for name, s in streams.items()}
+    dicts = {name: s | {"features": to_dicts(s["features"])} for name, s in streams.items()}
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "sidecar.toml")
-        config.write_text(f'socket = "s.sock"\nstreams = {toml(tables)}\n')
+        config.write_text(f'socket = "s.sock"\nstreams = {toml(dicts)}\n')
         command = [sys.executable, "-m", "prefetchd", "serve", "--quiet", str(config)]
         with subprocess.Popen(command) as process:
             try:

@@ -9,7 +9,7 @@ import crc32c
 import numpy as np
 
 from prefetchd import EncodedImage, Key
-from prefetchd.codec.spec_tables import to_tables
+from prefetchd.codec.spec_dicts import to_dicts
 from prefetchd.storage.filesystems.local import LOCAL
 from prefetchd.storage.index import index_file
 from prefetchd.storage.tfrecord.metadata_names import metadata_name
@@ -27,7 +27,7 @@ def seeds(rng):
         NAME, file.size, file.fingerprint(), None, np.array(offsets_of(PAYLOADS))
     )
     for features in [*MENU, {"image": EncodedImage((8, 9), key="a"), "key": Key()}]:
-        start, table = map(bytes, index_file.serialise([facts], features=to_tables(features)))
+        start, table = map(bytes, index_file.serialise([facts], features=to_dicts(features)))
         yield start + table
         yield start[24:].replace(b"%d" % crc32c.crc32c(table), _CRC_PLACE) + b"\n" + table
 

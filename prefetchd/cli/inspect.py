@@ -25,7 +25,7 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
     FILES are paths, folders, globs or URLs. Above 32 MB, only a sample of the records is read.
     """
-    from ..codec import spec_tables
+    from ..codec import spec_dicts
     from ..tools import snippets
     from ..tools.inspect import inspect
 
@@ -37,7 +37,7 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
         plain = {
             "files": len(found.files),
             "contents": [vars(feature) for feature in found.contents],
-            "features": spec_tables.to_tables(found.features),
+            "features": spec_dicts.to_dicts(found.features),
             "faults": [output.fault_fields(fault) for fault in found.faults],
         }
         output.show_json({**vars(found), **plain, "python": python, "config": config})

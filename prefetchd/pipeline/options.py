@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ..arguments import MAX_COUNT, whole_number
 from ..codec.decoder import Decoder
 from ..codec.sizes import parse_bytes
-from ..codec.spec_tables import nearest
+from ..codec.spec_dicts import nearest
 from ..codec.specs import FeatureList, Features, Padded, checked_features
 from ..order.batching import REMAINDERS, Batching
 from ..storage.filesystems.base import StorageOptions

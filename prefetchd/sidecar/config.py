@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..codec.spec_tables import from_table, nearest
+from ..codec.spec_dicts import from_dict, nearest
 from ..errors import printable
 from ..pipeline.options import Options, checked_options
 from ..storage.sources.files import Files
@@ -177,7 +177,7 @@ class _Reader:
         with self.at(key):
             for name, table in _table(tables).items():
                 with self.at(f"{key}.{printable(name)}"):
-                    features[name] = from_table(table)
+                    features[name] = from_dict(table)
         return features
 
     def _source(self, key: str, source: Any) -> Any:

@@ -9,7 +9,7 @@ import time
 import warnings
 from typing import Any
 
-from ..codec.spec_tables import from_tables
+from ..codec.spec_dicts import from_dicts
 from ..errors import SidecarError
 from ..order.batching import StepsTaken
 from ..order.state import Description, ResumePoint
@@ -34,7 +34,7 @@ class RemoteFeed:
             self.link.close()
             raise
         self.description = Description(**opened["description"])
-        self.features = from_tables(opened["features"])
+        self.features = from_dicts(opened["features"])
         self.is_shared: bool = opened["shared"]
         # The epochs at which a `for` may start on a shared stream. A newcomer's may be stale.
         self.next_epochs = range(opened.get("next_epoch", 0) + 1)

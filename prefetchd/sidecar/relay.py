@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ..codec.arrays import Batch
-from ..codec.spec_tables import to_tables
+from ..codec.spec_dicts import to_dicts
 from ..order.state import ResumePoint
 from ..pipeline.delivery import Delivery, Run
 from ..pipeline.explain import explain, slow_stage
@@ -80,7 +80,7 @@ class Relay:
                 {
                     "type": "opened",
                     "description": self.description(),
-                    "features": to_tables(self.feed.features),
+                    "features": to_dicts(self.feed.features),
                     "stats": self.feed.stats(),
                     **member.limits._asdict(),
                     **self._sharing(),

@@ -16,7 +16,7 @@ from typing import Any
 import uvloop
 
 from .. import __version__
-from ..codec.spec_tables import nearest
+from ..codec.spec_dicts import nearest
 from ..errors import DataError, SidecarError, printable
 from ..order.state import checked_resume_point
 from ..pipeline.options import Options, checked_ranks

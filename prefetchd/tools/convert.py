@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..codec import hashing, spec_tables
+from ..codec import hashing, spec_dicts
 from ..codec.records import RECORD_OVERHEAD
 from ..codec.sizes import parse_bytes
 from ..codec.specs import Features
@@ -262,7 +262,7 @@ def _carried_over(
 
     features = None
     with contextlib.suppress(ValueError, TypeError):  # written by a later release
-        features = spec_tables.from_tables(agreed("features"))
+        features = spec_dicts.from_dicts(agreed("features"))
     about = dict(agreed("about"))
     with contextlib.suppress(TypeError):
         if sum(about.get("class_counts", [records])) != records:  # only some of a pack was copied

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..codec import spec_tables
+from ..codec import spec_dicts
 from ..codec.specs import FeatureList, Features, as_source
 from ..storage.filesystems.base import File, StorageOptions
 from ..storage.filesystems.locating import locate
@@ -28,7 +28,7 @@ def sidecar_config(sources: Sequence[str], features: Features, compression: str 
     lines = ['socket = "train.sock"', "[streams.train]"]
     lines += _assignments({**settings, "batch_size": 32, "shuffle": True}.items())
     lines.append("[streams.train.features]")
-    return "\n".join([*lines, *_assignments(spec_tables.to_tables(features).items())])
+    return "\n".join([*lines, *_assignments(spec_dicts.to_dicts(features).items())])
 
 
 def config_sources(

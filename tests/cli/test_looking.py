@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from prefetchd import Loader, pack, read_records
-from prefetchd.codec.spec_tables import from_tables
+from prefetchd.codec.spec_dicts import from_dicts
 from prefetchd.storage.index import scan
 from tests.commands import pasted, report, run, strict_json
 from tests.pictures import encoded, write_pets
@@ -63,7 +63,7 @@ def test_inspect_gives_python_and_a_config_that_agree(tmp_path):
     shown = run("inspect", *paths).stdout
     features, config = pasted(shown)
     stream = tomllib.loads(config)["streams"]["train"]
-    assert from_tables(stream["features"]) == features and "sampled" not in shown
+    assert from_dicts(stream["features"]) == features and "sampled" not in shown
     assert stream["source"] == str(tmp_path / "x@2.tfrecord")
     assert report("inspect", *paths)["contents"][1]["range"] == ["Infinity", "Infinity"]
     (tmp_path / "elsewhere").mkdir()

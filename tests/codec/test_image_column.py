@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import prefetchd
 from prefetchd import DataError, EncodedImage, FeatureList, Fixed, ImageFolder
-from prefetchd.codec import spec_tables
+from prefetchd.codec import spec_dicts
 from prefetchd.codec.images.crops import crop_box
 from tests.pictures import bilinear, decode, decode_batch, encoded, gap, noise, opened, write_pets
 
@@ -100,7 +100,7 @@ def test_differing_sizes_show_what_to_write():
     ids=repr,
 )
 def test_specs_survive_tables_and_printing(spec):
-    assert spec_tables.from_table(json.loads(json.dumps(spec_tables.to_table(spec)))) == spec
+    assert spec_dicts.from_dict(json.loads(json.dumps(spec_dicts.to_dict(spec)))) == spec
     assert eval(repr(spec), {"EncodedImage": EncodedImage, "FeatureList": FeatureList}) == spec
 
 

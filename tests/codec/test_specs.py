@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from prefetchd import FeatureList, Fixed, Key, Padded, Payload, Ragged, Raw, SerializedTensor
-from prefetchd.codec.spec_tables import from_table, to_table
+from prefetchd.codec.spec_dicts import from_dict, to_dict
 from prefetchd.codec.specs import MAX_FEATURES, checked_features
 
 SPECS = [
@@ -29,7 +29,7 @@ SPECS = [
 def test_a_spec_survives_repr_pickle_and_json(spec):
     assert eval(repr(spec)) == spec
     assert pickle.loads(pickle.dumps(spec)) == spec
-    assert from_table(json.loads(json.dumps(to_table(spec)))) == spec
+    assert from_dict(json.loads(json.dumps(to_dict(spec)))) == spec
 
 
 @pytest.mark.parametrize(
@@ -56,9 +56,9 @@ def test_a_spec_survives_repr_pickle_and_json(spec):
         (lambda: checked_features({}), "needs 1 to"),
         (lambda: checked_features({"a": "int64"}), "such as Fixed"),
         (lambda: checked_features(dict.fromkeys(range(MAX_FEATURES + 1))), "100000"),
-        (lambda: from_table({"type": "fixd"}), "did you mean 'fixed'"),
-        (lambda: from_table({"type": "raw", "dtype": "uint8"}), "needs 'shape'"),
-        (lambda: from_table({"type": "fixed", "dtpye": "uint8"}), "did you mean 'dtype'"),
+        (lambda: from_dict({"type": "fixd"}), "did you mean 'fixed'"),
+        (lambda: from_dict({"type": "raw", "dtype": "uint8"}), "needs 'shape'"),
+        (lambda: from_dict({"type": "fixed", "dtpye": "uint8"}), "did you mean 'dtype'"),
     ],
 )
 def test_bad_arguments(make, message):

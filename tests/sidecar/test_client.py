@@ -16,7 +16,7 @@ from PIL import Image
 
 import prefetchd
 from prefetchd import DataError, Loader, SidecarError
-from prefetchd.codec.spec_tables import from_tables
+from prefetchd.codec.spec_dicts import from_dicts
 from tests.sidecar import harness
 from tests.sidecar.harness import FEATURES, RECORDS, assert_same, eventually, ids_of, stream
 
@@ -124,7 +124,7 @@ def test_batches_len_and_epochs_are_a_loaders(sidecar, local):
 
 
 def test_every_kind_of_column_crosses(sidecar, local):
-    with local(features=from_tables(EVERY_KIND), batch_size=7, remainder="pad") as loader:
+    with local(features=from_dicts(EVERY_KIND), batch_size=7, remainder="pad") as loader:
         assert_same(sidecar.connect("kinds"), loader)
     with sidecar.connect("inferred") as remote, local(batch_size=64, features=None) as loader:
         assert remote.features == loader.features

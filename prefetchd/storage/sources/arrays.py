@@ -12,7 +12,7 @@ from ...codec.columns.by_spec import column_for
 from ...codec.columns.typed_arrays import typed_array
 from ...codec.example import BYTES, FLOAT, INT, Slot
 from ...codec.records import ROW, SIZE, START, Block, Origin, Records
-from ...codec.spec_tables import nearest
+from ...codec.spec_dicts import nearest
 from ...codec.specs import Features, Spec
 from ...errors import DataError
 from ...threads import parallel_map

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...codec import example, spec_tables
+from ...codec import example, spec_dicts
 from ...codec.arrays import Allocator, Array
 from ...codec.framing import FRAME_BYTES
 from ...codec.records import NO_RECORDS, SIZE, Records
@@ -95,20 +95,20 @@ class TFRecords(RecordSource):
         return Sample(mean, -(-self.size // (mean + FRAME_BYTES)), self.size, list(slots.tallies))
 
     def stored_features(self) -> Features | None:
-        def tables(shard: Shard) -> object:
+        def stored_dicts(shard: Shard) -> object:
             known = shard.catalog.written(shard.file, shard.probe)
             return known.header.get("features") if known and known.header else None
 
         shards = self._filled() or [s for s in self.shards if not s.compare_size() and s.is_cut]
-        if not shards or not isinstance(first := tables(shards[0]), dict):
+        if not shards or not isinstance(first := stored_dicts(shards[0]), dict):
             return None
         if any(
             other is not first and other != first
-            for other in parallel_map(tables, shards, self._threads)
+            for other in parallel_map(stored_dicts, shards, self._threads)
         ):
             return None
         try:
-            return spec_tables.from_tables(first) or None
+            return spec_dicts.from_dicts(first) or None
         except (ValueError, TypeError, RecursionError) as reason:
             shards[0].catalog.doubt("the stored features", reason)
             return None

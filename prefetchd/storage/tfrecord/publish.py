@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ...codec import spec_tables
+from ...codec import spec_dicts
 from ...codec.specs import Features
 from ...threads import parallel_map
 from ..filesystems.atomic import staged
@@ -78,8 +78,8 @@ class Target:
         """
         names = self.names(len(shards), numbered)
         named = [shard._replace(name=name) for shard, name in zip(shards, names, strict=True)]
-        tables = spec_tables.to_tables(features) if features else None
-        parts = index_file.serialise(named, features=tables, about=dict(about or {}))
+        dicts = spec_dicts.to_dicts(features) if features else None
+        parts = index_file.serialise(named, features=dicts, about=dict(about or {}))
         metadata = self.path_of(own_metadata_name(self.name))
         pending = self.path_of(f"{self._hidden}.new{HIDDEN_METADATA}")
         # Names with one flat name share a lock, since one may move the other's older metadata.

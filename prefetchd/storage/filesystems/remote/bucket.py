@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from ....errors import printable
 from ..base import Sink, StorageOptions
-from . import library
-from .clients import WRITE_TIMEOUTS, Job, client_arguments
+from . import lazy_imports
+from .clients import WRITE_TIMEOUTS, Operation, client_arguments
 from .credentials import CLASS_NAMES, Access, access_to
 from .failures import Failure, guarded, interruptibly
 from .file import RemoteFile
@@ -128,10 +128,10 @@ class BucketStore(RemoteStore):
                 del files[name]
         return Listing(folders, files)
 
-    def _call(self, job: Job, path: str, request: Callable[[Any], T]) -> T:
+    def _call(self, operation: Operation, path: str, request: Callable[[Any], T]) -> T:
         """A request that obstore retries by itself."""
         try:
-            return interruptibly(lambda _: guarded(request, self._client(job)))
+            return interruptibly(lambda _: guarded(request, self._client(operation)))
         except Failure as failure:
             raise failure.as_error(path) from None
 
@@ -141,14 +141,14 @@ class BucketStore(RemoteStore):
         )
         return access
 
-    def _client(self, job: Job) -> Any:
-        return self._clients.get(job, lambda: self._new_client(job))
+    def _client(self, operation: Operation) -> Any:
+        return self._clients.get(operation, lambda: self._new_client(operation))
 
-    def _new_client(self, job: Job) -> Any:
+    def _new_client(self, operation: Operation) -> Any:
         config, provider, ca_bundle = self._access()
-        arguments = client_arguments(self.settings, job, ca_bundle)
+        arguments = client_arguments(self.settings, operation, ca_bundle)
         arguments["client_options"]["allow_http"] = True  # only an endpoint given as such is
-        make = getattr(library.obstore().store, CLASS_NAMES[self.scheme])
+        make = getattr(lazy_imports.obstore().store, CLASS_NAMES[self.scheme])
         bucket = self.root.partition("://")[2]
         try:
             return guarded(make, bucket, config=config, credential_provider=provider, **arguments)

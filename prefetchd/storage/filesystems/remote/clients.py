@@ -1,4 +1,4 @@
-"""obstore's clients, made on first use, with the timeouts and retries that suit each job."""
+"""obstore's clients, made on first use, with the timeouts and retries that suit each operation."""
 
 import collections
 import datetime
@@ -11,7 +11,7 @@ from typing import Any, Literal
 from .failures import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, MOST_STALLS
 from .settings import Settings
 
-Job = Literal["read", "list", "write"]
+Operation = Literal["read", "list", "write"]
 
 # A server is silent while it takes a part or copies an object.
 WRITE_TIMEOUTS = 15
@@ -48,11 +48,13 @@ _all: weakref.WeakSet[Clients] = weakref.WeakSet()
 _inherited: list[object] = []
 
 
-def client_arguments(settings: Settings, job: Job, ca_bundle: str | None) -> dict[str, Any]:
+def client_arguments(
+    settings: Settings, operation: Operation, ca_bundle: str | None
+) -> dict[str, Any]:
     def seconds(count: float) -> datetime.timedelta:
         return datetime.timedelta(seconds=count)
 
-    silence = settings.timeout * (WRITE_TIMEOUTS if job == "write" else 1)
+    silence = settings.timeout * (WRITE_TIMEOUTS if operation == "write" else 1)
     options: dict[str, Any] = {
         "connect_timeout": seconds(min(settings.timeout, 10)),
         "read_timeout": seconds(silence),
@@ -66,7 +68,7 @@ def client_arguments(settings: Settings, job: Job, ca_bundle: str | None) -> dic
             options["root_certificate"] = bundle.read()
     retry = {
         # Reads are retried by us, from the byte reached. obstore retries each page and each part.
-        "max_retries": 0 if job == "read" else settings.retries,
+        "max_retries": 0 if operation == "read" else settings.retries,
         # Stores honour a signature for some minutes only, and obstore does not sign a retry anew.
         "retry_timeout": seconds(min(240, (MOST_STALLS - 0.5) * silence)),
         "backoff": {

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from . import library
+from . import lazy_imports
 from .settings import is_true
 
 CLASS_NAMES = {"s3": "S3Store", "gs": "GCSStore", "az": "AzureStore"}
@@ -82,7 +82,7 @@ def _name_in(scheme: str, key: str) -> str | None:
     name = (_SHARED_ALIASES | _ALIASES[scheme]).get(name, name)
     if name in (*_HANDLED_HERE[scheme], "credential_provider"):
         return name
-    obstore = library.obstore()
+    obstore = lazy_imports.obstore()
     for spelling in (name, key):
         try:  # the keys are checked before the options, which cannot be a number
             getattr(obstore.store, CLASS_NAMES[scheme])(config={spelling: ""}, client_options=0)
@@ -103,8 +103,8 @@ def _fill(config: dict[str, Any], **defaults: Any) -> None:
 
 def _amazon(config: dict[str, Any], provider: Any, shown: str) -> Access:
     """obstore reads none of the AWS files, so botocore does: profiles, SSO, roles and the rest."""
-    errors = library.required("botocore.exceptions")
-    session = library.required("botocore.session").Session(profile=config.pop("profile", None))
+    errors = lazy_imports.required("botocore.exceptions")
+    session = lazy_imports.required("botocore.session").Session(profile=config.pop("profile", None))
     keys = [config.pop(key, None) for key in ("access_key_id", "secret_access_key")]
     token = config.pop("session_token", None)
     if any(keys) != all(keys):
@@ -145,7 +145,7 @@ def _amazon_provider(session: Any, shown: str) -> Callable[[], dict[str, Any]]:
         }
 
     reason = "No AWS credentials were found (anon=True reads public data)"
-    errors = library.required("botocore.exceptions")
+    errors = lazy_imports.required("botocore.exceptions")
     try:
         if session.get_credentials() is not None:
             provide()

@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
 from ..base import Sink, StorageOptions
-from . import library
+from . import lazy_imports
 from .clients import client_arguments
 from .failures import Failure, Kind, guarded, of_status
 from .store import Listing, RemoteStore
@@ -113,7 +113,7 @@ class WebStore(RemoteStore):
         def make() -> Any:
             arguments = client_arguments(self.settings, "read", None)
             arguments["client_options"]["allow_http"] = self.scheme == "http"
-            return guarded(library.obstore().store.HTTPStore, url, **arguments)
+            return guarded(lazy_imports.obstore().store.HTTPStore, url, **arguments)
 
         return self._clients.get(url, make), key
 

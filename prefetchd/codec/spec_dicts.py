@@ -1,4 +1,4 @@
-"""Specs as plain tables, the form they take in config files, metadata and messages."""
+"""Specs as plain dicts, the form they take in config files, metadata and messages."""
 
 import dataclasses
 import difflib
@@ -31,15 +31,15 @@ def nearest(name: object, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(map(repr, known))}"
 
 
-def to_table(spec: Spec) -> dict[str, Any]:
+def to_dict(spec: Spec) -> dict[str, Any]:
     arguments = {name: _plain(value) for name, value in spec.arguments().items()}
     return {"type": _NAMES[type(spec)], **arguments}
 
 
-def from_table(table: object) -> Spec:
-    if not isinstance(table, Mapping) or not isinstance(table.get("type"), str):
+def from_dict(spec_dict: object) -> Spec:
+    if not isinstance(spec_dict, Mapping) or not isinstance(spec_dict.get("type"), str):
         raise ValueError('a feature must be a table such as { type = "fixed", dtype = "int64" }')
-    arguments = dict(table)
+    arguments = dict(spec_dict)
     name = arguments.pop("type")
     if name not in _TYPES:
         raise ValueError(f"unknown type {name!r}; {nearest(name, _TYPES)}")
@@ -50,21 +50,21 @@ def from_table(table: object) -> Spec:
         if field.default is dataclasses.MISSING and key not in arguments:
             raise ValueError(f"type {name!r} needs {key!r}")
     if "spec" in arguments:
-        arguments["spec"] = from_table(arguments["spec"])
+        arguments["spec"] = from_dict(arguments["spec"])
     return _TYPES[name](**arguments)
 
 
-def to_tables(features: Features) -> dict[str, dict[str, Any]]:
-    return {name: to_table(spec) for name, spec in features.items()}
+def to_dicts(features: Features) -> dict[str, dict[str, Any]]:
+    return {name: to_dict(spec) for name, spec in features.items()}
 
 
-def from_tables(tables: Mapping[str, object]) -> Features:
-    return {name: from_table(table) for name, table in tables.items()}
+def from_dicts(spec_dicts: Mapping[str, object]) -> Features:
+    return {name: from_dict(spec_dict) for name, spec_dict in spec_dicts.items()}
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Spec):
-        return to_table(value)
+        return to_dict(value)
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else value
