@@ -39,6 +39,11 @@ def masked_crc(data: Bytes) -> int:
     return int(_masked(crc32c(data)))
 
 
+def footer(crc: int) -> bytes:
+    """What follows a payload that has this plain CRC."""
+    return _CRC.pack(_masked(crc))
+
+
 def header(length: int) -> bytes:
     return _HEADER.pack(length, masked_crc(length.to_bytes(8, "little")))
 

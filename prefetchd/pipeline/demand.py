@@ -41,6 +41,7 @@ def estimate_demand(options: Options, source: OpenedSource, window: int | None) 
     windows = windows_of(rows)
     doubtful = 2 * (sum(windows_of(most_rows).values()) - sum(windows.values()))
     stored = min(rows, options.batch_size) * record_bytes
+    stored = max(stored, *(sample.unheld_bytes for sample in source.samples))
     decoded = source.decoder.row_bytes * (
         options.batch_size if options.remainder == "pad" else min(rows, options.batch_size)
     )

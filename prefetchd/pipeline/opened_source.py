@@ -28,7 +28,10 @@ class OpenedSource:
         self._options = options
         mix = options.source if isinstance(options.source, Mix) else None
         given, weights = (mix.sources, mix.weights) if mix else ([options.source], [1.0])
-        opened = [open_source(each, options.compression, options.storage_options) for each in given]
+        opened = [
+            open_source(each, options.compression, options.storage_options, options.memory)
+            for each in given
+        ]
         self.sources = [each for each, weight in zip(opened, weights, strict=True) if weight]
         if options.epochs != 1 and self.costs.reads_once:
             raise ValueError("a pipe can be read only once, so epochs must be 1")

@@ -47,7 +47,7 @@ def scans(monkeypatch):
     """The names of the files that have been scanned."""
     names, scan = [], scanning.scan
     monkeypatch.setattr(
-        scanning, "scan", lambda shard: names.append(shard.file.basename) or scan(shard)
+        scanning, "scan", lambda shard, *_: names.append(shard.file.basename) or scan(shard)
     )
     return names
 
@@ -195,7 +195,7 @@ from prefetchd.storage.index import scan as scanning
 from prefetchd.storage.sources import tfrecords
 from prefetchd.storage.tfrecord import discovery
 
-def slow_scan(shard, scan=scanning.scan):
+def slow_scan(shard, *_, scan=scanning.scan):
     os.write(2, f"{shard.file.basename} ".encode())
     time.sleep(0.05)
     return scan(shard)

@@ -17,12 +17,19 @@ from ..tfrecord.shard import Shard
 logger = logging.getLogger("prefetchd")
 
 _LONG_SCAN_BYTES = 1 << 30
+_SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 1 << 20
+# That a scan may hold: those in use and in its pool, an inflater's, and those fetched in advance.
+_BLOCKS_A_SCAN, _BLOCKS_AHEAD = 12, 4
 
 
 def index_shards(
-    shards: Sequence[Shard], need_offsets: bool, on_shard: Callable[[Shard], None] = lambda _: None
+    shards: Sequence[Shard],
+    need_offsets: bool,
+    on_shard: Callable[[Shard], None] = lambda _: None,
+    memory: int | None = None,
 ) -> None:
     """Gives every shard its count, and its offsets if they are needed."""
+    block_bytes = block_within(memory)
 
     def suffices(shard: Shard) -> bool:
         return shard.known is not None and not (need_offsets and shard.known.offsets is None)
@@ -32,7 +39,7 @@ def index_shards(
             if ours:
                 shard.learn(shard.catalog.cached(shard.file, shard.probe))
                 if not suffices(shard):
-                    scan(shard)
+                    scan(shard, block_bytes)
                 on_shard(shard)
 
     is_remote = any(shard.file.is_remote for shard in shards)
@@ -54,6 +61,8 @@ def index_shards(
             size / 1e6,
         )
     threads = 16 if is_remote else min(16, max(4, usable_cores()))
+    if memory:
+        threads = max(1, min(threads, memory // (_BLOCKS_A_SCAN * block_bytes)))
     # Processes that start together first share out the files, then wait for each other's.
     parallel_map(lambda shard: settle(shard, wait=False), unknown, threads)
     for shard in unknown:
@@ -61,17 +70,25 @@ def index_shards(
             settle(shard, wait=True)
 
 
-def scan(shard: Shard) -> Array:
+def block_within(memory: int | None) -> int:
+    """A size of block with which a scan, or a few at once, keep to `memory`."""
+    fitting = memory // (4 * _BLOCKS_A_SCAN) if memory else _USUAL_BLOCK
+    return max(_SMALLEST_BLOCK, min(fitting, _USUAL_BLOCK))
+
+
+def scan(shard: Shard, block_bytes: int = _USUAL_BLOCK) -> Array:
     """Reads the file, and remembers its offsets. Damaged records count."""
     blank = Shard(shard.file, shard.compression, shard.catalog, shard.probe, look=False)
-    options = ReadOptions(allocator=BufferPool(4 << 20), direct=native.enabled())
-    reader = SpanReader(Span(blank), options, ahead_bytes=4 << 20)
-    pieces, start = [], 0
+    pool = BufferPool(4 * block_bytes)
+    options = ReadOptions(block_bytes, pool, direct=native.enabled(), most_held_bytes=block_bytes)
+    reader = SpanReader(Span(blank), options, _BLOCKS_AHEAD * block_bytes)
+    table, start = bytearray(), 0
     for records in reader:
         starts = records.refs[:, START]
-        pieces.append(starts - starts[0] + start)
+        table += (starts - starts[0] + start).data
         start = reader.offset
-    offsets = np.concatenate([*pieces, [start]]).astype(np.int64)
+    table += np.int64(start).tobytes()
+    offsets = np.frombuffer(table, np.int64)
     shard.learn(shard.catalog.remember(shard.file, blank.judge_compression(), offsets))
     return offsets
 

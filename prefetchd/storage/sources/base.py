@@ -24,6 +24,9 @@ class Sample(NamedTuple):
     least_records: int  # that the whole source seems to have
     stored_bytes: int  # of the whole source
     slots: list[Slot]  # that were seen, if they were asked for
+    # Of the largest record that was too large for `memory` when features were inferred. If there
+    # is one, the features are only good enough to word the refusal.
+    unheld_bytes: int = 0
 
 
 class ReadCosts(NamedTuple):

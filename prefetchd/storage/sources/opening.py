@@ -14,7 +14,9 @@ from .tfrecords import TFRecords
 from .whole_files import WholeFiles
 
 
-def open_source(source: Source, compression: Any, storage_options: StorageOptions) -> RecordSource:
+def open_source(
+    source: Source, compression: Any, storage_options: StorageOptions, memory: int | None = None
+) -> RecordSource:
     if isinstance(source, Mix):
         raise TypeError("only a Loader can read a Mix")
     if isinstance(source, Slices):
@@ -26,4 +28,4 @@ def open_source(source: Source, compression: Any, storage_options: StorageOption
             source._storage_options = storage_options
         paths, labels = source.labelled_paths()
         return WholeFiles(paths, {"label": labels}, "image", source._storage_options)
-    return TFRecords(discovery.resolve(source, storage_options), compression)
+    return TFRecords(discovery.resolve(source, storage_options), compression, memory)

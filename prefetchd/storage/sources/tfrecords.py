@@ -3,13 +3,15 @@
 import contextlib
 import hashlib
 import shlex
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...codec import example, spec_dicts
 from ...codec.arrays import Allocator, Array
+from ...codec.example import Slot
 from ...codec.framing import FRAME_BYTES
 from ...codec.records import NO_RECORDS, SIZE, Records
 from ...codec.specs import Features
@@ -25,16 +27,22 @@ from ..tfrecord.picking import Picker
 from ..tfrecord.reader import ReadOptions, Span, SpanReader
 from ..tfrecord.shard import Shard
 from .base import REMOTE_COSTS, ReadCosts, RecordSource, Sample, spread_over
+from .head import Head
 
 # Released behaviour: these decide the inferred features, and what a state knows its data by.
 _INFERRED_WHOLE_BYTES = 32_000_000
 _INFERRED_FILES, _INFERRED_BYTES = 16, 16 << 20
 _IDENTIFYING_FILES = 16
 _MOST_FILES_GLANCED_AT = 64
+_MOST_HELD_OF_A_SAMPLE = 4 << 20
 
 
 class TFRecords(RecordSource):
-    def __init__(self, files: Sequence[File], compression: Any = "auto") -> None:
+    """Counting, sampling and inferring keep to `memory`."""
+
+    def __init__(
+        self, files: Sequence[File], compression: Any = "auto", memory: int | None = None
+    ) -> None:
         catalog = Catalog()
         # The files that `fingerprint` reads anyway.
         probed = set(spread_over(range(len(files)), _IDENTIFYING_FILES))
@@ -45,12 +53,14 @@ class TFRecords(RecordSource):
         self.is_remote = any(file.is_remote for file in files)
         self.size = sum(file.size for file in files)
         self._threads = REMOTE_THREADS if self.is_remote else 1
+        self._memory = memory
+        self._unheld_bytes = 0
         self._counts: Array | None = None
         self._picker: Picker | None = None
 
     def counts(self) -> Array:
         if self._counts is None:
-            index_shards(self.shards, need_offsets=False)
+            index_shards(self.shards, need_offsets=False, memory=self._memory)
             self._counts = np.array([s.known.records for s in self.shards if s.known], np.int64)
         return self._counts
 
@@ -81,18 +91,26 @@ class TFRecords(RecordSource):
         return f"{len(files)} files, {self.size} bytes, content {digest}"
 
     def sample(self, with_keys: bool = False) -> Sample:
-        def head(shard: Shard) -> Records:
-            return Records.join(list(_head(shard, SAMPLED_BYTES_A_FILE)))
-
         sampled = spread_over(self._filled(), SAMPLED_FILES)
-        records = Records.join(parallel_map(head, sampled, self._threads))
-        records = records[np.flatnonzero(records.refs[:, SIZE] >= 0)]
-        sizes = records.refs[:, SIZE]
-        mean = int(sizes.sum()) // len(sizes) if len(sizes) else GUESSED_PAYLOAD_BYTES
-        slots = Summary()
-        if with_keys:
-            slots.add_records(records)
-        return Sample(mean, -(-self.size // (mean + FRAME_BYTES)), self.size, list(slots.tallies))
+        share = (self._memory or sys.maxsize) // (4 * min(self._threads, SAMPLED_FILES))
+
+        def look_at(shard: Shard) -> tuple[list[int], list[Slot]]:
+            sizes: list[int] = []
+            head = Head(shard, SAMPLED_BYTES_A_FILE, min(share, _MOST_HELD_OF_A_SAMPLE))
+            summary = Summary()
+            with contextlib.suppress(DataError):
+                for records in head.blocks(with_outlines=with_keys):
+                    sizes += [size for size in records.refs[:, SIZE].tolist() if size >= 0]
+                    if with_keys:
+                        head.summarise(records, summary)
+            return sizes, list(summary.tallies)
+
+        looks = parallel_map(look_at, sampled, self._threads)
+        sizes = [size for some, _ in looks for size in some]
+        mean = sum(sizes) // len(sizes) if sizes else GUESSED_PAYLOAD_BYTES
+        slots = list(dict.fromkeys(slot for _, some in looks for slot in some))
+        least_records = -(-self.size // (mean + FRAME_BYTES))
+        return Sample(mean, least_records, self.size, slots, self._unheld_bytes)
 
     def stored_features(self) -> Features | None:
         def stored_dicts(shard: Shard) -> object:
@@ -121,16 +139,20 @@ class TFRecords(RecordSource):
             shards = spread_over(shards, _INFERRED_FILES)
             most_bytes = _INFERRED_BYTES // max(1, len(shards))
         before, first_error = summary.records, None
+        # A run needs three times its largest record, so it would refuse a larger one too.
+        most_held = self._memory // 3 if self._memory else sys.maxsize
         for shard in shards:
+            head = Head(shard, most_bytes, most_held)
             try:
-                for records in _head(shard, most_bytes, tolerant=False):
-                    others = summary.add_records(records)
+                for records in head.blocks(with_outlines=True):
+                    others = head.summarise(records, summary)
                     errors = [others.error(0, example.NOT_AN_EXAMPLE)] if len(others) else []
                     first_error = first_error or next(
                         iter([*records.faults().values(), *errors]), None
                     )
             except DataError as error:
                 first_error = first_error or error
+            self._unheld_bytes = max(self._unheld_bytes, head.largest_skimmed)
         # Otherwise damage is met, and raised, in its turn.
         if summary.records == before and first_error:
             raise first_error
@@ -139,7 +161,7 @@ class TFRecords(RecordSource):
         if self._picker is not None:
             return
         self._refuse_compressed(spread_over(self.shards, SAMPLED_FILES))
-        index_shards(self.shards, need_offsets=True)
+        index_shards(self.shards, need_offsets=True, memory=self._memory)
         self._refuse_compressed(self.shards)
         self._picker = Picker(self.shards, self.counts())
 
@@ -159,16 +181,3 @@ class TFRecords(RecordSource):
                     f"make a plain copy with `prefetchd convert {shlex.quote(name)} plain.tfrecord "
                     "--compression none`"
                 )
-
-
-def _head(shard: Shard, most_bytes: int, tolerant: bool = True) -> Iterator[Records]:
-    """The records that start in a file's first `most_bytes`, however the blocks fall."""
-    options = ReadOptions(block_bytes=min(most_bytes + (16 << 10), 1 << 20))
-    reader = SpanReader(Span(shard), options)
-    taken = 0
-    with contextlib.closing(reader), contextlib.suppress(*[DataError] * tolerant):
-        for records in reader:
-            ends = taken + np.cumsum(records.refs[:, SIZE] + 16)
-            yield records[: int(np.searchsorted(ends, most_bytes)) + 1]
-            if (taken := int(ends[-1])) >= most_bytes:
-                return

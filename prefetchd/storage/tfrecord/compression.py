@@ -75,6 +75,7 @@ class InflatingStream:
         source: Stream,
         compression: str,
         piece_bytes: int,
+        most_inflated_bytes: int,
         reopen: Callable[[], Stream] | None,
     ) -> None:
         from isal import isal_zlib
@@ -83,6 +84,8 @@ class InflatingStream:
         self._source = source
         self._compression = compression
         self._reopen = reopen
+        # Of one call's output, which is held beside the buffer that it is copied to.
+        self._most_inflated_bytes = most_inflated_bytes
         self._piece = memoryview(bytearray(piece_bytes))
         self._input: bytes | memoryview = b""
         self._member: Any = None
@@ -97,7 +100,7 @@ class InflatingStream:
                 if not self._input and not self._refill():
                     return 0
                 self._member = self._library.decompressobj(WINDOW_BITS[self._compression])
-            fresh = self._inflate(len(out))
+            fresh = self._inflate(min(len(out), self._most_inflated_bytes))
             self._inflated += len(fresh)
             # After a replay's start, pass over what was given before.
             if self._inflated > self._given:

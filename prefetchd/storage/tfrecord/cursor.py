@@ -1,6 +1,7 @@
 """A moving view of a file's inflated bytes, filled a block at a time."""
 
 import contextlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from .shard import Shard
 
 _BYTE = np.dtype(np.uint8)
 _NOTHING = memoryview(b"")
+_USUAL_PIECE_BYTES = 256 << 10
+_LARGEST_TRIAL_BYTES = 8 << 20
 
 
 class _Prefixed:
@@ -70,11 +73,19 @@ class Cursor:
         block_bytes: int,
         ahead_bytes: int,
     ) -> None:
-        self.data = _NOTHING
-        self.offset = start
         self.block_bytes = block_bytes
         self.is_closed = False
+        self._shard = shard
+        self._stop = stop
         self._allocator = allocator
+        self._ahead_bytes = ahead_bytes
+        self._open(start)
+
+    def _open(self, start: int) -> None:
+        shard, stop = self._shard, self._stop
+        block_bytes, ahead_bytes = self.block_bytes, self._ahead_bytes
+        self.data = _NOTHING
+        self.offset = start
         self._ended = False
         # A failure waits until the bytes before it are used.
         self._failure: Exception | None = None
@@ -99,8 +110,14 @@ class Cursor:
         self._to_drop = 0
         if shard.compression:
             reopen = None if file.is_pipe else lambda: file.open(0, None, ahead_bytes)
-            piece = min(file.size, block_bytes if file.is_remote else min(block_bytes, 256 << 10))
-            self._stream = InflatingStream(self._stream, shard.compression, piece + 1, reopen)
+            piece = block_bytes if file.is_remote else min(block_bytes, _USUAL_PIECE_BYTES)
+            self._stream = InflatingStream(
+                self._stream,
+                shard.compression,
+                min(file.size, piece) + 1,
+                max(block_bytes, _USUAL_PIECE_BYTES),
+                reopen,
+            )
             self._to_drop = start
 
     def _judge(self, shard: Shard) -> None:
@@ -126,11 +143,28 @@ class Cursor:
             size = max(least, self.block_bytes // stride * stride)
             if self.end is not None:
                 size = min(size, self.end - self.offset)
-            elif size > self.block_bytes:
-                # The bytes that a header promises may not exist, so earn the room by steps.
-                size = min(size, max(8 << 20, 4 * len(self.data)))
+            elif (trial := min(size // 16, _LARGEST_TRIAL_BYTES)) > self.block_bytes:
+                # The bytes that a header promises may not exist, so a part of them earns the room.
+                size = trial if len(self.data) < trial else size
             self._read_block(size)
         return True
+
+    def pieces(self, size: int, piece_bytes: int) -> Iterator[memoryview]:
+        """Moves through the next `size` bytes, or as many as there are."""
+        while size and (self.data or self.fill(min(size, piece_bytes)) or self.data):
+            piece = self.data[:size]
+            self.skip(len(piece))
+            size -= len(piece)
+            yield piece
+
+    def move_to(self, offset: int) -> None:
+        """To go back, it opens the file again, and inflates a compressed one from its start."""
+        if offset >= self.offset:
+            self.skip(offset - self.offset)
+        elif not self.is_closed:
+            with contextlib.suppress(OSError):
+                self._stream.close()
+            self._open(offset)
 
     def read_and_scan(self, most: int, stride: int) -> tuple[memoryview, Array] | None:
         """A block of up to `most` sound records and their refs, in one native call.
@@ -182,5 +216,6 @@ class Cursor:
                 filled, self._ended = filled + got, not got
         except (OSError, DataError, CompressionError) as failure:
             self._failure = failure
-        # A short file must not pin a whole block.
-        self.data = block[:filled] if 8 * filled >= 7 * size else memoryview(bytes(block[:filled]))
+        # A short file must not pin a whole block. A copy of more would cost more than it saves.
+        is_short = 8 * filled < 7 * size and filled <= self.block_bytes
+        self.data = memoryview(bytes(block[:filled])) if is_short else block[:filled]

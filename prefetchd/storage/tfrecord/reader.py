@@ -1,5 +1,6 @@
 """Reads a span of a file as blocks of checked records, and finds the way past damage."""
 
+import collections
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -30,6 +31,9 @@ _LARGEST_UNCHECKED_LENGTH = 4 << 20
 # Of false starts while looking for the next record. Each costs a CRC of all that it claims.
 MOST_FALSE_HEADERS = 1000
 _MOST_MISSING_IN_BLOCK = 1024
+# What may only look like a record is held up to this size, or a block's. Going back is slow.
+_LARGEST_HELD_GUESS = 1 << 20
+_LARGEST_SKIMMED_PIECE = 4 << 20
 
 
 @dataclass
@@ -40,12 +44,20 @@ class ReadOptions:
     direct: bool = False
     # Hears of a record larger than a block before room is made for it, and may raise.
     admit: Callable[[int], None] = lambda size: None
+    # A record that is larger than this and than a block is skimmed: checked in pieces, and never
+    # held. It comes out alone, with its size but no bytes.
+    most_held_bytes: int = sys.maxsize
+    # Gets the size and the pieces of such a payload, before its CRC is known. It may stop early.
+    on_skim: Callable[[int, Iterator[memoryview]], None] = lambda size, pieces: None
     # If not, a local file is closed between reads.
     keeps_files_open: bool = True
     held_files: weakref.WeakSet[Descriptor] = field(default_factory=weakref.WeakSet)
     # Where given, a reader that stops inside a compressed file leaves its cursor here, one for each
     # source. A later span of that file then goes on from it, and not from the file's start.
     paused: "dict[Catalog, _Pause] | None" = None
+
+    def skims(self, payload_bytes: int) -> bool:
+        return payload_bytes + FRAME_BYTES > max(self.most_held_bytes, self.block_bytes)
 
     def close(self) -> None:
         """Once no reader is at work."""
@@ -217,6 +229,8 @@ class SpanReader:
                 return self._fault(cursor, framing.BAD_PAYLOAD, lambda: cursor.skip(needed))  # noqa: B023
             if cursor.end is not None and cursor.offset + needed > cursor.end:
                 return self._pass_cut(cursor, cursor.end - cursor.offset, needed)
+            if self._options.skims(length):
+                return self._skim(cursor, length)
             if needed > cursor.block_bytes:
                 self._options.admit(needed)
         if cursor.data:
@@ -231,6 +245,43 @@ class SpanReader:
         self.record += len(refs)
         cursor.skip(len(data))
         return Records([block], refs)
+
+    def _skim(self, cursor: Cursor, length: int) -> Records:
+        origin, start, needed = self._here(), cursor.offset, length + FRAME_BYTES
+        try:
+            is_sound = self._check_in_pieces(cursor, length, self._options.on_skim)
+        except BaseException:
+            cursor.offset = start  # for the error to name; nothing more is read
+            raise
+        if cursor.offset - start < needed:
+            return self._pass_cut(cursor, cursor.offset - start, needed, origin)
+        if not is_sound:
+            return self._fault(cursor, framing.BAD_PAYLOAD, lambda: None, origin)
+        self.record += 1
+        block = Block(memoryview(b""), lambda row, start: origin)
+        return Records([block], np.array([[0, HEADER_BYTES, length, 0]], np.int64))
+
+    def _check_in_pieces(
+        self,
+        cursor: Cursor,
+        length: int,
+        listener: Callable[[int, Iterator[memoryview]], None] = lambda size, pieces: None,
+    ) -> bool:
+        """Moves past the record at the cursor. Returns whether it is whole and sound."""
+        most = self._options.most_held_bytes if self._options.skims(length) else 0
+        piece_bytes, crc = max(cursor.block_bytes, min(most, _LARGEST_SKIMMED_PIECE)), 0
+
+        def payload() -> Iterator[memoryview]:
+            nonlocal crc
+            for piece in cursor.pieces(length, piece_bytes):
+                crc = framing.crc32c(piece, crc)
+                yield piece
+
+        cursor.skip(HEADER_BYTES)
+        listener(length, pieces := payload())
+        collections.deque(pieces, maxlen=0)
+        footer = framing.footer(crc)
+        return b"".join(cursor.pieces(len(footer), len(footer))) == footer
 
     def _list_large(self, cursor: Cursor, most: int) -> Records:
         """Large records by their headers alone. Whatever is odd is left to the usual route."""
@@ -285,31 +336,40 @@ class SpanReader:
         faults = [shard.lacks(record, offset) for record in range(first, self.record)]
         return Records.of(faults, lambda row, _: Origin(shard.file.name, first + row, offset))
 
-    def _fault(self, cursor: Cursor, cause: str, move_on: Callable[[], object]) -> Records:
-        """A place for the damaged record at the cursor."""
-        origin = self._here()
+    def _fault(
+        self,
+        cursor: Cursor,
+        cause: str,
+        move_on: Callable[[], object],
+        passed: Origin | None = None,
+    ) -> Records:
+        """A place for the damaged record at the cursor, or the one that it has just `passed`."""
+        origin = passed or self._here()
         self.shard.compare_content()
         self.shard.look_up()
         offsets = self.shard.offsets()
         if offsets is not None and self.record + 1 < len(offsets):
-            if offsets[self.record] != cursor.offset:
+            if offsets[self.record] != origin.offset:
                 raise self.shard.contradicts(f"{cause}, and it starts here", *origin[1:])
-            cursor.skip(int(offsets[self.record + 1]) - cursor.offset)
+            cursor.move_to(int(offsets[self.record + 1]))
         else:
             move_on()
         self.record += 1
         return Records.of([DataError(cause, *origin)], lambda row, start: origin)
 
-    def _pass_cut(self, cursor: Cursor, present: int, needed: int) -> Records:
+    def _pass_cut(
+        self, cursor: Cursor, present: int, needed: int, passed: Origin | None = None
+    ) -> Records:
+        origin = passed or self._here()
         if cursor.offset == 0 and needed == HEADER_BYTES:
             self._refuse_if_foreign(bytes(cursor.data))
         if self._stop_offset is not None and self._stop_offset < self.shard.file.size:
-            raise self.shard.contradicts("a record runs on from here", *self._here()[1:])
+            raise self.shard.contradicts("a record runs on from here", *origin[1:])
         part = "record" if needed > HEADER_BYTES else "record's header"
         cause = f"the file is truncated: it ends after {present} of this {part}'s {needed} bytes"
         if self.shard.is_cut and (change := self.shard.change):
             cause += f", and it had {change.records} records; {change.advice}"
-        return self._fault(cursor, cause, lambda: cursor.skip(present))
+        return self._fault(cursor, cause, lambda: cursor.skip(0 if passed else present), origin)
 
     def _pass_bad_length(self, cursor: Cursor, length: int | None) -> Records:
         origin, head = self._here(), bytes(cursor.data[:512])
@@ -344,10 +404,26 @@ class SpanReader:
         if (length := framing.mended_length(cursor.data)) is not None:
             return length
         length = int.from_bytes(cursor.data[:8], "little")
-        if length <= _LARGEST_UNCHECKED_LENGTH:
-            self._try_fill(cursor, length + FRAME_BYTES)
-            return length if framing.payload_is_sound(cursor.data, length) else None
-        return None
+        is_likely = length <= _LARGEST_UNCHECKED_LENGTH and self._payload_is_sound(cursor, length)
+        return length if is_likely else None
+
+    def _payload_is_sound(self, cursor: Cursor, length: int) -> bool:
+        """Of what may be a record at the cursor, which stays where it is."""
+        needed, start = length + FRAME_BYTES, cursor.offset
+        if cursor.end is not None and start + needed > cursor.end:
+            return False
+        if needed > max(cursor.block_bytes, _LARGEST_HELD_GUESS, len(cursor.data)):
+            if not self.shard.file.is_pipe:
+                try:
+                    is_sound = self._check_in_pieces(cursor, length)
+                except CompressionError:
+                    is_sound = False
+                cursor.move_to(start)
+                self._try_fill(cursor, HEADER_BYTES)
+                return is_sound
+            self._options.admit(needed)
+        self._try_fill(cursor, needed)
+        return framing.payload_is_sound(cursor.data, length)
 
     def _try_fill(self, cursor: Cursor, least: int) -> bool:
         """Like `fill`, but leaves a failure for later."""
@@ -368,8 +444,7 @@ class SpanReader:
             cursor.skip(found)
             length = int.from_bytes(cursor.data[:8], "little")
             if cursor.end is None or cursor.offset + length + FRAME_BYTES <= cursor.end:
-                self._try_fill(cursor, length + FRAME_BYTES)
-                if framing.payload_is_sound(cursor.data, length):
+                if self._payload_is_sound(cursor, length):
                     return True
                 if (false_headers := false_headers + 1) > MOST_FALSE_HEADERS:
                     raise DataError(

@@ -1,0 +1,82 @@
+"""The first records of a file, read in bounded memory for the sample and for inference."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...codec.example import Slot
+from ...codec.framing import FRAME_BYTES
+from ...codec.outline import Outline, outline, slots_in
+from ...codec.records import NO_RECORDS, SIZE, Records
+from ...codec.specs import MAX_FEATURES
+from ...codec.summary import Summary, Tally
+from ..tfrecord.reader import ReadOptions, Span, SpanReader
+from ..tfrecord.shard import Shard
+
+_SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 1 << 20
+# Protobuf takes up to 30 times a record's size, so a larger one is kept from it if possible.
+_LARGEST_PARSED_BYTES = 64 << 10
+
+
+class Head:
+    """The records that start in a file's first `most_bytes`, however the blocks fall."""
+
+    def __init__(self, shard: Shard, most_bytes: int, most_held_bytes: int) -> None:
+        self.largest_skimmed = 0
+        self._shard = shard
+        self._most_bytes = most_bytes
+        block_bytes = min(most_bytes + _SMALLEST_BLOCK, _USUAL_BLOCK, most_held_bytes // 4)
+        self._options = ReadOptions(
+            max(block_bytes, _SMALLEST_BLOCK), most_held_bytes=most_held_bytes
+        )
+        self._outline: dict[Slot, Outline] | None = None
+
+    def blocks(self, with_outlines: bool) -> Iterator[Records]:
+        """`summarise` needs the outlines of those that are skimmed."""
+
+        def on_skim(size: int, pieces: Iterator[memoryview]) -> None:
+            self._outline = outline(size, pieces) if with_outlines else None
+
+        options = dataclasses.replace(self._options, on_skim=on_skim)
+        taken = 0
+        with contextlib.closing(SpanReader(Span(self._shard), options)) as reader:
+            for records in reader:
+                ends = taken + np.cumsum(records.refs[:, SIZE] + FRAME_BYTES)
+                yield records[: int(np.searchsorted(ends, self._most_bytes)) + 1]
+                if (taken := int(ends[-1])) >= self._most_bytes:
+                    return
+
+    def summarise(self, records: Records, summary: Summary) -> Records:
+        """Like `Summary.add_records`, for the latest block. Of a skimmed record, it guesses."""
+        size = records.refs.item(0, SIZE)
+        if self._options.skims(size) and not records.blocks[0].data:
+            self.largest_skimmed = max(self.largest_skimmed, size)
+            if self._outline is None:
+                return records
+            _add_outline(self._outline, summary)
+            return NO_RECORDS
+        # With its keys known, a record is tallied where it lies.
+        tallies, expected = summary.tallies, list[Slot]()
+        large = records.refs[records.refs[:, SIZE] > _LARGEST_PARSED_BYTES]
+        for _, start, size, _ in large.tolist():
+            for slot in slots_in(records.blocks[0].data[start : start + size]):
+                if slot not in tallies and len(tallies) < MAX_FEATURES:
+                    tallies[slot] = Tally()
+                    expected.append(slot)
+        others = summary.add_records(records)
+        for slot in expected:
+            if not tallies[slot].records:
+                del tallies[slot]
+        return others
+
+
+def _add_outline(outlines: dict[Slot, Outline], summary: Summary) -> None:
+    summary.records += 1
+    for slot, found in outlines.items():
+        tally = summary.tallies.setdefault(slot, Tally())
+        tally.records += 1
+        if found.steps:
+            tally.add(found.kind, found.values // found.steps)
+            tally.add(found.kind, found.most_values)
