@@ -238,3 +238,12 @@ def test_image_folder(tmp_path, caplog):
 def test_bad_arguments(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+@pytest.mark.parametrize(("pattern", "count", "warnings"), [("*", 1, 1), ("**/*", 2, 0)])
+def test_files_names_the_folders_that_a_glob_matched(tmp_path, caplog, pattern, count, warnings):
+    (tmp_path / "sub").mkdir()
+    for name in ("a", "sub/b"):
+        (tmp_path / name).touch()
+    assert len(RandomAccess(Files(f"{tmp_path}/{pattern}"))) == count
+    assert caplog.text.count("sub/;") == warnings

@@ -45,7 +45,8 @@ class Files:
             return self._check_length(self.paths)
         files, folders = store.contents(path)
         if not files and not folders and store.has_wildcards(path):
-            files = store.glob(path)
+            files, folders = store.match(path)
+            folders = [] if "**" in path else folders
         names = (store.split(folder)[1] for folder in folders)
         passed_over = [f"{name}/" for name in names if not name.startswith(".")]
         if paths := [_reopenable(file) for file in files if not file.basename.startswith(".")]:

@@ -1,4 +1,4 @@
-"""The one dtype of a column whose rows differ in length."""
+"""The one dtype that holds a column's rows exactly, where they come as separate objects."""
 
 from typing import Any
 
@@ -31,6 +31,25 @@ def ragged_dtype(name: str, column: Array) -> np.dtype[Any] | None:
     return dtype
 
 
+def stacked_rows(name: str, rows: Any) -> Array:
+    """Like `np.asarray`, but no value changes. Rows of differing lengths stay objects."""
+    try:
+        array = np.asarray(rows)
+    except ValueError:
+        return np.fromiter(rows, object, len(rows))
+    if not isinstance(rows, list | tuple):
+        return array
+    if array.dtype.kind in "SU":
+        objects = np.array(rows, object)  # NumPy's own string types drop trailing NULs
+        return objects if any(map(_ends_in_nul, objects.flat)) else array
+    if array.dtype.kind != "f" or all(_is_float_array(row) for row in rows):
+        return array
+    if (np.abs(array) >= np.float64(_EXACT_INTEGERS)).any():
+        array = _as_array(rows).reshape(array.shape)
+        _refuse_if_changed(name, array, rows)
+    return array
+
+
 def ragged_row(item: Any, dtype: np.dtype[Any]) -> Array:
     return _as_array(() if item is None else item).astype(dtype, copy=False).ravel()
 
@@ -45,6 +64,14 @@ def _as_array(item: Any) -> Array:
         if all(isinstance(value, int) and 0 <= value < 2**64 for value in values):
             return np.array(values, np.uint64)
     return row
+
+
+def _ends_in_nul(item: Any) -> bool:
+    return isinstance(item, bytes | str) and item[-1:] in (b"\0", "\0")
+
+
+def _is_float_array(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype.kind == "f"
 
 
 def _python_values(item: Any) -> list[Any]:

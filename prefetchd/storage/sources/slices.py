@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ...codec.arrays import Array, object_array
+from .ragged_rows import stacked_rows
 
 
 class Slices:
@@ -31,10 +30,7 @@ def _as_column(name: str, values: Any) -> Array:
     # NumPy's own string types would drop trailing NULs.
     if isinstance(values, list | tuple) and values and isinstance(values[0], bytes | str):
         return object_array(list(values))
-    try:
-        array = np.asarray(values)
-    except ValueError:  # rows of differing lengths
-        return np.fromiter(values, object, len(values))
+    array = stacked_rows(name, values)
     if not array.ndim or array.dtype.kind == "V":
         raise TypeError(f"column {name!r} must be an array with a row for each record")
     return array.astype(object) if array.dtype.kind == "T" else array
