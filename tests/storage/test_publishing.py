@@ -59,6 +59,71 @@ def test_a_kill_at_every_step_of_convert(folder, old, has_metadata, new):
     kills.check_every_kill(folder, folder, states, before, lambda: run(AGAIN), new, False)
 
 
+@pytest.mark.parametrize(("old", "new"), [(1, 3), (3, 1), (3, 3)])
+def test_a_kill_at_every_step_of_pack(folder, tmp_path, old, new):
+    def run(name, shards):
+        size = 1 if shards == 3 else "1MB"
+        made = pack(tmp_path / name, folder / NAME, shard_bytes=size, overwrite=True, workers=1)
+        assert len(made.paths) == shards
+        return list(read_records(folder))
+
+    for seed, name in enumerate(("old", "new")):
+        write_pets(tmp_path / name, 2, 10 * seed)
+        (tmp_path / name / "dog" / "0.jpg").unlink()
+        (tmp_path / name / "dog").rename(tmp_path / name / name)
+    packs = {"old": run("old", old)}
+    states = states_during(folder, lambda: packs.update(new=run("new", new)))
+    assert len(states) > 8
+    for state in [state for at, state in enumerate(states) if state not in states[:at]]:
+        kills.restore(folder, state)
+        found = kills.readings(folder)
+        assert found[NAME] in (None, *packs.values())
+        assert any({*(found["*"] or ())} <= {*records} for records in packs.values())
+        if "t_tfrecord.prefetchd" in state and found[NAME]:
+            assert packs[read_classes(folder)[1]] == found[NAME]
+        assert run("new", new) == packs["new"] and read_classes(folder) == ["cat", "new"]
+        assert len(visible(contents(folder))) == new + 1
+
+
+def test_a_lock_file_that_another_user_left_does_not_block(folder, monkeypatch):
+    def open_others(path, mode):
+        if mode != "rb" and os.path.exists(path):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return open(path, mode)
+
+    kills.start_with(folder, 2, True)
+    states = states_during(folder, lambda: write_layout(folder, NEW, 3))
+    kills.restore(folder, next(s for s in states if any(n.endswith(".lock") for n in s)))
+    monkeypatch.setattr(publish_lock, "open", open_others, raising=False)
+    write_layout(folder, AGAIN, 0)
+    kills.check_only(folder, AGAIN, 0)
+
+
+@pytest.mark.parametrize(("old", "new"), [(0, 0), (2, 3), (2, 0)])
+def test_a_folder_that_may_be_written_but_not_read(folder, monkeypatch, old, new):
+    def refusing(real):
+        def call(path, *arguments):
+            if path == str(folder):
+                raise PermissionError(errno.EACCES, "Permission denied", path)
+            return real(path, *arguments)
+
+        return call
+
+    kills.start_with(folder, old, True)
+    with monkeypatch.context() as patch:
+        for name in ("open", "scandir"):
+            patch.setattr(os, name, refusing(getattr(os, name)))
+        write_layout(folder, NEW, new)
+    kills.check_only(folder, NEW, new)
+    assert len(contents(folder)) == max(new, 1) + 1
+
+
+@pytest.mark.parametrize("name", ["t.spec", "t.index", "t.md", "t.log", "t.tmp"])
+def test_shards_with_a_companions_ending_keep_their_metadata(folder, name):
+    paths = write(folder / name, MATRIX * 2, shard_bytes=1).paths
+    assert RandomAccess(paths).features == {"m": Fixed("uint8", (2, 3))}
+
+
 def test_a_real_kill_leaves_no_lock_held(folder, caplog):
     kills.start_with(folder, 3, True)
     code = f"""

@@ -13,6 +13,7 @@ from ..filesystems.base import REMOTE_THREADS, Store
 from ..index import index_file
 from ..index.index_file import BadIndex, Entry
 from ..index.other_tools import idx_names
+from . import recent_listings
 from .metadata_names import (
     clipped,
     flat_metadata_name,
@@ -44,20 +45,18 @@ def output_pattern(name: str) -> re.Pattern[str]:
 class EarlierOutput:
     """The files of a name, whoever wrote them, and the hidden ones of publishers that were killed.
 
-    Where the folder may not be listed, it finds those in the metadata and among `new_names`.
+    Where the folder is not listed, it finds those in the metadata and among `new_names`.
     """
 
-    def __init__(self, store: Store, folder: str, name: str, new_names: Sequence[str]) -> None:
+    def __init__(
+        self, store: Store, folder: str, name: str, new_names: Sequence[str], needs_listing: bool
+    ) -> None:
         self._store, self._folder, self._name = store, folder, name
         self._new_names = new_names
         self._pattern = output_pattern(name)
         self._threads = REMOTE_THREADS if store.is_remote else 1
         self.listing_error: PermissionError | None = None
-        try:
-            self._present = set(store.names_in(folder))
-        except PermissionError as error:
-            self.listing_error = error
-            self._present = self._found_without_listing()
+        self._present = self._listed() if needs_listing else self._found_without_listing()
         self._data = sorted(filter(self._pattern.fullmatch, self._present), key=self._removal_order)
         prefix = f"{hidden_prefix(name)}."
         self._hidden = [found for found in self._present if found.startswith(prefix)]
@@ -70,10 +69,11 @@ class EarlierOutput:
             raise FileExistsError(errno.EEXIST, advice, shown)
 
     @contextlib.contextmanager
-    def cleared(self, overwrite: bool, hidden: str, check: Callable[[], None]) -> Iterator[None]:
-        """Makes way for the new files, which the block names. `hidden` starts their old names.
+    def cleared(self, overwrite: bool, hidden: str, check: Callable[[], None]) -> Iterator[bool]:
+        """Makes way for the new files, which the block names. Gives whether any were there.
 
-        The data goes before its metadata, so that a kill leaves the proof of who made it.
+        The data goes before its metadata, so that a kill leaves the proof of who made it. `hidden`
+        starts the hidden names of this write.
         """
 
         def remove(name: str) -> None:
@@ -114,9 +114,7 @@ class EarlierOutput:
                     rename((name, retired[name]))
                 else:
                     remove(name)
-            if self._data:
-                self._store.sync(self._folder)
-            yield
+            yield bool(self._data)
         except BaseException:
             with contextlib.suppress(OSError):
                 for name in ours if is_swap else ():
@@ -135,6 +133,13 @@ class EarlierOutput:
 
     def _metadata_names(self) -> set[str]:
         return {own_metadata_name(self._name), flat_metadata_name(self._name)}
+
+    def _listed(self) -> set[str]:
+        try:
+            return set(recent_listings.list_folder(self._store, self._folder))
+        except PermissionError as error:
+            self.listing_error = error
+            return self._found_without_listing()
 
     def _found_without_listing(self) -> set[str]:
         metadata = self._metadata_names()

@@ -5,7 +5,7 @@ import os
 import re
 
 from ..index.index_file import SUFFIX
-from .names import parse_shard
+from .names import unnumbered
 
 LONGEST_NAME_BYTES = 255
 
@@ -41,8 +41,8 @@ def metadata_names(name: str) -> list[str]:
 
 def writer_names(name: str) -> list[str]:
     """What the Writer of a file may have been given: a shard can have had one to itself."""
-    shard = parse_shard(name)
-    return [shard[0].prefix + shard[0].tail, name] if shard else [name]
+    whole = unnumbered(name)
+    return [whole, name] if whole else [name]
 
 
 def name_digest(name: str) -> str:

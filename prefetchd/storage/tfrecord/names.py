@@ -38,6 +38,12 @@ def parse_shard(name: str) -> tuple[ShardSet, int] | None:
     return ShardSet(match[1], int(match[3]), match[4]), int(match[2])
 
 
+def unnumbered(name: str) -> str | None:
+    """`out.x` for `out-00000-of-00002.x`, even where `.x` is the ending of a companion."""
+    match = _SHARD.fullmatch(name)
+    return match[1] + match[4] if match else None
+
+
 def original_of(name: str) -> str:
     """The name without the ending of a backup or an unfinished copy."""
     return _COPY.sub("", name)

@@ -13,6 +13,7 @@ from ..filesystems.base import REMOTE_THREADS, StorageOptions
 from ..filesystems.locating import PathLike, locate
 from ..index import index_file
 from ..index.index_file import ShardFacts
+from . import recent_listings
 from .compression import Compression
 from .earlier_output import HIDDEN_METADATA, EarlierOutput, hidden_prefix
 from .metadata_names import flat_metadata_name, own_metadata_name
@@ -84,17 +85,20 @@ class Target:
         pending = self.path_of(f"{self._hidden}.new{HIDDEN_METADATA}")
         # Names with one flat name share a lock, since one may move the other's older metadata.
         lock = self.path_of(hidden_prefix(flat_metadata_name(self.name)))
-        with publish_lock(self.store, lock) as check:
-            earlier = self._earlier_output(names, numbered)
+        with publish_lock(self.store, lock) as (check, may_follow_kill):
+            earlier = self._earlier_output(names, numbered, may_follow_kill)
+            recent_listings.note_files(self.folder, names)
             with (
                 staged(self.store, metadata, parts, pending),
-                earlier.cleared(bool(self._overwrite), self._hidden, check),
+                earlier.cleared(bool(self._overwrite), self._hidden, check) as had_files,
             ):
+                if had_files:
+                    self._sync()
                 self._rename_all([shard.name for shard in shards], names, check)
                 self.has_named_shards = True
-                self.store.sync(self.folder)
+                self._sync()
                 check()
-            self.store.sync(self.folder)
+            self._sync()
         return [self.store.shown(self.path_of(name)) for name in names]
 
     def discard(self) -> None:
@@ -103,8 +107,20 @@ class Target:
             for file in self.store.files_starting(self.folder, self._hidden):
                 self.store.remove(file.path)
 
-    def _earlier_output(self, names: Sequence[str], numbered: bool) -> EarlierOutput:
-        earlier = EarlierOutput(self.store, self.folder, self.name, names)
+    def _sync(self) -> None:
+        with contextlib.suppress(PermissionError):  # a folder that may be written but not read
+            self.store.sync(self.folder)
+
+    def _earlier_output(
+        self, names: Sequence[str], numbered: bool, may_follow_kill: bool = True
+    ) -> EarlierOutput:
+        needs_listing = (
+            numbered
+            or may_follow_kill
+            or self._overwrite is not None
+            or not recent_listings.rules_out_shards(self.folder, self.name)
+        )
+        earlier = EarlierOutput(self.store, self.folder, self.name, names, needs_listing)
         if self._overwrite is not None:
             if numbered and earlier.listing_error:
                 raise earlier.listing_error

@@ -15,6 +15,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple
 
 from ...errors import printable
 from ...threads import in_thread
@@ -31,21 +32,25 @@ _jitter = random.SystemRandom()  # Writers that were seeded alike must not retry
 _leases_here: set[str] = set()
 
 
+class Held(NamedTuple):
+    check: Callable[[], None]  # to call before each change; it raises if the lock has been lost
+    may_follow_kill: bool
+
+
 @contextlib.contextmanager
-def publish_lock(store: Store, path: str) -> Iterator[Callable[[], None]]:
-    """Gives a check to make before each change, which raises if the lock has been lost."""
+def publish_lock(store: Store, path: str) -> Iterator[Held]:
     with contextlib.ExitStack() as stack:
-        if not store.is_remote and stack.enter_context(_flocked(f"{path}.lock")):
-            yield lambda: None
+        if not store.is_remote and (held := stack.enter_context(_flocked(f"{path}.lock"))):
+            yield held
         else:
-            yield stack.enter_context(_Lease(store, path).held())
+            yield Held(stack.enter_context(_Lease(store, path).held()), may_follow_kill=True)
 
 
 @contextlib.contextmanager
-def _flocked(path: str) -> Iterator[bool]:
-    """Whether the file system has locks."""
+def _flocked(path: str) -> Iterator[Held | None]:
+    """None if the file system has no locks."""
     while True:
-        with open(path, "ab") as file:
+        with _open_lock(path) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX)
             except OSError as error:
@@ -55,7 +60,7 @@ def _flocked(path: str) -> Iterator[bool]:
             try:
                 if _is_at(path, file.fileno()):  # if not, its last holder has removed it
                     try:
-                        yield True
+                        yield Held(lambda: None, may_follow_kill=not _mark_first_use(file))
                     finally:
                         with contextlib.suppress(OSError):
                             os.unlink(path)
@@ -65,7 +70,24 @@ def _flocked(path: str) -> Iterator[bool]:
                 fcntl.flock(file, fcntl.LOCK_UN)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
-    yield False
+    yield None
+
+
+def _open_lock(path: str) -> BinaryIO:
+    try:
+        return open(path, "ab")
+    except PermissionError:
+        with contextlib.suppress(FileNotFoundError):
+            return open(path, "rb")  # another user made it, and reading is enough for `flock`
+        return open(path, "ab")
+
+
+def _mark_first_use(lock: BinaryIO) -> bool:
+    """Each holder removes the file, so one that has the mark already was left by a kill."""
+    if os.fstat(lock.fileno()).st_size or not lock.writable():
+        return False
+    lock.truncate(1)
+    return True
 
 
 def _is_at(path: str, fd: int) -> bool:
