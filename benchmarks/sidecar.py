@@ -1,6 +1,7 @@
 """What the sidecar costs: throughput, the trainer's CPU for a batch, and the CPU of sharing.
 
 usage: python -m benchmarks.sidecar [--data DIR] [--only throughput|receiving|sharing]
+                                    [--workload NAME]
 """
 
 import argparse
@@ -27,6 +28,7 @@ from prefetchd.codec.spec_dicts import to_dicts
 
 from . import workloads
 
+THROUGHPUT_WORKLOADS = ("cifar", "raw", "jpeg", "tabular")
 ROUNDS, PAIRS = 7, 15
 WARM_UP_SECONDS, ROUND_SECONDS = 0.2, 0.5
 STEP_SECONDS, WARM_UP_STEPS, STEPS = 0.02, 300, 192
@@ -85,10 +87,10 @@ def records_per_second(loader: Iterable[Any]) -> float:
     return records / elapsed
 
 
-def throughput(data: Path) -> None:
+def throughput(data: Path, names: Iterable[str] = THROUGHPUT_WORKLOADS) -> None:
     print("| workload | in process, records/s | sidecar, records/s | share | quartiles |")
     print("|---|---|---|---|---|")
-    for name in ("cifar", "raw", "jpeg", "tabular"):
+    for name in names:
         arguments = arguments_for(name, data)
         with (
             serving({name: arguments}) as sidecar,
@@ -98,10 +100,10 @@ def throughput(data: Path) -> None:
             rounds = [
                 (records_per_second(client), records_per_second(loader)) for _ in range(PAIRS)
             ]
-        remote, local = map(statistics.median, zip(*rounds, strict=True))
+        served, local = map(statistics.median, zip(*rounds, strict=True))
         low, share, high = statistics.quantiles(pair[0] / pair[1] for pair in rounds)
         spread = f"{low:.0%} to {high:.0%}"
-        print(f"| {name} | {local:,.0f} | {remote:,.0f} | {share:.0%} | {spread} |")
+        print(f"| {name} | {local:,.0f} | {served:,.0f} | {share:.0%} | {spread} |")
 
 
 def microseconds_a_batch(loader: Iterable[Any], reads_pages: bool) -> float:
@@ -179,7 +181,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, default=workloads.DEFAULT_ROOT)
     parser.add_argument("--only", choices=parts)
+    parser.add_argument("--workload", choices=THROUGHPUT_WORKLOADS, help="only its throughput")
     arguments = parser.parse_args()
+    if arguments.workload:
+        throughput(arguments.data, [arguments.workload])
+        return
     for name in [arguments.only] if arguments.only else parts:
         parts[name](arguments.data)
         print()

@@ -113,7 +113,7 @@ def measure(pid: int) -> dict[str, float]:
 def one_round(arguments: dict[str, Any], socket: str, rng: random.Random) -> int:
     """Returns how many of the visiting processes were killed."""
     spawner = multiprocessing.get_context("forkserver")
-    spawner.set_forkserver_preload(["benchmarks.sidecar", "prefetchd.sidecar.client"])
+    spawner.set_forkserver_preload(["benchmarks.sidecar", "prefetchd.sidecar.client.loader"])
     visitors = [
         spawner.Process(target=visit_sidecar, args=(socket, stream, rng.getrandbits(32)))
         for stream in ("own", "shared", "shared")

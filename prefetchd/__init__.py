@@ -25,7 +25,7 @@ _HOMES = {
     "SidecarError": "errors",
     "Slices": "storage.sources.slices",
     "Writer": "storage.tfrecord.writer",
-    "connect": "sidecar.client",
+    "connect": "sidecar.client.loader",
     "convert": "tools.convert",
     "pack": "tools.pack",
     "read_classes": "tools.pack_classes",
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from .errors import DataError as DataError
     from .errors import SidecarError as SidecarError
     from .pipeline.loader import Loader as Loader
-    from .sidecar.client import connect as connect
+    from .sidecar.client.loader import connect as connect
     from .storage.access import RandomAccess as RandomAccess
     from .storage.access import read_examples as read_examples
     from .storage.access import read_records as read_records

@@ -25,19 +25,19 @@ def command(config: str, check: bool, quiet: bool) -> None:
         return
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the server takes it over
     from ..sidecar.config import load
-    from ..sidecar.server import serve
+    from ..sidecar.server.process import serve
 
     logging.getLogger("prefetchd").setLevel(logging.WARNING if quiet else logging.INFO)
     serve(load(config))
 
 
 def _check(path: str) -> None:
-    from ..sidecar import checking, metrics
     from ..sidecar.config import load
+    from ..sidecar.server import checking, metrics
 
     config = load(path)
     if config.metrics:
-        metrics.library()
+        metrics.import_prometheus()
     for name in config.streams:
         found = checking.try_first_batch(config, name)
         output.show(f"Stream {name!r} works, with a ring of {format_bytes(found['ring_bytes'])}.")

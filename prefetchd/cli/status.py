@@ -28,13 +28,15 @@ def command(socket: str, timeout: float, as_json: bool) -> None:
     SOCKET is the sidecar's socket, or its config file. As a health check, this exits with 0 if
     the sidecar answers and is ready, and with 1 if not.
     """
-    from ..sidecar import link, protocol
+    from ..sidecar import protocol
+    from ..sidecar.client import connection
+    from ..storage.filesystems.local import absolute
 
     if os.path.isfile(socket):
         from ..sidecar.config import socket_of
 
         socket = socket_of(socket)
-    status = link.ask(os.path.abspath(socket), protocol.Status(), timeout)["answer"]
+    status = connection.ask(absolute(socket), protocol.Status(), timeout)["answer"]
     if as_json:
         output.show_json(status)
     else:

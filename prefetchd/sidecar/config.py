@@ -18,6 +18,7 @@ from typing import Any
 from ..codec.spec_dicts import from_dict, nearest
 from ..errors import printable
 from ..pipeline.options import Options, checked_options
+from ..storage.filesystems.local import absolute
 from ..storage.sources.files import Files
 from ..storage.sources.image_folder import ImageFolder
 from ..storage.sources.mix import Mix
@@ -43,7 +44,7 @@ class ConfigError(ValueError):
 
 
 @dataclass(frozen=True)
-class Stream:
+class StreamConfig:
     name: str
     options: Options
     clients: int
@@ -57,7 +58,7 @@ class Config:
     socket: str
     group: int | None
     metrics: tuple[str, int] | None
-    streams: dict[str, Stream]
+    streams: dict[str, StreamConfig]
 
 
 def load(path: str) -> Config:
@@ -88,7 +89,7 @@ def socket_of(path: str) -> str:
 class _Reader:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._folder = os.path.dirname(os.path.abspath(path))
+        self._folder = os.path.dirname(absolute(path))
 
     @contextlib.contextmanager
     def at(self, key: str) -> Iterator[None]:
@@ -112,8 +113,8 @@ class _Reader:
                 return tomllib.loads("\n".join(lines))
             except tomllib.TOMLDecodeError as error:
                 # The character may be invisible, or a look-alike. Its line may hold a secret.
-                place = re.search(r"line (\d+), column (\d+)", str(error))
-                rest = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+                position = re.search(r"line (\d+), column (\d+)", str(error))
+                rest = lines[int(position[1]) - 1][int(position[2]) - 1 :][:1] if position else ""
                 raise ValueError(f"{error}, at {rest!a}" if rest else error) from None
             except UnicodeDecodeError as error:
                 line = data.count(b"\n", 0, error.start) + 1
@@ -135,7 +136,7 @@ class _Reader:
 
     def socket(self, table: Table) -> str:
         with self.at("socket"):
-            return os.path.normpath(self._located(table.get("socket")))
+            return absolute(self._located(table.get("socket")))
 
     def metrics(self, table: Any) -> tuple[str, int]:
         self.check_keys("metrics", table, ("port",), ("host",))
@@ -144,7 +145,7 @@ class _Reader:
         with self.at("metrics.port"):
             return host, _number(table["port"], 65535)
 
-    def stream(self, name: str, table: Any) -> Stream:
+    def stream(self, name: str, table: Any) -> StreamConfig:
         key = f"streams.{printable(name)}"
         self.check_keys(key, table, ("source", "batch_size"), _STREAM_KEYS)
         arguments = {"rank": 0, "world_size": 1} | table
@@ -170,7 +171,7 @@ class _Reader:
         with self.at(key):
             options = checked_options(**arguments)
         fixed = {key: getattr(options, key) for key in ("rank", "world_size") if key in table}
-        return Stream(name, options, clients, fixed)
+        return StreamConfig(name, options, clients, fixed)
 
     def _features(self, key: str, tables: object) -> Table:
         features = {}

@@ -41,7 +41,7 @@ class Ask(NamedTuple):
 
 
 class Start(NamedTuple):
-    place: list[Any]
+    place: list[Any]  # a `ResumePoint`, under its name on the wire
 
 
 class Stop(NamedTuple):
@@ -95,8 +95,8 @@ def frame_request(request: Request) -> bytes:
     return frame(message, MAX_REQUEST_BYTES)
 
 
-def take_messages(buffer: bytearray, limit: int) -> list[Message]:
-    """Removes the whole messages from the front of `buffer`. Raises only `ProtocolError`."""
+def whole_messages(buffer: bytearray, limit: int) -> tuple[list[Message], int]:
+    """Those at the front of `buffer`, and how many bytes they take."""
     messages, start = [], 0
     while (body := start + _LENGTH.size) <= len(buffer):
         (size,) = _LENGTH.unpack_from(buffer, start)
@@ -107,18 +107,22 @@ def take_messages(buffer: bytearray, limit: int) -> list[Message]:
         start = body + size
         try:
             message = _decode(buffer[body:start].decode())
-        except (ValueError, RecursionError):
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
             raise ProtocolError("a message is not JSON") from None
         if not isinstance(message, dict) or not isinstance(message.get("type"), str):
             raise ProtocolError("a message is not an object with a type")
         messages.append(message)
-    del buffer[:start]
-    return messages
+    return messages, start
 
 
 def take_requests(buffer: bytearray) -> list[Request]:
-    """`take_messages` for what a client sends, with each field's type checked."""
-    return [_request(message) for message in take_messages(buffer, MAX_REQUEST_BYTES)]
+    """Removes the whole requests from the front of `buffer`. Raises only `ProtocolError`."""
+    try:
+        messages, size = whole_messages(buffer, MAX_REQUEST_BYTES)
+    except ValueError:  # a number too long for Python
+        raise ProtocolError("a message is not JSON") from None
+    del buffer[:size]
+    return list(map(_request, messages))
 
 
 def _request(message: Message) -> Request:
@@ -143,7 +147,7 @@ def _request(message: Message) -> Request:
     return request
 
 
-def error_table(error: BaseException) -> Message:
+def error_to_dict(error: BaseException) -> Message:
     """An exception as data. One that is not built in is known by its nearest built-in base."""
     notes = list(map(str, getattr(error, "__notes__", ())))
     if isinstance(error, DataError):
@@ -156,7 +160,7 @@ def error_table(error: BaseException) -> Message:
         name = None if error.filename is None else str(error.filename)
         return {"class": "OSError", "args": [error.errno, error.strerror, name], "notes": notes}
     for base in type(error).__mro__:
-        if _relayable(base.__name__) is base:
+        if _sendable(base.__name__) is base:
             break
     else:
         base = RuntimeError
@@ -167,16 +171,16 @@ def error_table(error: BaseException) -> Message:
     return {"class": base.__name__, "args": [text], "notes": notes}
 
 
-def error_from(table: Message) -> Exception:
+def error_from_dict(fields: Message) -> Exception:
     own: dict[str, type[Exception]] = {"DataError": DataError, "SidecarError": SidecarError}
-    kind = own.get(table["class"]) or _relayable(table["class"]) or SidecarError
-    error = kind(*table["args"])
-    for note in table.get("notes", ()):
+    kind = own.get(fields["class"]) or _sendable(fields["class"]) or SidecarError
+    error = kind(*fields["args"])
+    for note in fields.get("notes", ()):
         error.add_note(note)
     return error
 
 
-def _relayable(name: str) -> type[Exception] | None:
+def _sendable(name: str) -> type[Exception] | None:
     """The built-in exception of that name, if one string makes it and it cannot end a `for`."""
     kind = getattr(builtins, name, None)
     unfit = (StopIteration, StopAsyncIteration, ExceptionGroup)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from prefetchd import DataError, Fixed, Key, RandomAccess
+from tests.interruptions import handler_at_call, take_through_interruptions
 from tests.pipeline.helpers import IDS, batches, flat, ids_of, loader, shards, with_states
 
 pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
@@ -115,6 +116,47 @@ def test_moving_ahead_keeps_an_error_for_its_turn(paths):
         for batch in dataset(loader(paths, 10), device="meta"):
             found.append(batch["id"].device.type)
     assert found == ["meta"] * 10
+
+
+@pytest.mark.parametrize("device", [None, "meta"])
+def test_an_interruption_at_any_call_loses_no_batch(paths, device):
+    def label(batch, rng):
+        return batch | {"ids": ids_of(batch)}
+
+    with dataset(loader(paths, 2, epochs=8, transform=label), device=device) as data:
+        taken, interruptions = take_through_interruptions(data, KeyboardInterrupt)
+    assert [batch["ids"] for batch in taken] == batches(paths, 2, epochs=8) and interruptions > 100
+
+
+@pytest.mark.parametrize("device", [None, "meta"])
+def test_closing_at_any_call_ends_the_for(paths, device):
+    for call in range(80):
+        data = dataset(loader(paths, 8), device=device)
+        iterator = iter(data)
+        with pytest.raises(RuntimeError, match="closed"), handler_at_call(call, data.close):
+            list(iterator)
+
+
+@pytest.mark.parametrize("device", [None, "meta"])
+def test_a_batch_that_cannot_be_converted_raises_in_its_turn(paths, device):
+    def widen(batch, rng):
+        return {"id": batch["id"].astype(">i8" if batch["id"][0] == 24 else "i8")}
+
+    taken = []
+    with pytest.raises(ValueError, match="byte order"):
+        taken.extend(iter(dataset(loader(paths, 8, transform=widen), device=device)))
+    assert len(taken) == 3
+
+
+def test_converting_does_not_count_as_waiting(paths, monkeypatch):
+    from prefetchd.integrations.torch import tensors
+
+    hours, clock = [], time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * len(hours))
+    monkeypatch.setattr(tensors, "as_tensors", lambda batch: hours.append(1) or batch)
+    with dataset(loader(paths, 8)) as data:
+        assert len(one_for(data)) == len(hours)
+    assert data.loader.stats()["compute_loop"]["wait_share"] < 0.01
 
 
 def test_batches_reach_a_gpu_whole(paths, torch):

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import prefetchd
-from prefetchd.sidecar import link, protocol
+from prefetchd.sidecar import protocol
+from prefetchd.sidecar.client import connection
 
 RECORDS = 400
 SIDE = 32
@@ -20,7 +21,7 @@ SIDE = 32
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks into /proc")
 
 FEATURES = {"id": prefetchd.Fixed("int64"), "image": prefetchd.Raw("uint8", (SIDE, SIDE, 3))}
-FEATURE_TABLES = {
+FEATURE_DICTS = {
     "id": {"type": "fixed", "dtype": "int64"},
     "image": {"type": "raw", "dtype": "uint8", "shape": [SIDE, SIDE, 3]},
 }
@@ -44,7 +45,7 @@ def write_data(folder):
 
 
 def stream(**settings):
-    return {"source": "data-*.tfrecord", "batch_size": 4, "features": FEATURE_TABLES} | settings
+    return {"source": "data-*.tfrecord", "batch_size": 4, "features": FEATURE_DICTS} | settings
 
 
 def is_intact(batch):
@@ -116,7 +117,7 @@ class Sidecar:
         return prefetchd.connect(self.socket, name, **options)
 
     def status(self):
-        return link.ask(str(self.socket), protocol.Status(), 30)["answer"]
+        return connection.ask(str(self.socket), protocol.Status(), 30)["answer"]
 
     def pipelines(self, name="train"):
         return self.status()["streams"][name]["pipelines"]

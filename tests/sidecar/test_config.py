@@ -49,6 +49,20 @@ def test_a_file_works_however_it_was_saved(tmp_path, encoding, newline):
     assert options.features == {"label": prefetchd.Fixed("int64")}
 
 
+def test_paths_through_a_link_mean_what_the_system_means(start, tmp_path, monkeypatch):
+    for name in ("deep", "elsewhere"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    os.symlink(tmp_path / "deep", "link")
+    sidecar = start({"train": stream()}, socket="elsewhere/link/../s.sock").ready()
+    assert sidecar.socket.is_socket() and os.listdir() == ["link"]
+    assert len(prefetchd.connect("link/../s.sock", "train", timeout=0)) == 100
+    for path in ("link/../s.sock", "link/../sidecar.toml"):
+        assert cli("status", path).returncode == 0
+    loaded = config.load("link/../sidecar.toml")
+    assert loaded.streams["train"].options.source == [f"{tmp_path}/data-*.tfrecord"]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -120,7 +134,7 @@ def packed(tmp_path_factory):
 
 
 def serving(folder, text):
-    """A sidecar on an example's config, with only the socket and the data's place changed."""
+    """A sidecar on an example's config, with only the socket and the data's path changed."""
     text = re.sub(r'(?m)^socket = ".*?"', 'socket = "s.sock"', text).replace('"/data"', '"data"')
     if os.geteuid():
         text = re.sub(r"(?m)^group = .*", "", text)

@@ -97,8 +97,8 @@ def test_any_value_in_any_field_is_refused_or_kept(request, data):
     assert json.dumps(again, sort_keys=True) == json.dumps(message, sort_keys=True)
 
 
-def relayed(error):
-    return protocol.error_from(json.loads(json.dumps(protocol.error_table(error))))
+def crossed(error):
+    return protocol.error_from_dict(json.loads(json.dumps(protocol.error_to_dict(error))))
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def relayed(error):
     ids=repr,
 )
 def test_errors_cross_as_themselves(error):
-    copy = relayed(error)
+    copy = crossed(error)
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
 
 
@@ -122,12 +122,12 @@ def test_other_errors_cross_as_their_built_in_base():
     class Odd(ValueError):
         pass
 
-    assert repr(relayed(Odd("why"))) == "ValueError('Odd: why')"
-    assert repr(relayed(SystemExit(3))) == "RuntimeError('SystemExit: 3')"
-    assert type(relayed(StopIteration())) is Exception
-    assert type(relayed(UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"))) is UnicodeError
+    assert repr(crossed(Odd("why"))) == "ValueError('Odd: why')"
+    assert repr(crossed(SystemExit(3))) == "RuntimeError('SystemExit: 3')"
+    assert type(crossed(StopIteration())) is Exception
+    assert type(crossed(UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"))) is UnicodeError
 
 
 @pytest.mark.parametrize("name", ["eval", "SystemExit", "nothing"])
 def test_a_reply_can_name_only_an_exception(name):
-    assert type(protocol.error_from({"class": name, "args": ["1"]})) is SidecarError
+    assert type(protocol.error_from_dict({"class": name, "args": ["1"]})) is SidecarError

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from .protocol import Message
+from ..protocol import Message
 
 _ANSWER_SECONDS = 10.0
 
@@ -24,7 +24,7 @@ _GAUGES: dict[str, tuple[str, Callable[[Message], int]]] = {
 _STAGES = ("reading", "decoding", "transform", "compute")
 
 
-def library() -> ModuleType:
+def import_prometheus() -> ModuleType:
     try:
         import prometheus_client.core
     except ImportError:
@@ -37,7 +37,7 @@ def library() -> ModuleType:
 @contextlib.contextmanager
 def serving(host: str, port: int, status: Callable[[], Message]) -> Iterator[None]:
     """Answers HTTP on threads of its own. `status` is called on the running loop."""
-    prometheus = library()
+    prometheus = import_prometheus()
     registry = prometheus.CollectorRegistry()
     registry.register(_Collector(status))
     prometheus.ProcessCollector(registry=registry)
@@ -58,7 +58,7 @@ class _Collector:
         self._loop = asyncio.get_running_loop()
 
     def collect(self) -> Iterator[Any]:
-        core = library().core
+        core = import_prometheus().core
         asking = asyncio.run_coroutine_threadsafe(self._streams(), self._loop)
         streams = asking.result(_ANSWER_SECONDS)
         for key, text in _COUNTERS.items():

@@ -1,4 +1,4 @@
-"""Batches as PyTorch tensors."""
+"""`TorchDataset`: a loader as torch's `IterableDataset`."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -6,12 +6,10 @@ from typing import Any, Self
 
 import torch
 
-from ..pipeline.base_loader import BaseLoader
-from ..pipeline.loader import Loader
-from .torch_tensors import AheadOnDevice, Tensors
-from .torch_workers import WorkerPlan
-
-__all__ = ["TorchDataset"]
+from ...pipeline.base_loader import BaseLoader
+from ...pipeline.loader import Loader
+from .tensors import DeviceRun, TensorRun
+from .workers import WorkerStarts
 
 
 class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type-arg, unused-ignore]
@@ -38,24 +36,24 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
         self.loader = loader
         self._pin_memory = pin_memory
         self._device = None if device is None else torch.device(device)
-        self._plan = WorkerPlan(loader) if isinstance(loader, Loader) else None
+        self._starts = WorkerStarts(loader) if isinstance(loader, Loader) else None
 
     def __iter__(self) -> Iterator[Any]:
         moves = self._device is not None and self._device.type != "cpu"
         if worker := torch.utils.data.get_worker_info():
-            if self._plan is None:
+            if self._starts is None:
                 raise ValueError("the sidecar is already another process; use num_workers=0")
             if moves or self._pin_memory:
                 raise ValueError("device and pin_memory need num_workers=0")
-            return self._plan.batches(worker)
+            return self._starts.batches(worker)
         self._catch_up()
         if moves:
-            iteration = self.loader._begin(functools.partial(AheadOnDevice, device=self._device))
+            iteration = self.loader._begin(functools.partial(DeviceRun, device=self._device))
         else:
             pins = self._pin_memory and torch.accelerator.is_available()
-            iteration = self.loader._begin(functools.partial(Tensors, pins=pins))
-        if self._plan:
-            self._plan.publish(after_this_for=True)
+            iteration = self.loader._begin(functools.partial(TensorRun, pins=pins))
+        if self._starts:
+            self._starts.publish(after_this_for=True)
         return iteration
 
     def __len__(self) -> int:
@@ -70,8 +68,8 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
         """Starts the next `for` at `epoch`, in DataLoader's workers too."""
         self._catch_up()
         self.loader.set_epoch(epoch)
-        if self._plan:
-            self._plan.publish()
+        if self._starts:
+            self._starts.publish()
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's state. Under DataLoader's workers it is known only after `set_epoch`."""
@@ -84,8 +82,8 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.loader.load_state_dict(state)
-        if self._plan:
-            self._plan.publish()
+        if self._starts:
+            self._starts.publish()
 
     def close(self) -> None:
         self.loader.close()
@@ -102,8 +100,8 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
         return {name: value for name, value in vars(self).items() if name != "loader"}
 
     def _workers_epoch(self) -> int | None:
-        return self._plan.epoch_in_use() if self._plan else None
+        return self._starts.epoch_in_use() if self._starts else None
 
     def _catch_up(self) -> None:
-        if self._plan:
-            self._plan.catch_up()
+        if self._starts:
+            self._starts.catch_up()

@@ -5,12 +5,14 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ..arguments import whole_number
-from ..order.state import MAX_EPOCH, ResumePoint, from_state
-from ..pipeline.base_loader import BaseLoader
-from ..pipeline.options import checked_ranks
-from .protocol import Open, seek_refusal
-from .proxy import RemoteFeed
+from ...arguments import whole_number
+from ...order.state import MAX_EPOCH, ResumePoint, from_state
+from ...pipeline.base_loader import BaseLoader
+from ...pipeline.options import checked_ranks
+from ...storage.filesystems.local import absolute
+from ..protocol import Open, seek_refusal
+from .inbox import Inbox
+from .pipeline import SidecarPipeline
 
 
 def connect(
@@ -42,7 +44,7 @@ def connect(
     ranks = checked_ranks(rank, world_size)
     is_unset = rank is None and world_size is None
     request = Open(stream, None, None) if is_unset else Open(stream, *ranks)
-    return Client(os.path.abspath(os.path.expanduser(os.fsdecode(socket))), request, timeout)
+    return Client(absolute(os.path.expanduser(os.fsdecode(socket))), request, timeout)
 
 
 class Client(BaseLoader):
@@ -53,6 +55,7 @@ class Client(BaseLoader):
         self._path = path
         self._request = request
         self._timeout = timeout
+        self._cancels_opening = False
 
     def set_epoch(self, epoch: int) -> None:
         """As a Loader's. On a shared stream, any epoch but the next raises `ValueError`."""
@@ -60,23 +63,33 @@ class Client(BaseLoader):
         super().set_epoch(epoch)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """As a Loader's. On a shared stream, any place but the next epoch's start raises."""
+        """As a Loader's. On a shared stream, any point but the next epoch's start raises."""
         self._refuse_seeking(from_state(state, self._opened().description))
         super().load_state_dict(state)
 
-    def _open(self) -> RemoteFeed:
-        return RemoteFeed(self._path, self._request, self._timeout)
+    def close(self) -> None:
+        self._cancels_opening = True
+        super().close()
 
-    def _remote(self) -> RemoteFeed:
-        feed = self._opened()
-        assert isinstance(feed, RemoteFeed)
-        return feed
+    def _open(self) -> SidecarPipeline:
+        return SidecarPipeline(self._path, self._request, self._timeout, self._give_up_if_closed)
 
-    def _refuse_seeking(self, place: ResumePoint) -> None:
-        feed = self._remote()
-        if feed.is_shared and (place.history or place.epoch not in feed.next_epochs):
-            raise seek_refusal(feed.next_epochs[-1])
+    def _give_up_if_closed(self) -> None:
+        """Once for each `close`, since a `state_dict` after it needs an opening of its own."""
+        if self._is_closed and self._cancels_opening:
+            self._cancels_opening = False
+            self._check_open()
+
+    def _inbox(self) -> Inbox:
+        pipeline = self._opened()
+        assert isinstance(pipeline, SidecarPipeline)
+        return pipeline.inbox
+
+    def _refuse_seeking(self, point: ResumePoint) -> None:
+        inbox = self._inbox()
+        if inbox.is_shared and (point.history or point.epoch not in inbox.next_epochs):
+            raise seek_refusal(inbox.next_epochs[-1])
 
     def _end_epoch(self, start: ResumePoint) -> int | None:
         # A latecomer's `for` ends with the others', which is not known yet.
-        return None if self._remote().is_shared else super()._end_epoch(start)
+        return None if self._inbox().is_shared else super()._end_epoch(start)

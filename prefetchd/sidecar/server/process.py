@@ -1,4 +1,4 @@
-"""The sidecar's process: accepts clients, and gives each a place on a stream."""
+"""The sidecar's process: accepts clients, and gives each a session on a stream."""
 
 import asyncio
 import concurrent.futures
@@ -11,24 +11,25 @@ import signal
 import socket
 import time
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 import uvloop
 
-from .. import __version__
-from ..codec.spec_dicts import nearest
-from ..errors import DataError, SidecarError, printable
-from ..order.state import checked_resume_point
-from ..pipeline.options import Options, checked_ranks
-from ..threads import in_thread
-from . import checking, endpoint, metrics, protocol
-from .config import Config, Stream
-from .member import Member
-from .meter import Meter
-from .peer import Peer
-from .protocol import Ack, Ask, Message, Open, ProtocolError, Request, Start, Status, Stop
-from .relay import Relay
-from .sharing import SharedRelay
+from ... import __version__
+from ...codec.spec_dicts import nearest
+from ...errors import DataError, SidecarError, printable
+from ...order.state import checked_resume_point
+from ...pipeline.options import Options, checked_ranks
+from ...threads import in_thread
+from .. import protocol, socket_file
+from ..config import Config, StreamConfig
+from ..protocol import Ack, Ask, Message, Open, ProtocolError, Request, Start, Status, Stop
+from . import checking, metrics
+from .connection import ClientConnection
+from .counters import StreamCounters
+from .sender import Sender
+from .session import Session
+from .shared_sender import SharedSender
 
 logger = logging.getLogger(__name__)
 
@@ -43,13 +44,19 @@ def serve(config: Config) -> None:
     uvloop.run(Server(config).run())
 
 
+class _Subscription(NamedTuple):
+    stream: str
+    sender: Sender
+    session: Session
+
+
 class Server:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._meters = {name: Meter(name) for name in config.streams}
-        self._relays: dict[str, list[Relay]] = {name: [] for name in config.streams}
-        self._peers: set[Peer] = set()
-        self._seats: dict[Peer, tuple[str, Relay, Member]] = {}
+        self._counters = {name: StreamCounters(name) for name in config.streams}
+        self._senders: dict[str, list[Sender]] = {name: [] for name in config.streams}
+        self._connections: set[ClientConnection] = set()
+        self._subscriptions: dict[ClientConnection, _Subscription] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._closing: list[concurrent.futures.Future[None]] = []
         self._is_ready = False
@@ -62,8 +69,8 @@ class Server:
             stack.callback(working.cancel)
             for number in (signal.SIGTERM, signal.SIGINT):
                 loop.add_signal_handler(number, working.cancel)
-            stack.callback(self._part_from_all)
-            listener = stack.enter_context(endpoint.listening(config.socket, config.group))
+            stack.callback(self._disconnect_all)
+            listener = stack.enter_context(socket_file.listening(config.socket, config.group))
             if config.metrics:
                 stack.enter_context(metrics.serving(*config.metrics, self.status))
             loop.add_reader(listener.fileno(), self._accept, listener)
@@ -77,8 +84,8 @@ class Server:
         streams = {
             name: {
                 "shared_by": stream.clients,
-                **self._meters[name].report(),
-                "pipelines": [relay.report() for relay in self._relays[name]],
+                **self._counters[name].report(),
+                "pipelines": [sender.report() for sender in self._senders[name]],
             }
             for name, stream in self._config.streams.items()
         }
@@ -114,13 +121,13 @@ class Server:
         ):
             raise next(iter(failures.values()))
         for name, failure in failures.items():
-            self._meters[name].fail(failure)
+            self._counters[name].fail(failure)
 
     async def _sample(self) -> None:
         while True:
             await asyncio.sleep(_SAMPLE_SECONDS)
-            for meter in self._meters.values():
-                meter.sample()
+            for counters in self._counters.values():
+                counters.sample()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -128,7 +135,7 @@ class Server:
 
     def _accept(self, listener: socket.socket) -> None:
         try:
-            connection, _ = listener.accept()
+            accepted, _ = listener.accept()
         except (BlockingIOError, ConnectionAbortedError):
             return
         except OSError as error:  # out of descriptors, most likely; trying at once would spin
@@ -136,99 +143,105 @@ class Server:
             asyncio.get_running_loop().remove_reader(listener.fileno())
             self._spawn(self._accept_later(listener))
             return
-        self._peers.add(Peer(connection, self._on_request, self._on_close))
+        self._connections.add(ClientConnection(accepted, self._on_request, self._on_close))
 
     async def _accept_later(self, listener: socket.socket) -> None:
         await asyncio.sleep(_ACCEPT_PAUSE_SECONDS)
         if listener.fileno() >= 0:
             asyncio.get_running_loop().add_reader(listener.fileno(), self._accept, listener)
 
-    def _on_request(self, peer: Peer, request: Request) -> None:
+    def _on_request(self, connection: ClientConnection, request: Request) -> None:
         if isinstance(request, Open):
-            self._open(peer, request)
+            self._open(connection, request)
         elif isinstance(request, Status):
-            peer.finish({"type": "answer", "answer": self.status()})
+            connection.finish({"type": "answer", "answer": self.status()})
         elif isinstance(request, Ask):
-            self._spawn(self._answer(peer, request))
+            self._spawn(self._answer(connection, request))
         else:
-            self._steer(peer, request)
+            self._on_stream_request(connection, request)
 
-    def _open(self, peer: Peer, request: Open) -> None:
+    def _open(self, connection: ClientConnection, request: Open) -> None:
         try:
             if (stream := self._config.streams.get(request.stream)) is None:
                 advice = nearest(request.stream[:200], self._config.streams)
                 raise SidecarError(f"there is no stream {request.stream!r:.200}; {advice}")
-            relay = self._relay_for(stream, _options_for(stream, request))
+            sender = self._sender_for(stream, _options_for(stream, request))
         except (SidecarError, ValueError, RuntimeError) as error:
-            peer.fail(error)
+            connection.fail(error)
             return
-        member = Member(peer, relay.ring)
-        self._seats[peer] = stream.name, relay, member
-        relay.add(member)
-        peer.send({"type": "hello", "version": protocol.VERSION, "session": member.session})
-        logger.info("Stream %r: %s joined, as rank %d", stream.name, peer, relay.options.rank)
-        self._spawn(relay.welcome(member))
+        session = Session(connection, sender.ring)
+        self._subscriptions[connection] = _Subscription(stream.name, sender, session)
+        sender.add(session)
+        connection.send({"type": "hello", "version": protocol.VERSION, "session": session.token})
+        logger.info(
+            "Stream %r: %s joined, as rank %d", stream.name, connection, sender.options.rank
+        )
+        self._spawn(sender.welcome(session))
 
-    def _relay_for(self, stream: Stream, options: Options) -> Relay:
-        relays, meter = self._relays[stream.name], self._meters[stream.name]
+    def _sender_for(self, stream: StreamConfig, options: Options) -> Sender:
+        senders, counters = self._senders[stream.name], self._counters[stream.name]
         if stream.clients == 1:
-            relays.append(Relay(options, meter))
-            return relays[-1]
-        for relay in relays:
-            if (relay.options.rank, relay.options.world_size) == (options.rank, options.world_size):
-                return relay
-        relays.append(SharedRelay(options, meter, stream.clients))
-        return relays[-1]
+            senders.append(Sender(options, counters))
+            return senders[-1]
+        for sender in senders:
+            if (sender.options.rank, sender.options.world_size) == (
+                options.rank,
+                options.world_size,
+            ):
+                return sender
+        senders.append(SharedSender(options, counters, stream.clients))
+        return senders[-1]
 
-    def _steer(self, peer: Peer, request: Start | Stop | Ack) -> None:
-        if peer not in self._seats or not self._seats[peer][2].limits.window:
+    def _on_stream_request(self, connection: ClientConnection, request: Start | Stop | Ack) -> None:
+        subscription = self._subscriptions.get(connection)
+        if not subscription or not subscription.session.limits.most_ahead:
             raise ProtocolError("it has no open stream")
-        _, relay, member = self._seats[peer]
+        _, sender, session = subscription
         if isinstance(request, Ack):
-            member.acknowledge(request)
-            relay.look_for_room()
+            session.acknowledge(request)
+            sender.look_for_room()
         elif isinstance(request, Start):
             try:
-                place = checked_resume_point(request.place)
+                point = checked_resume_point(request.place)
             except ValueError as error:
                 raise ProtocolError(str(error)) from None
-            member.begin_run()
-            relay.start(member, place)
-        elif request.run == member.run:
-            relay.stop(member)
+            session.begin_run()
+            sender.start(session, point)
+        elif request.run == session.run_number:
+            sender.stop(session)
 
-    async def _answer(self, peer: Peer, request: Ask) -> None:
-        seats = (seat for seat in self._seats.values() if seat[2].session == request.session)
+    async def _answer(self, connection: ClientConnection, request: Ask) -> None:
+        senders = {each.session.token: each.sender for each in self._subscriptions.values()}
         try:
-            relay = next((relay for _, relay, _ in seats), None)
-            if not relay or not relay.feed:
+            sender = senders.get(request.session)
+            if not sender or not sender.pipeline:
                 raise SidecarError("the sidecar has been restarted, or has dropped this client")
             if request.question == "stats":
-                answer: object = relay.feed.stats()
+                answer: object = sender.pipeline.stats()
             else:
-                steps = await asyncio.wrap_future(in_thread(relay.feed.steps_per_epoch))
-                answer = {"steps": steps, "description": relay.description()}
-            peer.finish({"type": "answer", "answer": answer})
+                steps = await asyncio.wrap_future(in_thread(sender.pipeline.steps_per_epoch))
+                answer = {"steps": steps, "description": sender.description()}
+            connection.finish({"type": "answer", "answer": answer})
         except Exception as error:
-            peer.fail(error)
+            connection.fail(error)
 
-    def _on_close(self, peer: Peer) -> None:
-        self._peers.discard(peer)
-        if peer not in self._seats:
+    def _on_close(self, connection: ClientConnection) -> None:
+        self._connections.discard(connection)
+        if connection not in self._subscriptions:
             return
-        name, relay, member = self._seats.pop(peer)
-        logger.info("Stream %r: %s left after %d batches", name, peer, member.sent)
-        relay.remove(member)
-        if not relay.members:
-            self._relays[name].remove(relay)
-            self._closing = [*(each for each in self._closing if not each.done()), relay.close()]
+        name, sender, session = self._subscriptions.pop(connection)
+        logger.info("Stream %r: %s left after %d batches", name, connection, session.sent)
+        sender.remove(session)
+        if not sender.sessions:
+            self._senders[name].remove(sender)
+            self._closing = [*(each for each in self._closing if not each.done()), sender.close()]
 
-    def _part_from_all(self) -> None:
-        for peer in list(self._peers):
-            peer.close()
+    def _disconnect_all(self) -> None:
+        for connection in list(self._connections):
+            connection.close()
 
 
-def _options_for(stream: Stream, request: Open) -> Options:
+def _options_for(stream: StreamConfig, request: Open) -> Options:
     """The rank and the world size are all that a client chooses."""
     ranks: dict[str, int | None] = {"rank": request.rank, "world_size": request.world_size}
     for name, fixed in stream.fixed_ranks.items():

@@ -1,4 +1,4 @@
-"""Keeps DataLoader's worker processes on one plan: the same start, and every nth step each."""
+"""Keeps DataLoader's worker processes in step: the same start, and every nth batch each."""
 
 import contextlib
 import dataclasses
@@ -13,30 +13,30 @@ from typing import Any
 
 import torch
 
-from ..order.state import ResumePoint, checked_resume_point
-from ..pipeline.jobs import Stride
-from ..pipeline.loader import Loader
-from ..pipeline.pipeline import Pipeline
-from .torch_tensors import as_tensors
+from ...order.state import ResumePoint, checked_resume_point
+from ...pipeline.jobs import Stride
+from ...pipeline.loader import Loader
+from ...pipeline.pipeline import Pipeline
+from .tensors import as_tensors
 
 logger = logging.getLogger("prefetchd")
 
-_NOTE_BYTES = 64 << 10
+_JSON_BYTES = 64 << 10
 _PATIENCE_SECONDS = 300
 
-_plans: "weakref.WeakSet[WorkerPlan]" = weakref.WeakSet()
+_all_starts: "weakref.WeakSet[WorkerStarts]" = weakref.WeakSet()
 
 
-class _Note:
+class _SharedJson:
     """A JSON value in shared memory, which one process at a time writes."""
 
     def __init__(self, value: object) -> None:
-        self._bytes = torch.zeros(_NOTE_BYTES, dtype=torch.uint8).share_memory_()
+        self._bytes = torch.zeros(_JSON_BYTES, dtype=torch.uint8).share_memory_()
         self.write(value)
 
     def write(self, value: object) -> None:
         text = json.dumps(value).encode()
-        self._bytes.numpy().data[:] = (b"%d %s" % (zlib.crc32(text), text)).ljust(_NOTE_BYTES)
+        self._bytes.numpy().data[:] = (b"%d %s" % (zlib.crc32(text), text)).ljust(_JSON_BYTES)
 
     def read(self) -> Any:
         for _ in _patiently():
@@ -45,7 +45,7 @@ class _Note:
                 return json.loads(text)
 
 
-class WorkerPlan:
+class WorkerStarts:
     """The main process publishes numbered starts, and worker 0 notes how far each has been used.
 
     Every worker must take the same start. New ones are given it as they are made, before any is
@@ -56,12 +56,14 @@ class WorkerPlan:
         self._options = loader._options
         self._progress = loader._progress
         self._number = 0
-        self._published = _Note([0, self._progress.upcoming()])
-        self._used = _Note([-1, 0, 0])  # a start's number, a `for`'s first epoch, and the next's
-        self._chosen = _Note([-1, 0, None])  # DataLoader's seed, its count of `for`s, their start
+        self._published = _SharedJson([0, self._progress.upcoming()])
+        # A start's number, a `for`'s first epoch, and the next's.
+        self._used = _SharedJson([-1, 0, 0])
+        # DataLoader's seed, its count of `for`s, and their start.
+        self._chosen = _SharedJson([-1, 0, None])
         self._inherited = 0, ResumePoint()
         self._fors = 0
-        _plans.add(self)
+        _all_starts.add(self)
 
     def publish(self, after_this_for: bool = False) -> None:
         self._number += 1
@@ -106,9 +108,9 @@ class WorkerPlan:
 
     def _next_start(self) -> tuple[int, ResumePoint]:
         number, values = self._published.read()
-        place = checked_resume_point(values)
+        point = checked_resume_point(values)
         used, _, epoch = self._used.read()
-        return number, place.start_of(epoch) if used == number else place
+        return number, point.start_of(epoch) if used == number else point
 
     def _await_choice(self, seed: int) -> ResumePoint:
         for _ in _patiently():
@@ -123,8 +125,8 @@ class WorkerPlan:
 
     def _run(self, start: ResumePoint, stride: Stride) -> Iterator[Any]:
         options = dataclasses.replace(self._options, workers=self._options.workers or 1)
-        with contextlib.closing(Pipeline(options)) as feed:
-            run = feed.start(start, stride)
+        with contextlib.closing(Pipeline(options)) as pipeline:
+            run = pipeline.start(start, stride)
             while delivery := run.take():
                 for fault in delivery.skipped:
                     logger.warning("skipped %s", fault)
@@ -141,8 +143,8 @@ def _patiently() -> Iterator[None]:
 
 
 def _prepare_children() -> None:
-    for plan in list(_plans):
-        plan.prepare_child()
+    for starts in list(_all_starts):
+        starts.prepare_child()
 
 
 os.register_at_fork(before=_prepare_children)

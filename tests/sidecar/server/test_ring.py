@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from prefetchd import SidecarError
-from prefetchd.codec.arrays import object_array
-from prefetchd.sidecar import memory, packing
-from prefetchd.sidecar.ring import Ring
+from prefetchd.sidecar.server import shared_memory
+from prefetchd.sidecar.server.ring import Ring
 
 UINT8 = np.dtype(np.uint8)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs memfd")
@@ -26,12 +25,12 @@ def ring(request, monkeypatch):
     ring.close()
 
 
-def test_live_slots_never_overlap_and_freed_ones_join_up(ring):
+def test_live_buffers_never_overlap_and_freed_ones_join_up(ring):
     rng, live = random.Random(0), {}
     for step in range(2000):
         if len(live) > rng.randrange(40):
-            mark = rng.choice(list(live))
-            assert (live.pop(mark) == mark % 251).all()
+            step_made = rng.choice(list(live))
+            assert (live.pop(step_made) == step_made % 251).all()
         else:
             # Only a view is kept.
             live[step] = ring.empty((rng.randrange(2, 100_000),), UINT8)[1:]
@@ -43,7 +42,7 @@ def test_live_slots_never_overlap_and_freed_ones_join_up(ring):
     assert ring.usage() == (size, size) and len(whole) > 1
 
 
-def test_another_mapping_sees_a_slot_where_locate_says(ring):
+def test_another_mapping_sees_a_buffer_where_locate_says(ring):
     ring.empty((10,), UINT8)
     array = ring.empty((5 << 20,), np.dtype("f4"))
     array[:] = np.arange(len(array))
@@ -75,7 +74,7 @@ def test_too_large_a_ring_is_refused_with_both_sizes(ring):
 
 @linux_only
 def test_a_client_can_neither_resize_a_shared_segment_nor_write_to_it():
-    descriptor, mapping = memory.create(8192, others_write=False)
+    descriptor, mapping = shared_memory.create(8192, others_write=False)
     with open(descriptor, "r+b", buffering=0) as file:
         assert os.fstat(descriptor).st_blocks * 512 == 8192
         for change in (
@@ -107,25 +106,13 @@ def test_a_containers_limit_counts(tmp_path, line, folder, names, stat):
     (tmp_path / "proc/self").mkdir(parents=True)
     (tmp_path / "proc/meminfo").write_text("MemTotal: 9 kB\nMemAvailable:    4 kB\n")
     (tmp_path / "proc/self/cgroup").write_text(f"1:cpu:/\n{line}\n")
+    (tmp_path / "proc/self/mountinfo").write_text(
+        "30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
+        "31 1 0:27 / /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n"
+    )
     (group / names[1]).write_text("700\n")
     (group / "memory.stat").write_text(stat)
     (group / names[0]).write_text("max\n")
-    assert memory.available_bytes(tmp_path) == 4096
+    assert shared_memory.available_bytes(tmp_path) == 4096
     (group / names[0]).write_text("1000\n")
-    assert memory.available_bytes(tmp_path) == 350
-
-
-def test_object_columns_cross_with_their_types(ring):
-    items = [b"", b"a\0", "é\udcff", np.arange(6).reshape(2, 3), np.float32(2), [1, None]]
-    column = np.fromiter(items, object, 6).reshape(2, 3)
-    part = packing.pack("things", column, ring)
-    assert ring.locate(part)
-    assert repr(packing.unpack_objects(part.data, (2, 3))) == repr(column)
-
-
-def test_what_cannot_cross_is_named(ring):
-    with pytest.raises(TypeError, match="column 'odd' holds a set"):
-        packing.pack("odd", object_array([{1}]), ring)
-    with pytest.raises(TypeError, match="must return a dict .* not tuple"):
-        packing.as_arrays((1, 2))
-    assert packing.as_arrays({"a": [b"x\0"]})["a"].tolist() == [b"x\0"]
+    assert shared_memory.available_bytes(tmp_path) == 350

@@ -9,8 +9,8 @@ import struct
 import sys
 from collections.abc import Callable
 
-from . import protocol
-from .protocol import Message, ProtocolError, Request
+from .. import protocol
+from ..protocol import Message, ProtocolError, Request
 from .ring import Segment
 
 logger = logging.getLogger(__name__)
@@ -20,22 +20,22 @@ _MOST_UNSENT_MESSAGES = 4096
 _CREDENTIALS = struct.Struct("iII")
 
 
-class Peer:
+class ClientConnection:
     """Calls `on_request` for each request, and `on_close` once. Neither reads nor writes wait."""
 
     def __init__(
         self,
-        connection: socket.socket,
-        on_request: Callable[["Peer", Request], None],
-        on_close: Callable[["Peer"], None],
+        accepted: socket.socket,
+        on_request: Callable[["ClientConnection", Request], None],
+        on_close: Callable[["ClientConnection"], None],
     ) -> None:
-        self.pid = _process_id(connection)
+        self.pid = _process_id(accepted)
         self.is_greeted = False
         self.is_closed = False
-        self._connection = connection
+        self._socket = accepted
         self._on_request, self._on_close = on_request, on_close
         self._received = bytearray()
-        # Runs of bytes, each with the segment whose descriptor goes with its first byte.
+        # Chunks of bytes, each with the segment whose descriptor goes with its first byte.
         self._unsent: collections.deque[tuple[bytearray, Segment | None]] = collections.deque()
         self._unsent_messages = 0
         self._is_blocked = self._is_finishing = False
@@ -43,8 +43,8 @@ class Peer:
         self._deadline = self._loop.call_later(
             protocol.HANDSHAKE_SECONDS, self._drop, ProtocolError("no handshake in time")
         )
-        connection.setblocking(False)
-        self._loop.add_reader(connection.fileno(), self._read)
+        accepted.setblocking(False)
+        self._loop.add_reader(accepted.fileno(), self._read)
 
     def __str__(self) -> str:
         return f"client {self.pid}" if self.pid else "a client"
@@ -72,7 +72,7 @@ class Peer:
         self.send(message)
 
     def fail(self, error: BaseException) -> None:
-        self.finish({"type": "refused", "error": protocol.error_table(error)})
+        self.finish({"type": "refused", "error": protocol.error_to_dict(error)})
 
     def flush(self) -> None:
         if self.is_closed:
@@ -84,14 +84,14 @@ class Peer:
                 rights = (
                     [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)] if descriptors else []
                 )
-                del data[: self._connection.sendmsg([data], rights)]
+                del data[: self._socket.sendmsg([data], rights)]
                 self._unsent.popleft()
                 if data:
                     self._unsent.appendleft((data, None))
         except BlockingIOError:
             if not self._is_blocked:
                 self._is_blocked = True
-                self._loop.add_writer(self._connection.fileno(), self.flush)
+                self._loop.add_writer(self._socket.fileno(), self.flush)
             return
         except OSError:
             self._loop.call_soon(self.close)  # later, as the caller may be going through clients
@@ -99,7 +99,7 @@ class Peer:
         self._unsent_messages = 0
         if self._is_blocked:
             self._is_blocked = False
-            self._loop.remove_writer(self._connection.fileno())
+            self._loop.remove_writer(self._socket.fileno())
         if self._is_finishing:
             self._loop.call_soon(self.close)
 
@@ -108,15 +108,15 @@ class Peer:
             return
         self.is_closed = True
         self._deadline.cancel()
-        self._loop.remove_reader(self._connection.fileno())
-        self._loop.remove_writer(self._connection.fileno())
-        self._connection.close()
+        self._loop.remove_reader(self._socket.fileno())
+        self._loop.remove_writer(self._socket.fileno())
+        self._socket.close()
         self._unsent.clear()
         self._on_close(self)
 
     def _read(self) -> None:
         try:
-            data = self._connection.recv(protocol.MAX_REQUEST_BYTES)
+            data = self._socket.recv(protocol.MAX_REQUEST_BYTES)
         except BlockingIOError:
             return
         except OSError:
@@ -147,9 +147,9 @@ class Peer:
             self.close()
 
 
-def _process_id(connection: socket.socket) -> int | None:
+def _process_id(accepted: socket.socket) -> int | None:
     """None where the system does not tell, as for a process in another container."""
     if sys.platform != "linux":
         return None
-    found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    found = accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return int(_CREDENTIALS.unpack(found)[0]) or None

@@ -2,13 +2,14 @@
 
 import collections
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..pipeline.delivery import Delivery, Run
+from ...pipeline.delivery import Delivery, Run
 
 
 def as_tensors(batch: Any) -> Any:
@@ -23,25 +24,31 @@ def as_tensors(batch: Any) -> Any:
     return _map_leaves(convert, batch)
 
 
-class Tensors(Run):
-    """Another run's batches, converted one at a time as they are asked for."""
+class TensorRun(Run):
+    """Another run's batches, converted one at a time as they are asked for.
+
+    `delivery.py` says why a batch moves on in plain statements, after all the calls.
+    """
 
     def __init__(self, inner: Run, pins: bool) -> None:
         super().__init__(inner.meter)
         self._inner = inner
         self._pins = pins
+        self._converting_seconds = 0.0
 
     def collect(self) -> bool:
         is_over = self._inner.collect()
         if not self.ready:
-            self._move(self.ready)
-        return is_over
+            self._convert_next(self.ready)
+        return is_over and not self._inner.ready
 
     def wait(self) -> None:
-        self._inner.wait()
+        if not self._inner.ready:
+            self._inner.wait()
 
     async def wait_async(self) -> None:
-        await self._inner.wait_async()
+        if not self._inner.ready:
+            await self._inner.wait_async()
 
     def end(self) -> None:
         self._inner.end()
@@ -50,11 +57,18 @@ class Tensors(Run):
         self._inner.stop()
         self.ready.clear()
 
-    def _move(self, line: collections.deque[Delivery]) -> None:
+    def _filled(self, asked_at: float, is_over: bool) -> bool:
+        """Converting is the compute loop's own work, and no wait for the pipeline."""
+        seconds, self._converting_seconds = self._converting_seconds, 0.0
+        return super()._filled(min(asked_at + seconds, time.perf_counter()), is_over)
+
+    def _convert_next(self, converted: collections.deque[Delivery]) -> None:
         if waiting := self._inner.ready:
-            converted = waiting[0]._replace(batch=self._converted(waiting[0].batch))
-            if waiting:
-                line += (converted,)
+            first, started = waiting[0], time.perf_counter()
+            delivery = first._replace(batch=self._converted(first.batch))
+            self._converting_seconds += time.perf_counter() - started
+            if waiting and waiting[0] is first:  # or it was stopped, or another thread took it
+                converted += (delivery,)
                 del waiting[0]
 
     def _converted(self, batch: Any) -> Any:
@@ -62,42 +76,63 @@ class Tensors(Run):
         return _map_tensors(_pinned, batch) if self._pins else batch
 
 
-class AheadOnDevice(Tensors):
+class DeviceRun(TensorRun):
     """Starts the copy of the next batch, if that is ready, before it hands over this one."""
 
     def __init__(self, inner: Run, device: Any) -> None:
         super().__init__(inner, pins=device.type == "cuda")
         self._device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._cuda_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._copying: collections.deque[Delivery] = collections.deque()
+        self._error_ahead: Exception | None = None
 
     def collect(self) -> bool:
-        is_over = self._inner.collect()
         if self.ready:
-            return is_over
+            return False
+        if self._error_ahead:
+            try:
+                raise self._error_ahead
+            finally:
+                self._error_ahead = None
         if not self._copying:
-            self._move(self._copying)
-        if self._copying:
-            if self._stream:
-                stream = torch.cuda.current_stream(self._device)
-                stream.wait_stream(self._stream)
-                # Or the copying stream could reuse the memory while the step still reads it.
-                _map_tensors(lambda tensor: tensor.record_stream(stream), self._copying[0].batch)
-            self.ready += (self._copying[0],)
+            is_over = self._start_copy()
+            if not self._copying:
+                return is_over
+        first = self._copying[0]
+        if self._cuda_stream:
+            current = torch.cuda.current_stream(self._device)
+            current.wait_stream(self._cuda_stream)
+            # Or the copying stream could reuse the memory while the step still reads it.
+            _map_tensors(lambda tensor: tensor.record_stream(current), first.batch)
+        if self._copying and self._copying[0] is first:
+            self.ready += (first,)
             del self._copying[0]
-            # Whatever fails here fails again in its turn, after the batch before it.
-            with contextlib.suppress(Exception):
-                self._inner.collect()
-                self._move(self._copying)
-        return is_over
+        try:
+            self._start_copy()
+        except Exception as error:  # raised in its turn, after the batch before it
+            self._error_ahead = error
+        return False
+
+    def wait(self) -> None:
+        if not self._copying:
+            super().wait()
 
     def stop(self) -> None:
-        super().stop()
+        self._inner.stop()
         self._copying.clear()
+        self.ready.clear()
+        self._error_ahead = None
+
+    def _start_copy(self) -> bool:
+        """True if no more will come."""
+        is_over = self._inner.collect()
+        self._convert_next(self._copying)
+        return is_over and not self._inner.ready
 
     def _converted(self, batch: Any) -> Any:
         batch = super()._converted(batch)
-        with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
+        stream = self._cuda_stream
+        with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
             # Only pinned memory is sure to outlive a copy that does not block.
             return _map_tensors(
                 lambda tensor: tensor.to(self._device, non_blocking=self._pins), batch

@@ -9,19 +9,17 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..codec.sizes import format_bytes
-from ..errors import SidecarError
+from ...codec.sizes import format_bytes
+from ...errors import SidecarError
+from ...machine import cgroup_folders
 
 _F_SEAL_FUTURE_WRITE = 0x10  # in `fcntl` only from Python 3.13
 _ZEROS_BYTES = 1 << 20
 
-# For each version of cgroups: its folder, the limit, the use, and the use that can be reclaimed.
-_CGROUP_2 = ("sys/fs/cgroup", "memory.max", "memory.current", "(?:in)?active_file")
-_CGROUP_1 = (
-    "sys/fs/cgroup/memory",
-    "memory.limit_in_bytes",
-    "memory.usage_in_bytes",
-    "total_(?:in)?active_file",
+# For each version of cgroups: the limit, the use, and the use that can be reclaimed.
+_CGROUP_NAMES = (
+    ("memory.max", "memory.current", "(?:in)?active_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_(?:in)?active_file"),
 )
 
 
@@ -61,21 +59,13 @@ def available_bytes(root: Path = Path("/")) -> int:
 
 
 def _cgroup_rooms(root: Path) -> Iterator[int]:
-    try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for _, controllers, path in (line.split(":", 2) for line in lines):
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, limit, used, cache = _CGROUP_1 if controllers else _CGROUP_2
-        group = Path(path.lstrip("/"))
-        for folder in (root / mount / level for level in (group, *group.parents)):
+    for folder in cgroup_folders("memory", root):
+        for limit, used, cache in _CGROUP_NAMES:
             try:
                 room = int((folder / limit).read_text()) - int((folder / used).read_text())
                 stat = (folder / "memory.stat").read_text()
             except (OSError, ValueError):
-                continue  # not mounted here, or no limit
+                continue  # the other version, or no limit
             yield room + sum(map(int, re.findall(rf"^{cache} (\d+)$", stat, re.MULTILINE)))
 
 

@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import runpy
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,7 +49,7 @@ def gate(batch, rng):
         time.sleep(0.01)
     return batch
 """
-EVERY_KIND = harness.FEATURE_TABLES | {
+EVERY_KIND = harness.FEATURE_DICTS | {
     "name": {"type": "fixed", "dtype": "bytes"},
     "tokens": {"type": "ragged", "dtype": "int32"},
     "padded": {"type": "padded", "dtype": "int64", "key": "tokens"},
@@ -69,6 +70,14 @@ def streams(folder):
     for shade, name in enumerate(("cat/1.png", "cat/2.png", "dog/1.png")):
         (folder / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (9, 7), (shade, 2, 3)).save(folder / "photos" / name)
+    for name in ("cut", "stray"):
+        with prefetchd.Writer(folder / name / "part.tfrecord", shard_bytes=320) as writer:
+            for number in range(1000, 1040):
+                writer.write({"id": number})
+        if name == "cut":
+            os.truncate(writer.paths[2], os.path.getsize(writer.paths[2]) // 2)  # between records
+        else:
+            shutil.copy(writer.paths[1], f"{writer.paths[1]}.bak")
     files = {"type": "files", "paths": "photos/*/*.png", "columns": {"n": [1, 2, 3]}}
     mix = {"type": "mix", "sources": ["data-00000*", ["data-00001*"]], "weights": [3, 1]}
     return {
@@ -80,6 +89,8 @@ def streams(folder):
         "second": stream(rank=1, world_size=2),
         "damaged": stream(source="damaged.tfrecord"),
         "skipping": stream(source="damaged.tfrecord", max_skipped=1, batch_size=1),
+        "cut": {"source": "cut", "batch_size": 5},
+        "stray": {"source": "stray", "batch_size": 5},
         "missing": stream(source="nowhere-*"),
         "files": {"source": files, "batch_size": 2},
         "photos": {
@@ -110,25 +121,25 @@ def is_in_ring(array):
 
 
 def test_batches_len_and_epochs_are_a_loaders(sidecar, local):
-    with sidecar.connect() as remote, local(**SHUFFLED) as loader:
-        assert (len(remote), remote.steps_per_epoch) == (200, 100)
-        assert remote.features == FEATURES
+    with sidecar.connect() as client, local(**SHUFFLED) as loader:
+        assert (len(client), client.steps_per_epoch) == (200, 100)
+        assert client.features == FEATURES
         for epoch in (None, None, 7):
             if epoch:
-                remote.set_epoch(epoch), loader.set_epoch(epoch)
-            assert_same(remote, loader)
-            assert (remote.epoch, remote.state_dict()) == (loader.epoch, loader.state_dict())
-        assert remote.stats().keys() == loader.stats().keys()
-    assert (remote.stats()["batches"], remote.stats()["records"]) == (600, 6 * RECORDS)
-    assert "compute loop" in remote.explain()
+                client.set_epoch(epoch), loader.set_epoch(epoch)
+            assert_same(client, loader)
+            assert (client.epoch, client.state_dict()) == (loader.epoch, loader.state_dict())
+        assert client.stats().keys() == loader.stats().keys()
+    assert (client.stats()["batches"], client.stats()["records"]) == (600, 6 * RECORDS)
+    assert "compute loop" in client.explain()
 
 
 def test_every_kind_of_column_crosses(sidecar, local):
     with local(features=from_dicts(EVERY_KIND), batch_size=7, remainder="pad") as loader:
         assert_same(sidecar.connect("kinds"), loader)
-    with sidecar.connect("inferred") as remote, local(batch_size=64, features=None) as loader:
-        assert remote.features == loader.features
-        assert_same(remote, loader)
+    with sidecar.connect("inferred") as client, local(batch_size=64, features=None) as loader:
+        assert client.features == loader.features
+        assert_same(client, loader)
 
 
 def test_every_kind_of_source_can_be_named(sidecar, local):
@@ -152,18 +163,18 @@ def test_a_batch_larger_than_the_whole_ring_crosses(sidecar):
 
 
 def test_columns_are_views_of_a_ring_that_is_reused(sidecar):
-    with sidecar.connect("endless") as remote:
-        for batch in itertools.islice(remote, 3000):
+    with sidecar.connect("endless") as client:
+        for batch in itertools.islice(client, 3000):
             assert all(map(is_in_ring, batch.values())) and harness.is_intact(batch)
             batch["image"][:] = 255
         assert sidecar.pipelines("endless")[-1]["ring_bytes"] < 3000 * batch["image"].nbytes / 3
         with pytest.raises(TypeError, match="endless"):
-            len(remote)
+            len(client)
 
 
 def test_held_views_never_change_however_many(sidecar):
-    with sidecar.connect("endless") as remote:
-        batches = iter(remote)
+    with sidecar.connect("endless") as client:
+        batches = iter(client)
         rows = [batch["image"][1, ::2] for batch in itertools.islice(batches, 500)]
         assert is_in_ring(rows[0]) and not is_in_ring(rows[-1])
         del rows[5:-5]
@@ -185,21 +196,21 @@ def test_states_pass_both_ways(sidecar, local, steps):
             assert before + ids_of(second) == whole
 
 
-def test_a_foreign_state_is_refused(sidecar, local):
+def test_another_loaders_state_is_refused(sidecar, local):
     with pytest.raises(ValueError, match="seed=9.*seed=3"):
         sidecar.connect().load_state_dict(local(**SHUFFLED | {"seed": 9}).state_dict())
 
 
 def test_breaking_off_again_and_again_leaves_no_stale_batch(sidecar, local):
-    with sidecar.connect() as remote, local(**SHUFFLED) as loader:
+    with sidecar.connect() as client, local(**SHUFFLED) as loader:
         for steps in [1, 3, 0, 40, 120] * 4:
-            assert_same(itertools.islice(remote, steps), itertools.islice(loader, steps))
+            assert_same(itertools.islice(client, steps), itertools.islice(loader, steps))
 
 
 def test_each_connection_has_its_own_rank_and_position(sidecar, local, monkeypatch):
     monkeypatch.setenv("RANK", "2"), monkeypatch.setenv("WORLD_SIZE", "3")
-    remotes = [sidecar.connect(rank=rank, world_size=3) for rank in (0, 1, "env")]
-    together = list(zip(*remotes, strict=True))
+    clients = [sidecar.connect(rank=rank, world_size=3) for rank in (0, 1, "env")]
+    together = list(zip(*clients, strict=True))
     for rank in range(3):
         assert_same([step[rank] for step in together], local(**SHUFFLED, rank=rank, world_size=3))
 
@@ -224,11 +235,27 @@ def test_bad_data_raises_as_in_process_and_stops_no_other_stream(sidecar, local)
     assert "DataError" in sidecar.status()["streams"]["damaged"]["last_error"]
 
 
+def test_a_shard_cut_between_records_raises_as_in_process(sidecar, local):
+    errors = []
+    for loader in (sidecar.connect("cut"), local("cut", 5, None)):
+        with pytest.raises(DataError, match="part-00002") as caught:
+            list(loader)
+        errors.append(vars(caught.value))
+    assert errors[0] == errors[1]
+    assert f"Stream 'cut': DataError: {caught.value}" in sidecar.log
+
+
+def test_a_stray_backup_is_not_read_and_the_log_says_so(sidecar):
+    ids = np.concatenate([batch["id"] for batch in sidecar.connect("stray")])
+    assert ids.tolist() == list(range(1000, 1040))
+    assert any("passed over" in line and ".bak" in line for line in sidecar.log.splitlines())
+
+
 def test_skips_are_listed(sidecar, local):
-    remote, loader = sidecar.connect("skipping"), local("damaged.tfrecord", 1, max_skipped=1)
-    assert_same(remote, loader)
-    assert list(map(vars, remote.skipped)) == list(map(vars, loader.skipped))
-    assert remote.stats()["skipped"] == len(remote.skipped) == 1
+    client, loader = sidecar.connect("skipping"), local("damaged.tfrecord", 1, max_skipped=1)
+    assert_same(client, loader)
+    assert list(map(vars, client.skipped)) == list(map(vars, loader.skipped))
+    assert client.stats()["skipped"] == len(client.skipped) == 1
 
 
 def test_other_errors_reach_the_trainer(sidecar):
@@ -263,12 +290,12 @@ def gate(sidecar):
 
 
 async def test_a_cancelled_wait_loses_nothing(sidecar, gate):
-    async with sidecar.connect("gate") as remote:
-        batches, taken = aiter(remote), []
+    async with sidecar.connect("gate") as client:
+        batches, taken = aiter(client), []
         for _ in range(3):
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(anext(batches), 0.02)
-        assert remote.stats()["batches"] == 0
+        assert client.stats()["batches"] == 0
         gate.touch()
         for turns in range(60):
             wait = asyncio.ensure_future(anext(batches))
@@ -282,13 +309,13 @@ async def test_a_cancelled_wait_loses_nothing(sidecar, gate):
 
 
 async def test_closing_ends_a_wait(sidecar, gate):
-    with sidecar.connect("gate") as remote, ThreadPoolExecutor() as pool:
-        waiting = pool.submit(list, remote)
+    with sidecar.connect("gate") as client, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(list, client)
         await asyncio.sleep(0.1)
-        remote.close()
+        client.close()
         assert isinstance(waiting.exception(30), RuntimeError)
-    async with sidecar.connect("gate") as remote:
-        wait = asyncio.ensure_future(anext(aiter(remote)))
+    async with sidecar.connect("gate") as client:
+        wait = asyncio.ensure_future(anext(aiter(client)))
         await asyncio.sleep(0.1)
     with pytest.raises(RuntimeError, match="closed"):
         await asyncio.wait_for(wait, 30)
@@ -332,7 +359,7 @@ def test_a_forked_childs_batch_stays_while_the_parent_goes_on(sidecar):
 
 
 @pytest.mark.peers
-def test_a_torch_tensor_keeps_its_slot(sidecar):
+def test_a_torch_tensor_keeps_its_memory(sidecar):
     import torch
 
     batches = iter(sidecar.connect("endless"))

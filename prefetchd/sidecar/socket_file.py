@@ -15,7 +15,7 @@ _MOST_ADDRESS_BYTES = 103  # macOS; Linux allows 107
 _LOCK_SECONDS = 2.0
 
 
-def dial(path: str) -> socket.socket:
+def connect_to(path: str) -> socket.socket:
     """A non-blocking connection. Raises `BlockingIOError` if the listener has too long a queue."""
     connection = socket.socket(socket.AF_UNIX)
     try:
@@ -57,7 +57,7 @@ def _remove_if_dead(path: str) -> None:
         if not stat.S_ISSOCK(os.lstat(path).st_mode):
             raise FileExistsError(errno.EEXIST, "A file that is not a socket is in the way", path)
         with contextlib.suppress(BlockingIOError):
-            dial(path).close()
+            connect_to(path).close()
     except FileNotFoundError:
         return
     except ConnectionRefusedError:

@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import Iterator
 
-from ..errors import DataError, SidecarError, printable
-from ..order.state import ResumePoint
-from ..pipeline.pipeline import Pipeline
-from .config import Config, ConfigError
-from .member import Parcel
-from .protocol import Message
-from .relay import open_feed
+from ...errors import DataError, SidecarError, printable
+from ...order.state import ResumePoint
+from ...pipeline.pipeline import Pipeline
+from ..config import Config, ConfigError
+from ..protocol import Message
 from .ring import Ring
+from .ring_batch import RingBatch
+from .sender import open_pipeline
 
 
 def try_opening(config: Config, name: str) -> None:
@@ -21,13 +21,13 @@ def try_opening(config: Config, name: str) -> None:
 
 def try_first_batch(config: Config, name: str) -> Message:
     """Also tries the features and the transform. Returns the columns and the ring's size."""
-    with _opened(config, name) as (feed, ring):
-        run = feed.start(ResumePoint())
+    with _opened(config, name) as (pipeline, ring):
+        run = pipeline.start(ResumePoint())
         while (delivery := run.take()) and delivery.resume_points is None:
             pass
-        parcel = Parcel(delivery.batch if delivery else {}, ring)
-        parcel.copy_strays()
-        columns = {column: f"{dtype} {shape}" for column, dtype, shape in parcel.layout}
+        ring_batch = RingBatch(delivery.batch if delivery else {}, ring)
+        ring_batch.copy_into_ring()
+        columns = {column: f"{dtype} {shape}" for column, dtype, shape in ring_batch.schema}
         return {"columns": columns, "ring_bytes": ring.usage()[1]}
 
 
@@ -37,9 +37,9 @@ def _opened(config: Config, name: str) -> Iterator[tuple[Pipeline, Ring]]:
     where = f"{config.path}: streams.{printable(name)}"
     try:
         with contextlib.closing(Ring(clients_write=False)) as ring:
-            feed, _ = open_feed(config.streams[name].options, ring)
-            with contextlib.closing(feed):
-                yield feed, ring
+            pipeline, _ = open_pipeline(config.streams[name].options, ring)
+            with contextlib.closing(pipeline):
+                yield pipeline, ring
     except SidecarError as error:
         raise SidecarError(f"{where}: {error}") from None
     except DataError as error:

@@ -17,7 +17,8 @@ import pytest
 
 import prefetchd
 from prefetchd import SidecarError
-from prefetchd.sidecar import link, protocol
+from prefetchd.sidecar import protocol
+from prefetchd.sidecar.client import connection
 from prefetchd.sidecar.protocol import Ack, Ask, Open, Start, Status, Stop
 from tests.sidecar import harness
 from tests.sidecar.harness import RECORDS, cli, eventually, ids_of, stream
@@ -145,11 +146,11 @@ def streams(folder):
 
 
 def refusal(sidecar, data, opens):
-    with contextlib.closing(link.Link(str(sidecar.socket))) as raw:
+    with contextlib.closing(connection.SidecarConnection(str(sidecar.socket))) as raw:
         if opens:
             raw.send(Open("train", None, None))
             assert [raw.reply()["type"], raw.reply()["type"]] == ["hello", "opened"]
-        raw._connection.sendall(data if isinstance(data, bytes) else protocol.frame_request(data))
+        raw._socket.sendall(data if isinstance(data, bytes) else protocol.frame_request(data))
         with pytest.raises(SidecarError) as caught:
             while True:
                 raw.reply(time.monotonic() + 30)
@@ -186,7 +187,7 @@ def test_nonsense_is_refused_and_harms_nobody(sidecar, data, opens, cause):
 
 
 def test_a_client_that_never_releases_is_dropped(sidecar):
-    raw, _ = link.greet(str(sidecar.socket), Open("train", None, None), 30)
+    raw, _ = connection.greet(str(sidecar.socket), Open("train", None, None), 30)
     with contextlib.closing(raw), pytest.raises(SidecarError, match="may hold 32"):
         raw.reply()
         raw.send(Start(TOP))
@@ -214,7 +215,7 @@ def test_it_outlasts_running_out_of_descriptors(start):
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 
     sidecar = start({"train": stream()}, {"preexec_fn": limit_descriptors}).ready()
-    crowd = [link.Link(str(sidecar.socket)) for _ in range(80)]
+    crowd = [connection.SidecarConnection(str(sidecar.socket)) for _ in range(80)]
     eventually(lambda: "Cannot accept" in sidecar.log)
     crowd.clear()
     eventually(lambda: sidecar.status()["ready"])

@@ -67,7 +67,7 @@ def test_all_get_every_batch_of_one_decode(sidecar, local):
     assert sidecar.status()["streams"]["train"]["batches"] == before + 300
 
 
-def test_places_within_a_long_for_are_a_loaders(sidecar, local):
+def test_states_within_a_long_for_are_a_loaders(sidecar, local):
     def train(loader):
         return [(ids_of([batch]), loader.state_dict()) for _ in range(2) for batch in loader]
 
@@ -94,7 +94,7 @@ def test_it_waits_for_all_and_the_slowest_sets_the_pace(sidecar):
             assert next(batches)["id"][0] == 0
             eventually(lambda: len(taken) >= 32)
             time.sleep(0.2)
-            assert len(taken) <= 64  # the window that the slow one has unpacked, and one more
+            assert len(taken) <= 64  # what the slow one has read, and as many again
         eventually(lambda: len(taken) > 300)
     assert taken[:300] == IN_ORDER[::4] * 3
 
@@ -139,9 +139,10 @@ def test_a_latecomer_joins_at_the_current_step_with_a_warning(sidecar, local):
         with sidecar.connect("long") as late:
             late.set_epoch(0)
             late_batches = iter(late)
-            with pytest.warns(UserWarning, match=r"late, at step \d+ of epoch 1"):
-                joining = pool.submit(next, late_batches)
+            with pytest.warns(UserWarning, match=r"late, at step \d+ of epoch 1") as caught:
+                joining = pool.submit(lambda: next(late_batches))
                 eventually(lambda: (time.sleep(0.1), next(batches), joining.done())[-1])
+            assert caught[0].filename == __file__
             rest = pool.submit(ids_of, batches)
             ids = ids_of([joining.result()]) + ids_of(late_batches)
             assert RECORDS < len(ids) < 2 * RECORDS and ids == whole[-len(ids) :]
@@ -152,15 +153,15 @@ def test_seeking_raises(sidecar, local):
     loader = local()
     next(iter(loader))
 
-    def train(remote):
-        for seek in (lambda: remote.set_epoch(1), lambda: remote.load_state_dict(state)):
+    def train(client):
+        for seek in (lambda: client.set_epoch(1), lambda: client.load_state_dict(state)):
             with pytest.raises(ValueError, match="cannot seek.*epoch 0 comes next"):
                 seek()
-        ids_of(remote)
+        ids_of(client)
         with pytest.raises(ValueError, match="cannot seek.*epoch 1 comes next"):
-            remote.set_epoch(0)
-        remote.load_state_dict(remote.state_dict())
-        return sorted(ids_of(remote))
+            client.set_epoch(0)
+        client.load_state_dict(client.state_dict())
+        return sorted(ids_of(client))
 
     state = loader.state_dict()
     assert together(sidecar, "train", train, train) == [IN_ORDER] * 2

@@ -16,6 +16,11 @@ import numpy as np
 
 from ..codec.arrays import Allocator, Array, Batch, byte_view
 
+# Where a column lies: its segment, offset and size. An empty column lies nowhere.
+Part = tuple[int, int, int] | None
+# Each column's name, dtype and shape.
+Schema = list[tuple[str, np.dtype[Any], tuple[int, ...]]]
+
 _BYTES, _TEXT, _ARRAY, _JSON = range(4)
 _END = np.dtype("<i8")
 _UINT8 = np.dtype(np.uint8)
@@ -41,14 +46,14 @@ def _as_array(name: str, column: Any) -> Array:
     return array.astype(object) if array.dtype.kind == "T" else array
 
 
-def is_quick_to_pack(column: Array) -> bool:
-    """Whether `pack` would take about as long as starting a thread for it, or less."""
+def is_quick_to_write(column: Array) -> bool:
+    """Whether `write_column` would take about as long as starting a thread for it, or less."""
     if not column.dtype.hasobject:
         return column.nbytes <= _QUICK_BYTES
     return column.size <= _QUICK_ITEMS and sum(map(sys.getsizeof, column.flat)) <= _QUICK_BYTES
 
 
-def pack(name: str, column: Array, allocator: Allocator) -> Array:
+def write_column(name: str, column: Array, allocator: Allocator) -> Array:
     """The column's bytes, copied once into memory from `allocator`."""
     if not column.dtype.hasobject:
         part = allocator.empty(column.shape, column.dtype)
@@ -59,17 +64,17 @@ def pack(name: str, column: Array, allocator: Allocator) -> Array:
         if type(item) is not bytes:
             kinds[at], items[at] = _encoded(name, item)
     ends = np.cumsum([len(item) for item in items], dtype=_END)
-    pieces: list[Any] = [ends.tobytes(), kinds, *items]
-    part = allocator.empty((sum(map(len, pieces)),), _UINT8)
+    chunks: list[Any] = [ends.tobytes(), kinds, *items]
+    part = allocator.empty((sum(map(len, chunks)),), _UINT8)
     target, start = part.data, 0
-    for piece in pieces:
-        target[start : start + len(piece)] = piece
-        start += len(piece)
+    for chunk in chunks:
+        target[start : start + len(chunk)] = chunk
+        start += len(chunk)
     return part
 
 
-def unpack_objects(part: memoryview, shape: tuple[int, ...]) -> Array:
-    """The object column that `pack` laid out at the start of `part`. It shares no memory."""
+def read_objects(part: memoryview, shape: tuple[int, ...]) -> Array:
+    """The object column that `write_column` put at the start of `part`. It shares no memory."""
     count = math.prod(shape)
     kinds_at = count * _END.itemsize
     ends = np.frombuffer(part[:kinds_at], _END).tolist()
@@ -88,8 +93,8 @@ def _encoded(name: str, item: Any) -> tuple[int, bytes]:
     try:
         if not isinstance(item, np.ndarray | np.generic):
             return _JSON, json.dumps(item).encode()
-        np.save(stream := io.BytesIO(), item, allow_pickle=False)
-        return _ARRAY, stream.getvalue()
+        np.save(file := io.BytesIO(), item, allow_pickle=False)
+        return _ARRAY, file.getvalue()
     except (TypeError, ValueError):
         raise TypeError(
             f"column {name!r} holds a {type(item).__name__}, which the sidecar cannot send; "

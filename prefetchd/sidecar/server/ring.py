@@ -1,7 +1,7 @@
-"""The ring: segments of shared memory, from which the consumers take slots for their columns.
+"""The ring: segments of shared memory, from which the consumers take buffers for their columns.
 
-A slot is free once its array and every view of it are gone, so the server protects a batch just
-by keeping it. Taking a slot never waits: a ring with no room grows.
+A buffer is free once its array and every view of it are gone, so the server protects a batch just
+by keeping it. Taking a buffer never waits: a ring with no room grows.
 """
 
 import bisect
@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from ..codec.arrays import Array
-from . import memory
+from ...codec.arrays import Array
+from . import shared_memory
 
 _ALIGNMENT = 64
 _LEAST_SEGMENT_BYTES = 1 << 20
@@ -31,7 +31,7 @@ class Segment:
     def __init__(self, number: int, size: int, clients_write: bool) -> None:
         self.number = number
         self.size = size
-        self.descriptor, self.mapping = memory.create(size, clients_write)
+        self.descriptor, self.mapping = shared_memory.create(size, clients_write)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         self.address = _address(self.mapping)
         self.used = 0
@@ -69,8 +69,8 @@ class Ring:
         self._clients_write = clients_write
         self._reserved = 0
         self._numbers = itertools.count()
-        self._slots: dict[int, tuple[weakref.ref[Array], Segment, int, int]] = {}
-        # The garbage collector can free a slot in the middle of any call, so it only queues it.
+        self._buffers: dict[int, tuple[weakref.ref[Array], Segment, int, int]] = {}
+        # The garbage collector can free a buffer in the middle of any call, so it only queues it.
         self._freed: collections.deque[weakref.ref[Array]] = collections.deque()
         self._lock = threading.Lock()
         self._is_closed = False
@@ -94,7 +94,7 @@ class Ring:
             # Every view keeps this array alive.
             owner = np.frombuffer(segment.mapping, dtype, count, offset)
             watcher = weakref.ref(owner, self._freed.append)
-            self._slots[id(watcher)] = watcher, segment, offset, size
+            self._buffers[id(watcher)] = watcher, segment, offset, size
         return owner.reshape(shape)
 
     def locate(self, array: Array) -> tuple[Segment, int] | None:
@@ -130,12 +130,12 @@ class Ring:
         with self._lock:
             self._is_closed = True
             self.segments = ()
-            self._slots.clear()
+            self._buffers.clear()
             self._freed.clear()
 
     def _collect(self) -> None:
         while self._freed:
-            _, segment, offset, size = self._slots.pop(id(self._freed.popleft()))
+            _, segment, offset, size = self._buffers.pop(id(self._freed.popleft()))
             segment.give_back(offset, size)
         if any(each.is_retired and not each.used for each in self.segments):
             self.segments = tuple(s for s in self.segments if s.used or not s.is_retired)
@@ -147,10 +147,10 @@ class Ring:
                     return segment, offset
             self._grow(size)
 
-    def _grow(self, slot_bytes: int) -> None:
+    def _grow(self, buffer_bytes: int) -> None:
         have = sum(segment.size for segment in self.segments if not segment.is_retired)
         size = max(self._reserved - have, have // 4, _LEAST_SEGMENT_BYTES)
-        size = _rounded_up(_rounded_up(size, slot_bytes or 1), mmap.PAGESIZE)
+        size = _rounded_up(_rounded_up(size, buffer_bytes or 1), mmap.PAGESIZE)
         self.segments += (Segment(next(self._numbers), size, self._clients_write),)
 
 

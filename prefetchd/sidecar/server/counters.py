@@ -4,15 +4,15 @@ import collections
 import logging
 import time
 
-from ..errors import DataError
-from .protocol import Message
+from ...errors import DataError
+from ..protocol import Message
 
 logger = logging.getLogger(__name__)
 
 _SAMPLES = 5
 
 
-class Meter:
+class StreamCounters:
     def __init__(self, stream: str) -> None:
         self._stream = stream
         self._batches = self._records = self._errors = 0

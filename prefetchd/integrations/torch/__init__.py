@@ -1,0 +1,5 @@
+"""Batches as PyTorch tensors."""
+
+from .dataset import TorchDataset
+
+__all__ = ["TorchDataset"]

@@ -1,0 +1,63 @@
+"""A pipeline in the sidecar, shaped like one in this process."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from ...codec.spec_dicts import from_dicts
+from ...errors import SidecarError
+from ...order.state import Description, ResumePoint
+from ..protocol import Ask, Message, Open
+from .connection import ask, greet
+from .inbox import Inbox
+from .run import SidecarRun
+
+_LAST_STATS_SECONDS = 0.5
+
+
+class SidecarPipeline:
+    def __init__(
+        self, path: str, request: Open, timeout: float | None, check: Callable[[], None]
+    ) -> None:
+        """It blocks until the stream is open. `check` may raise to give up."""
+        self._connection, hello = greet(path, request, timeout, check)
+        try:
+            opened = self._connection.reply(check=check)
+        except BaseException:
+            self._connection.close()
+            raise
+        self.description = Description(**opened["description"])
+        self.features = from_dicts(opened["features"])
+        self.inbox = Inbox(self._connection, opened)
+        self._async_turn = asyncio.Lock()
+        self._token: str = hello["session"]
+        self._stats: Message = opened["stats"]
+        self._steps: int | None = None
+
+    def steps_per_epoch(self) -> int:
+        if self._steps is None:
+            answer = self._ask("steps_per_epoch", None)
+            self._steps, self.description = answer["steps"], Description(**answer["description"])
+        return self._steps
+
+    def start(self, point: ResumePoint) -> SidecarRun:
+        return SidecarRun(self.inbox, point, self.description.epochs, self._async_turn)
+
+    def stats(self) -> dict[str, Any]:
+        if not self._connection.is_closed:
+            self._stats = self._ask("stats", None)
+        # The compute loop is here, and not in the sidecar.
+        return self._stats | self.inbox.compute_loop.report()
+
+    def close(self) -> None:
+        try:
+            if not self._connection.loss:
+                with contextlib.suppress(SidecarError):
+                    self._stats = self._ask("stats", _LAST_STATS_SECONDS)
+        finally:
+            self.inbox.close()
+
+    def _ask(self, question: str, timeout: float | None) -> Any:
+        """On a connection of its own, so that it can be asked while a `for` is waiting."""
+        return ask(self._connection.path, Ask(self._token, question), timeout)["answer"]

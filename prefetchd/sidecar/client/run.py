@@ -1,0 +1,120 @@
+"""One `for` over a stream of the sidecar. `delivery.py` says why it commits with no calls."""
+
+import asyncio
+import time
+import warnings
+
+from ...order.state import ResumePoint
+from ...pipeline.delivery import Delivery, Run
+from .. import protocol
+from ..protocol import Message, Start, Stop
+from .inbox import Inbox
+
+# Batches in hand must not hide the sidecar's death for longer than this.
+_LOOK_SECONDS = 0.5
+
+
+class SidecarRun(Run):
+    def __init__(
+        self, inbox: Inbox, start: ResumePoint, epochs: int | None, async_turn: asyncio.Lock
+    ) -> None:
+        """`async_turn` is the connection's, as a loop lets only one task wait on a socket."""
+        super().__init__(inbox.compute_loop)
+        self._inbox = inbox
+        self._connection = inbox.connection
+        self._start = start
+        self._epochs = epochs
+        self._async_turn = async_turn
+        self._number: int | None = None  # None until the sidecar is asked to go from `_start`
+        self._is_over = self._is_whole = False
+        self._error: Message | None = None
+        self._next_look = 0.0
+        # On a shared stream, asking would set the others going.
+        if not inbox.is_shared:
+            self._request()
+
+    def poll(self) -> Delivery | None:
+        is_due = time.perf_counter() > self._next_look or self._connection.loss
+        return None if is_due else Run.poll(self)
+
+    def collect(self) -> bool:
+        if not self._is_over:
+            self._inbox.read(self._collect)
+        return self._is_over
+
+    def wait(self) -> None:
+        self._inbox.wait()
+
+    async def fill_async(self) -> bool:
+        async with self._async_turn:
+            return await super().fill_async()
+
+    async def wait_async(self) -> None:
+        await self._inbox.wait_async()
+
+    def end(self) -> None:
+        if self._error:
+            raise protocol.error_from_dict(self._error)
+        if not self._is_whole:
+            raise RuntimeError("the loader was closed, or this `for` has failed")
+
+    def stop(self) -> None:
+        was_over, self._is_over, number = self._is_over, True, self._number
+        if number == self._inbox.current_run:
+            self._inbox.current_run = None
+        self.ready.clear()
+        if number is not None and not was_over:
+            self._connection.send(Stop(number))
+
+    def _request(self) -> None:
+        inbox, frame = self._inbox, protocol.frame_request(Start(list(self._start)))
+        if not self._is_over:
+            self._number = inbox.current_run = inbox.runs_started = inbox.runs_started + 1
+            self._connection.unsent += (frame,)
+        self._connection.flush()
+
+    def _collect(self) -> None:
+        inbox = self._inbox
+        if not self.ready or self._connection.may_be_lost():
+            inbox.receive()
+        if self._connection.is_closed:
+            self.stop()
+        self._next_look = time.perf_counter() + _LOOK_SECONDS
+        while not (self._is_over or self.ready):
+            if self._number is None:
+                self._request()
+            elif message := inbox.unpack(self._number, self.ready, self._start.first_epoch):
+                self._act_on(message)
+            else:
+                break
+        if inbox.is_shared and self.ready:
+            inbox.next_epochs = range(self._start.epoch + 1, self._start.epoch + 2)
+
+    def _act_on(self, message: Message) -> None:
+        """It removes the message in the same commit."""
+        kind, messages, start = message["type"], self._connection.messages, self._start
+        if kind == "late":
+            self._join_late(message)
+            return
+        if kind == "error":
+            self._error, self._is_over = message["error"], True
+        elif kind == "end" and self._inbox.is_shared:  # it sends one epoch for each request
+            self._inbox.next_epochs = range(start.epoch + 1, start.epoch + 2)
+            if start.epoch + 1 == start.end_epoch(self._epochs):
+                self._is_whole, self._is_over = not self._is_over, True
+            else:
+                self._start, self._number = ResumePoint(start.epoch + 1, start.first_epoch), None
+        elif kind == "end":
+            self._is_whole, self._is_over = not self._is_over, True
+        del messages[0]
+
+    def _join_late(self, message: Message) -> None:
+        self._start = ResumePoint(message["epoch"], message["first_epoch"])
+        try:
+            warnings.warn(
+                f"this client joined a shared stream late, at step {message['step']} of epoch "
+                f"{message['epoch']}, and has missed the batches before that",
+                stacklevel=9,
+            )
+        finally:
+            del self._connection.messages[0]

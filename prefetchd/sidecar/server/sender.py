@@ -1,0 +1,235 @@
+"""One pipeline in the sidecar, with its ring, and the sending of its batches to a client."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import gc
+from concurrent.futures import Future
+from typing import Any
+
+from ...codec.arrays import Batch
+from ...codec.spec_dicts import to_dicts
+from ...order.state import ResumePoint
+from ...pipeline.delivery import Delivery, Run
+from ...pipeline.explain import explain, slow_stage
+from ...pipeline.options import Options, Transform
+from ...pipeline.pipeline import Pipeline
+from ...threads import in_thread
+from .. import column_bytes
+from ..protocol import Message, error_to_dict
+from .counters import StreamCounters
+from .ring import Ring
+from .ring_batch import RingBatch
+from .session import Limits, Session
+
+
+def open_pipeline(options: Options, ring: Ring) -> tuple[Pipeline, Limits]:
+    """A pipeline that makes its batches in `ring`, which is given room for them. It blocks."""
+    if options.transform:
+        transform = functools.partial(_transform_into, ring, options.transform)
+        options = dataclasses.replace(options, transform=transform)
+    pipeline = Pipeline(options, ring)
+    try:
+        limits = Limits.for_batches(pipeline.batch_bytes, options.memory)
+        # Those sent ahead, as many in the trainer's hands, and a few being made.
+        ring.reserve((2 * limits.most_ahead + 4) * pipeline.batch_bytes)
+    except BaseException:
+        pipeline.close()
+        raise
+    return pipeline, limits
+
+
+def _transform_into(ring: Ring, transform: Transform, batch: Batch, rng: Any) -> Batch:
+    """Copies the result on the consumer's thread, while it is still in the cache."""
+    result = column_bytes.as_arrays(transform(batch, rng))
+    for name, column in result.items():
+        if column.dtype.kind in "biufc" and not ring.locate(column):
+            result[name] = ring.empty(column.shape, column.dtype)
+            result[name][...] = column
+    return result
+
+
+def _next_ready(run: Run) -> Delivery | None:
+    run.collect()
+    return run.poll()
+
+
+class Sender:
+    """Serves one client, from wherever it asks. Its methods run on the server's loop."""
+
+    is_shared = False
+
+    def __init__(self, options: Options, counters: StreamCounters) -> None:
+        self.options = options
+        self.ring = Ring(clients_write=not self.is_shared)
+        self.sessions: list[Session] = []
+        self.pipeline: Pipeline | None = None
+        self._counters = counters
+        self._receivers: list[Session] = []  # those that the current run is sent to
+        self._run: Run | None = None
+        self._steps = 0  # sent in the current run
+        self._sending: asyncio.Task[None] | None = None
+        self._has_room = asyncio.Event()
+        self._opening = in_thread(open_pipeline, self._pipeline_options(), self.ring)
+
+    async def welcome(self, session: Session) -> None:
+        """Tells the session when the pipeline is open, or why it is not."""
+        try:
+            self.pipeline, session.limits = await asyncio.wrap_future(self._opening)
+            session.connection.send(
+                {
+                    "type": "opened",
+                    "description": self.description(),
+                    "features": to_dicts(self.pipeline.features),
+                    "stats": self.pipeline.stats(),
+                    "window": session.limits.most_ahead,
+                    "most_held": session.limits.most_held,
+                    **self._sharing(),
+                }
+            )
+        except Exception as error:
+            self._counters.fail(error)
+            session.connection.fail(error)
+
+    def add(self, session: Session) -> None:
+        self.sessions.append(session)
+
+    def remove(self, session: Session) -> None:
+        self.sessions.remove(session)
+        session.abandon()
+        self.stop(session)
+
+    def start(self, session: Session, point: ResumePoint) -> None:
+        self.stop(session)
+        self._begin(point, [session])
+
+    def stop(self, session: Session) -> None:
+        if session in self._receivers:
+            self._receivers.remove(session)
+            self.look_for_room()
+            if not self._receivers:
+                self._end_run()
+
+    def look_for_room(self) -> None:
+        self._has_room.set()
+
+    def description(self) -> Message:
+        assert self.pipeline
+        return self.pipeline.description._replace(epochs=self.options.epochs)._asdict()
+
+    def report(self) -> Message:
+        used, size = self.ring.usage()
+        stats = self.pipeline.stats() if self.pipeline else None
+        if stats:  # the pipeline sees only this sender's waits, which come in bursts
+            stats["compute_loop"]["wait_share"] = min(each.wait_share for each in self.sessions)
+        return {
+            "rank": self.options.rank,
+            "world_size": self.options.world_size,
+            "state": "running" if self._receivers else "waiting" if self.pipeline else "opening",
+            "ring_bytes": size,
+            "ring_used_bytes": used,
+            "slow_stage": slow_stage(stats) if stats and stats["batches"] > 1 else None,
+            "explanation": explain(stats) if stats else None,
+            "clients": [
+                {
+                    "pid": session.connection.pid,
+                    "batches": session.sent,
+                    "wait_share": session.wait_share,
+                }
+                for session in self.sessions
+            ],
+        }
+
+    def close(self) -> Future[None]:
+        """Returns at once, as opening or a read may be stuck."""
+        self._end_run()
+        return in_thread(self._shut)
+
+    def _shut(self) -> None:
+        with contextlib.closing(self.ring):
+            if not self._opening.exception():
+                self._opening.result()[0].close()
+        # A failed run's traceback holds batches, and an idle process would never collect it.
+        gc.collect()
+
+    def _pipeline_options(self) -> Options:
+        return self.options
+
+    def _sharing(self) -> Message:
+        return {"shared": False}
+
+    def _begin(self, point: ResumePoint, receivers: list[Session]) -> None:
+        self._receivers, self._steps = receivers, 0
+        self._sending = asyncio.create_task(self._serve(point))
+
+    def _run_from(self, point: ResumePoint) -> Run:
+        assert self.pipeline
+        return self.pipeline.start(point)
+
+    def _end_run(self) -> None:
+        if self._sending:
+            self._sending.cancel()
+        if self._run:
+            self._run.stop()
+        self._sending = self._run = None
+        self._receivers = []
+
+    def _after_run(self, is_whole: bool) -> None:
+        self._end_run()
+
+    async def _serve(self, point: ResumePoint) -> None:
+        try:
+            self._run = run = self._run or self._run_from(point)
+            while await self._send_next(run):
+                pass
+        except (asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:  # a transform's SystemExit must not end the other streams
+            self._counters.fail(error)
+            for session in self._receivers:
+                session.tell("error", error=error_to_dict(error))
+            self._after_run(is_whole=False)
+        else:
+            for session in self._receivers:
+                session.tell("end")
+            self._after_run(is_whole=True)
+
+    async def _send_next(self, run: Run) -> bool:
+        """Waits for a batch, and sends it with those that are ready behind it."""
+        while (room := min(session.room for session in self._receivers)) <= 0:
+            self._has_room.clear()
+            await self._has_room.wait()
+        if (delivery := _next_ready(run) or await run.take_async()) is None:
+            return False
+        errors: list[Message] = []
+        while delivery:
+            if delivery.resume_points is None:
+                errors = list(map(error_to_dict, delivery.skipped))
+                if not (run.ready and run.ready[0].resume_points):  # their batch, if they have one
+                    for session in self._receivers:
+                        session.tell("skipped", skipped=errors)
+                    errors = []
+            else:
+                ring_batch = RingBatch(delivery.batch, self.ring)
+                if ring_batch.outside_ring:
+                    await self._copy_into_ring(ring_batch)
+                for session in self._receivers:
+                    session.queue_batch(ring_batch, delivery, errors)
+                errors, room = [], room - 1
+                self._steps += 1
+                self._counters.count(delivery.rows)
+            delivery = _next_ready(run) if room else None
+        self._flush()
+        return True
+
+    async def _copy_into_ring(self, ring_batch: RingBatch) -> None:
+        if all(column_bytes.is_quick_to_write(column) for _, _, column in ring_batch.outside_ring):
+            ring_batch.copy_into_ring()
+        else:
+            self._flush()
+            await asyncio.wrap_future(in_thread(ring_batch.copy_into_ring))
+
+    def _flush(self) -> None:
+        for session in self._receivers:
+            session.flush_soon()
