@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from prefetchd.tools.compare_lap import peak_memory as peak_memory
+from prefetchd.tools.compare.trial import peak_memory as peak_memory
 
 from .workloads import DEFAULT_ROOT
 

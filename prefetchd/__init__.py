@@ -26,9 +26,9 @@ _HOMES = {
     "Slices": "storage.sources.slices",
     "Writer": "storage.tfrecord.writer",
     "connect": "sidecar.client.loader",
-    "convert": "tools.convert",
-    "pack": "tools.pack",
-    "read_classes": "tools.pack_classes",
+    "convert": "tools.convert.conversion",
+    "pack": "tools.pack.packing",
+    "read_classes": "tools.pack.classes",
     "read_examples": "storage.access",
     "read_records": "storage.access",
     "verify": "tools.verify",
@@ -56,9 +56,9 @@ if TYPE_CHECKING:
     from .storage.sources.mix import Mix as Mix
     from .storage.sources.slices import Slices as Slices
     from .storage.tfrecord.writer import Writer as Writer
-    from .tools.convert import convert as convert
-    from .tools.pack import pack as pack
-    from .tools.pack_classes import read_classes as read_classes
+    from .tools.convert.conversion import convert as convert
+    from .tools.pack.classes import read_classes as read_classes
+    from .tools.pack.packing import pack as pack
     from .tools.verify import verify as verify
 else:
     __all__ = list(_HOMES)

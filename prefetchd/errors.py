@@ -1,6 +1,7 @@
 """The errors that prefetchd raises on its own account."""
 
 import copyreg
+import os
 from typing import Any
 
 
@@ -54,3 +55,18 @@ class DataError(Exception):
 
 class SidecarError(ConnectionError):
     """The sidecar cannot be reached, refused the request, or died."""
+
+
+class NothingMatches(FileNotFoundError):
+    """Its `strerror` has the path in it, followed by what was found instead."""
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
+def os_error_text(error: OSError) -> str:
+    """The cause and the path, without Python's error number and quotes."""
+    if not error.strerror or isinstance(error, NothingMatches):
+        return str(error)
+    has_path = isinstance(error.filename, str | bytes | os.PathLike)
+    return error.strerror + (f": {printable(os.fsdecode(error.filename))}" if has_path else "")

@@ -6,7 +6,7 @@ import functools
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -71,6 +71,22 @@ class ThreadPool:
         if errors:
             raise errors[min(errors)]
         return [results.pop(number) for number in range(len(items))]
+
+    def map_lazily(
+        self, function: Callable[[T], R], items: Iterable[T], most_ahead: int
+    ) -> Generator[R, None, None]:
+        """Yields the results in order. Closing it cancels the calls that have not begun."""
+        pending: collections.deque[Future[R]] = collections.deque()
+        try:
+            for item in items:
+                pending.append(self.submit(function, item))
+                if len(pending) >= most_ahead:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
 
     def resize(self, size: int) -> None:
         """Threads that are too many end after the calls that are already waiting."""

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..errors import DataError, printable
+from ..errors import DataError, os_error_text
 from . import output
 
 COMMANDS = (
@@ -79,11 +79,9 @@ class _Commands(click.Group):
 
 
 def _message(error: BaseException) -> str:
-    text = str(error) or type(error).__name__
-    if isinstance(error, OSError) and error.strerror:
-        text = error.strerror
-        if isinstance(error.filename, str | bytes | os.PathLike):
-            text += f": {printable(os.fsdecode(error.filename))}"
+    text = (os_error_text(error) if isinstance(error, OSError) else str(error)) or type(
+        error
+    ).__name__
     return "\n".join([text, *getattr(error, "__notes__", ())])
 
 

@@ -7,11 +7,13 @@ import click
 from ..codec.sizes import format_bytes
 from ..errors import printable
 from . import output
+from .options import files_argument, json_option, ray_option, storage_option, workers_option
 from .output import counted
+from .progress import progress_bar
 
 
 @click.command()
-@output.files_argument
+@files_argument
 @click.argument("target")
 @click.option(
     "--compression",
@@ -28,19 +30,19 @@ from .output import counted
 )
 @click.option("--salvage", is_flag=True, help="List damaged records, and copy the rest.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier TARGET and its shards.")
-@output.workers_option
-@output.ray_option
-@output.storage_option
-@output.json_option
+@workers_option
+@ray_option
+@storage_option
+@json_option
 def command(source: tuple[str, ...], target: str, as_json: bool, **options: Any) -> None:
     """Reshard, recompress, shuffle or salvage.
 
     Copies the records of FILES to the file TARGET, or to shards named after it. The output appears
     whole or not at all, and FILES are never changed.
     """
-    from ..tools.convert import convert
+    from ..tools.convert.conversion import convert
 
-    with output.progress("Converting") as update:
+    with progress_bar("Converting") as update:
         made = convert(source, target, progress=update, **options)
     if as_json:
         output.show_json({**vars(made), "faults": [output.fault_fields(f) for f in made.faults]})

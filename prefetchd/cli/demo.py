@@ -8,19 +8,21 @@ import click
 from .. import native
 from . import compare as compare_command
 from . import output
+from .options import json_option
+from .progress import progress_bar
 
 if TYPE_CHECKING:
     from ..tools.demo import EpochResult
 
 
 @click.command()
-@output.json_option
+@json_option
 def command(as_json: bool) -> None:
     """Write a small data set, train on it, and race the strategies."""
     import asyncio
 
     from ..tools import demo
-    from ..tools.compare import compare
+    from ..tools.compare.comparison import compare
 
     say = (lambda text: None) if as_json else output.show
     epochs = []
@@ -39,11 +41,11 @@ def command(as_json: bool) -> None:
         say(f"\nTraining a small NumPy model from an async driver, on the {path} path:")
         asyncio.run(demo.train(paths, on_epoch))
         say("\nSerial against queued reading, on simulated slow storage:")
-        with output.progress("Racing", "runs") as update:
+        with progress_bar("Comparing", "runs") as update:
             comparison = compare(paths, batch_size=256, latency_ms=30, progress=update)
     if as_json:
-        race = compare_command.fields(comparison)
-        output.show_json({"path": path, "epochs": epochs, "comparison": race})
+        fields = compare_command.fields(comparison)
+        output.show_json({"path": path, "epochs": epochs, "comparison": fields})
     else:
         compare_command.show(comparison)
         say("Try your own files: prefetchd compare FILES")

@@ -8,17 +8,18 @@ import click
 
 from ..errors import printable
 from . import output
+from .options import files_argument, input_compression_option, storage_option
 
 if TYPE_CHECKING:
     from ..codec.example import Stored
-    from ..tools.head import Record
+    from ..tools.head.records import Record
 
 _RECORDS, _IMAGES = 5, 24
 _MOST_VALUES, _MOST_STEPS, _MOST_CHARACTERS = 8, 3, 120
 
 
 @click.command()
-@output.files_argument
+@files_argument
 @click.option(
     "-n",
     "--count",
@@ -29,8 +30,8 @@ _MOST_VALUES, _MOST_STEPS, _MOST_CHARACTERS = 8, 3, 120
     "--images", metavar="FILE", help="Draw the images, labelled, in this PNG or JPEG file."
 )
 @click.option("--feature", metavar="NAME", help="The feature that --images draws.")
-@output.input_compression_option
-@output.storage_option
+@input_compression_option
+@storage_option
 @click.option(
     "--json", "as_json", is_flag=True, help="Print each record in full, as a line of JSON."
 )
@@ -46,7 +47,7 @@ def command(
 
     FILES are paths, folders, globs or URLs.
     """
-    from ..tools.head import head
+    from ..tools.head.records import head
 
     if images is not None:
         _draw(source, _IMAGES if count is None else count, images, feature, as_json, options)
@@ -70,7 +71,7 @@ def _draw(
 ) -> None:
     from ..storage.filesystems.atomic import write_whole
     from ..storage.filesystems.locating import locate
-    from ..tools.contact_sheet import contact_sheet, picture_format
+    from ..tools.head.contact_sheet import contact_sheet, picture_format
 
     store, path = locate(target, options["storage_options"])
     shown, encoded = store.shown(path), io.BytesIO()
@@ -120,10 +121,10 @@ def _brief(stored: "Stored") -> str:
 
 
 def _brief_string(value: bytes) -> str:
-    from ..tools import contents
+    from ..tools.inspect.strings import as_text, describe
 
-    if (text := contents.as_text(value)) is None:
-        return f"<{contents.describe(value)}>"
+    if (text := as_text(value)) is None:
+        return f"<{describe(value)}>"
     rest = f"... ({len(value):,} B)" if len(text) > _MOST_CHARACTERS else ""
     return repr(text[:_MOST_CHARACTERS]) + rest
 
@@ -141,7 +142,7 @@ def _as_json(record: "Record") -> dict[str, Any]:
 
 def _whole(stored: "Stored") -> list[Any]:
     from ..codec.example import BYTES, STEPS
-    from ..tools.inspect import plain_number
+    from ..tools.inspect.features import plain_number
 
     if stored.kind == STEPS:
         return [_whole(step) for step in stored.values]
@@ -149,7 +150,7 @@ def _whole(stored: "Stored") -> list[Any]:
 
 
 def _whole_string(value: bytes) -> str | dict[str, str]:
-    from ..tools.contents import as_text
+    from ..tools.inspect.strings import as_text
 
     text = as_text(value)
     return {"base64": base64.b64encode(value).decode()} if text is None else text

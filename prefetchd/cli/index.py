@@ -8,16 +8,18 @@ import click
 
 from ..errors import printable
 from . import output
+from .options import files_argument, input_compression_option, json_option, storage_option
 from .output import counted
+from .progress import progress_bar
 
 
 @click.command()
-@output.files_argument
+@files_argument
 @click.option("--idx", is_flag=True, help="Also write DALI's FILE.idx beside each file.")
 @click.option("--idx-folder", metavar="FOLDER", help="Write the .idx files there instead.")
-@output.input_compression_option
-@output.storage_option
-@output.json_option
+@input_compression_option
+@storage_option
+@json_option
 def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Count and locate the records ahead of time.
 
@@ -32,7 +34,7 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
     logger = logging.getLogger("prefetchd")
     logger.addFilter(is_news)
     try:
-        with output.progress("Indexing") as update:
+        with progress_bar("Indexing") as update:
             files = index(source, progress=update, **options)
     finally:
         logger.removeFilter(is_news)
@@ -44,8 +46,8 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
     output.show(
         f"{counted(records, 'record')} in {counted(len(files), 'file')}, {scanned:,} scanned"
     )
-    for place, count in collections.Counter(file.index for file in files).most_common(5):
-        output.show(f"Offsets of {counted(count, 'file')}: {printable(place)}")
+    for index_name, count in collections.Counter(file.index for file in files).most_common(5):
+        output.show(f"Offsets of {counted(count, 'file')}: {printable(index_name)}")
     if files[0].idx:
         more = f" and {len(files) - 1:,} more" if files[1:] else ""
         output.show(f"Wrote {printable(files[0].idx)}{more}")

@@ -7,27 +7,29 @@ import click
 from ..codec.sizes import format_bytes
 from ..errors import printable
 from . import output
+from .options import files_argument, input_compression_option, json_option, storage_option
 from .output import counted
 
 if TYPE_CHECKING:
-    from ..tools.inspect import Feature, Inspection
+    from ..tools.inspect.features import Feature
+    from ..tools.inspect.inspection import Inspection
 
 _MOST_CLASSES = 20
 
 
 @click.command()
-@output.files_argument
-@output.input_compression_option
-@output.storage_option
-@output.json_option
+@files_argument
+@input_compression_option
+@storage_option
+@json_option
 def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Say what the files hold, and how to load them.
 
     FILES are paths, folders, globs or URLs. Above 32 MB, only a sample of the records is read.
     """
     from ..codec import spec_dicts
-    from ..tools import snippets
-    from ..tools.inspect import inspect
+    from ..tools.inspect import snippets
+    from ..tools.inspect.inspection import inspect
 
     found = inspect(source, **options)
     python = snippets.python_features(found.features)
@@ -83,16 +85,16 @@ def _overview(found: "Inspection") -> list[tuple[str, str]]:
 
 
 def _row(feature: "Feature", records: int) -> list[str]:
-    from ..tools.contents import span
+    from ..tools.inspect.strings import format_range
 
     share = f"{min(max(feature.present / records, 0.001), 0.999):.1%}"
-    values = span(*feature.lengths)
+    values = format_range(*feature.lengths)
     if feature.steps:
-        values += f" in each of {span(*feature.steps)} steps"
-    content = [span(*feature.range)] if feature.range else []
+        values += f" in each of {format_range(*feature.steps)} steps"
+    content = [format_range(*feature.range)] if feature.range else []
     if feature.nans:
         content.append(f"{feature.nans:,} NaN")
     if feature.sizes and feature.seems:
-        content += [feature.seems, f"{span(*feature.sizes)} B"]
+        content += [feature.seems, f"{format_range(*feature.sizes)} B"]
     present = "all" if feature.present == records else share
     return [feature.name, feature.kind or "none", present, values, "; ".join(content)]

@@ -7,6 +7,8 @@ import click
 
 from ..codec.sizes import format_bytes
 from . import output
+from .options import json_option, ray_option, storage_option, workers_option
+from .progress import progress_bar
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -44,10 +46,10 @@ def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple
 @click.option("--seed", type=int, default=0, show_default=True, help="Of the images' order.")
 @click.option("--skip-unreadable", is_flag=True, help="Leave out bad images, and name them.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier pack of this name.")
-@output.workers_option
-@output.ray_option
-@output.storage_option
-@output.json_option
+@workers_option
+@ray_option
+@storage_option
+@json_option
 def command(source: str, prefix: str, as_json: bool, **options: Any) -> None:
     """Write the images under SOURCE/<class>/, shuffled, to OUTPUT-00000-of-0000N.tfrecord.
 
@@ -55,9 +57,9 @@ def command(source: str, prefix: str, as_json: bool, **options: Any) -> None:
     prefetchd pack data/train out/train --size 224
     prefetchd pack data/validation out/validation --size 224 --classes out/train
     """
-    from ..tools.pack import pack
+    from ..tools.pack.packing import pack
 
-    with output.progress("Packing", "images") as update:
+    with progress_bar("Packing", "images") as update:
         result = pack(source, prefix, progress=update, **options)
     if as_json:
         skipped = [{"path": fault.path, "cause": fault.cause} for fault in result.skipped]

@@ -7,6 +7,7 @@ import click
 
 from ..codec.sizes import format_bytes
 from . import output
+from .options import json_option
 
 _STREAMS = ("stream", "clients", "batches", "batches/s", "records/s", "errors")
 _PIPELINES = ("stream", "rank", "state", "clients", "ring", "in use", "slow stage")
@@ -21,7 +22,7 @@ _PIPELINES = ("stream", "rank", "state", "clients", "ring", "in use", "slow stag
     show_default=True,
     help="Seconds to wait for the answer.",
 )
-@output.json_option
+@json_option
 def command(socket: str, timeout: float, as_json: bool) -> None:
     """Show a running sidecar's streams, clients, rates and rings.
 

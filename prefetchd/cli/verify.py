@@ -7,17 +7,26 @@ import click
 from ..codec.sizes import format_bytes
 from ..errors import printable
 from . import output
+from .options import (
+    files_argument,
+    input_compression_option,
+    json_option,
+    ray_option,
+    storage_option,
+    workers_option,
+)
 from .output import counted
+from .progress import progress_bar
 
 
 @click.command()
-@output.files_argument
+@files_argument
 @click.option("--images", is_flag=True, help="Also decode every image.")
-@output.input_compression_option
-@output.workers_option
-@output.ray_option
-@output.storage_option
-@output.json_option
+@input_compression_option
+@workers_option
+@ray_option
+@storage_option
+@json_option
 def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Check every record, and list each fault.
 
@@ -25,7 +34,7 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """
     from ..tools.verify import verify
 
-    with output.progress("Verifying") as update:
+    with progress_bar("Verifying") as update:
         found = verify(source, progress=update, **options)
     if options["images"] and not found.images and found.ok:
         output.note("Warning: no feature seems to hold encoded images.")

@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 try:
     import ray
@@ -24,13 +24,13 @@ from ..storage.filesystems.base import StorageOptions
 from ..storage.filesystems.locating import PathLike
 from ..storage.index.index_file import ShardFacts
 from ..storage.sources.inference import settle_features
-from ..storage.sources.tfrecords import TFRecords
 from ..storage.tfrecord.compression import checked_compression
 from ..storage.tfrecord.discovery import Paths
 from ..storage.tfrecord.publish import Target
-from ..tools import layout, pieces
-from ..tools.pieces import Piece
-from ..tools.runner import map_tasks
+from ..storage.tfrecord.rollover import RollingShards
+from ..tools.common.inputs import Inputs
+from ..tools.common.spans import CheckingReader, SpanTask, scan_in_tasks, split_by_size
+from ..tools.common.tasks import TaskRunner
 from . import ray_blocks
 
 __all__ = ["read_tfrecords", "write_tfrecords"]
@@ -54,18 +54,18 @@ def read_tfrecords(
     Plain files are split across tasks in parts of about `split_bytes`. `seed` decides random crops
     and flips. Other options, such as `concurrency`, go to `ray.data.read_datasource`.
     """
-    piece_bytes, seed = parse_bytes(split_bytes, "split_bytes"), operator.index(seed)
+    span_bytes, seed = parse_bytes(split_bytes, "split_bytes"), operator.index(seed)
     given = None if features is None else checked_features(features)
-    data = pieces.open_files(source, compression, storage_options)
-    pieces.refuse_pipes(data, "Ray")
-    chosen, inferred = settle_features([data], given)
+    inputs = Inputs(source, compression, storage_options)
+    inputs.refuse_pipes("Ray")
+    chosen, inferred = settle_features([inputs], given)
     ray_blocks.check_row_wise(chosen)
     Decoder(chosen)  # refuses columns whose names collide
     if not ray.is_initialized():
         ray.init()
     read = functools.partial(_read, chosen, inferred, seed)
     return ray.data.read_datasource(
-        TFRecordDatasource(_split(data, piece_bytes), read), **ray_options
+        TFRecordDatasource(_split(inputs, span_bytes), read), **ray_options
     )
 
 
@@ -87,23 +87,23 @@ def write_tfrecords(
     hold a value for each step, and make the records SequenceExamples. `features` are as a
     Writer's. Other options, such as `concurrency`, go to `Dataset.write_datasink`.
     """
-    packing = checked_compression(compression, auto=False)
+    compression = checked_compression(compression, auto=False)
     stored = None if features is None else checked_features(features)
     if min_rows_per_file is not None and operator.index(min_rows_per_file) < 1:
         raise ValueError(f"min_rows_per_file must be at least 1, not {min_rows_per_file}")
     lists = [feature_lists] if isinstance(feature_lists, str) else list(feature_lists)
     target = Target(path, storage_options, bool(overwrite))
     target.check_replaceable(numbered=True)
-    sink = TFRecordDatasink(target, packing, lists, min_rows_per_file)
+    sink = TFRecordDatasink(target, compression, lists, min_rows_per_file)
     try:
         dataset.write_datasink(sink, **ray_options)
         if sink.written is None:
             raise RuntimeError("Ray Data ended the write without saying what was written")
-        shards = [shard for _, shard, _ in sink.written if len(shard.offsets) > 1]
-        summary = _merged(summary for _, _, summary in sink.written)
+        shards = [each.shard for each in sink.written if len(each.shard.offsets) > 1]
+        summary = _merged(each.summary for each in sink.written)
         if stored is None and len(summary.tallies) <= MAX_FEATURES:
             stored = summary.features()
-        paths = target.publish(shards or [target.new_shard(packing).finish()], True, stored)
+        paths = target.publish(shards or [target.new_shard(compression).finish()], True, stored)
     finally:
         target.discard()  # also what a worker left when it died
     return paths
@@ -112,29 +112,35 @@ def write_tfrecords(
 class TFRecordDatasource(Datasource):  # type: ignore[misc]
     """A task yields the same tables each time, which is what Ray needs to retry it midway."""
 
-    def __init__(self, parts: Sequence[Piece], read: Any) -> None:
+    def __init__(self, spans: Sequence[SpanTask], read: Any) -> None:
         super().__init__()
-        self._parts = parts
+        self._spans = spans
         self._read = read
 
     def estimate_inmemory_data_size(self) -> int:
-        return sum(part.weight for part in self._parts)
+        return sum(task.stored_bytes for task in self._spans)
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
-        count = max(1, min(parallelism, len(self._parts)))
-        edges = [len(self._parts) * task // count for task in range(count + 1)]
+        count = max(1, min(parallelism, len(self._spans)))
+        edges = [len(self._spans) * task // count for task in range(count + 1)]
         tasks = []
         for first, after in itertools.pairwise(edges):
-            parts = self._parts[first:after]
-            rows = [(p.stop or p.claim[0]) - p.start for p in parts if p.claim]
+            spans = self._spans[first:after]
+            rows = [(s.span.stop or s.counted.records) - s.span.start for s in spans if s.counted]
             metadata = BlockMetadata(
-                num_rows=sum(rows) if len(rows) == len(parts) else None,
-                size_bytes=sum(part.weight for part in parts),
-                input_files=list(dict.fromkeys(part.file.name for part in parts)),
+                num_rows=sum(rows) if len(rows) == len(spans) else None,
+                size_bytes=sum(task.stored_bytes for task in spans),
+                input_files=list(dict.fromkeys(task.span.shard.file.name for task in spans)),
                 exec_stats=None,
             )
-            tasks.append(ReadTask(functools.partial(self._read, first, parts), metadata))
+            tasks.append(ReadTask(functools.partial(self._read, first, spans), metadata))
         return tasks
+
+
+class _WrittenShard(NamedTuple):
+    task_number: int
+    shard: ShardFacts
+    summary: Summary
 
 
 class TFRecordDatasink(Datasink):  # type: ignore[misc]
@@ -143,7 +149,7 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
     def __init__(
         self, target: Target, compression: Any, lists: Sequence[str], least_rows: int | None
     ) -> None:
-        self.written: list[tuple[int, ShardFacts, Summary]] | None = None
+        self.written: list[_WrittenShard] | None = None
         self._target = target
         self._compression = compression
         self._lists = lists
@@ -153,56 +159,53 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
     def min_rows_per_write(self) -> int | None:
         return self._least_rows
 
-    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, ShardFacts, Summary]:
-        shard, summary = self._target.new_shard(self._compression), Summary()
-        try:
-            for block in blocks:
-                for row in ray_blocks.rows_of(block):
-                    lists = {name: row.pop(name) for name in self._lists if name in row}
-                    encoded = encoding.encode_features(row, lists)
-                    shard.write(framing.frame(encoding.assemble(encoded)))
-                    summary.add_written(encoded)
-            return ctx.task_idx, shard.finish(), summary
-        except BaseException:
-            shard.abort()
-            raise
+    def write(self, blocks: Iterable[Any], ctx: Any) -> _WrittenShard:
+        summary = Summary()
+        with RollingShards(self._target, self._compression) as output:
+            output.start_shard()
+            for row in itertools.chain.from_iterable(map(ray_blocks.rows_of, blocks)):
+                lists = {name: row.pop(name) for name in self._lists if name in row}
+                encoded = encoding.encode_features(row, lists)
+                output.write(framing.frame(encoding.assemble(encoded)))
+                summary.add_written(encoded)
+            return _WrittenShard(ctx.task_idx, output.finish()[0], summary)
 
     def on_write_complete(self, write_result: Any) -> None:
-        self.written = sorted(write_result.write_returns, key=operator.itemgetter(0))
+        self.written = sorted(write_result.write_returns, key=lambda shard: shard.task_number)
 
 
-def _split(data: TFRecords, piece_bytes: int) -> list[Piece]:
+def _split(inputs: Inputs, span_bytes: int) -> list[SpanTask]:
     """A file without offsets is worth a scan only if it would hold the other tasks up."""
-    fair_share = data.size / max(2, ray.cluster_resources().get("CPU", 0))
+    fair_share = inputs.size / max(2, ray.cluster_resources().get("CPU", 0))
     large = [
         shard
-        for shard in layout.unindexed(data.shards)
-        if shard.file.size > max(piece_bytes, fair_share) and not shard.judge_compression()
+        for shard in inputs.unindexed()
+        if shard.file.size > max(span_bytes, fair_share) and not shard.judge_compression()
     ]
     if large:
-        layout.survey(large, False, functools.partial(map_tasks, ray=True))
-    return [piece for shard in data.shards for piece in pieces.split(shard, piece_bytes)]
+        scan_in_tasks(large, False, TaskRunner(ray=True))
+    return [task for shard in inputs.shards for task in split_by_size(shard, span_bytes)]
 
 
 def _read(
-    features: Features, inferred: bool, seed: int, first: int, parts: Sequence[Piece]
+    features: Features, inferred: bool, seed: int, first: int, spans: Sequence[SpanTask]
 ) -> Iterator[Any]:
     decoder, pool = Decoder(features, inferred=inferred), BufferPool()
     most_rows = max(1, 4 * _TABLE_BYTES // max(1, decoder.row_bytes))
     if decoder.is_slow:
         most_rows = min(most_rows, _MOST_IMAGES_IN_TABLE)
-    for part, piece in enumerate(parts, first):
-        for number, records in enumerate(_runs(piece, most_rows)):
-            key = hashing.derive(0, seed, part, number)
+    for span_number, task in enumerate(spans, first):
+        for number, records in enumerate(_records_by_table(task, most_rows)):
+            key = hashing.derive(0, seed, span_number, number)
             for batch, faults in decoder.decode(records, [len(records)], pool, [key].__getitem__):
                 if faults:
                     raise faults[0]
                 yield ray_blocks.to_table(batch, features)
 
 
-def _runs(piece: Piece, most_rows: int) -> Iterator[Records]:
+def _records_by_table(task: SpanTask, most_rows: int) -> Iterator[Records]:
     backlog, held_bytes = Backlog(), 0
-    for records in piece.read():
+    for records in CheckingReader(task):
         backlog.push(records)
         held_bytes += records.nbytes
         while backlog.count >= most_rows or (backlog.count and held_bytes >= _TABLE_BYTES):

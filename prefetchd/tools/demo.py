@@ -26,7 +26,7 @@ class EpochResult(NamedTuple):
 
 
 def write_shapes(path: str) -> list[str]:
-    """Noisy shapes of many sizes and places. Returns the shards' paths."""
+    """Noisy shapes of many sizes and positions. Returns the shards' paths."""
     rng, (rows, columns) = np.random.default_rng(0), np.indices((SIDE, SIDE))
     with Writer(path, shard_bytes="2.5MB") as writer:
         for label in rng.integers(len(SHAPES), size=RECORDS):

@@ -1,7 +1,6 @@
 """`index`: finds every record's offset ahead of time, and can write DALI's `.idx` files."""
 
 import os
-import threading
 from dataclasses import dataclass
 
 from ..errors import printable
@@ -13,8 +12,8 @@ from ..storage.index.index_file import StoredOffsets
 from ..storage.index.scan import index_shards, sure_offsets
 from ..storage.tfrecord.discovery import Paths
 from ..storage.tfrecord.shard import Shard
-from . import pieces
-from .runner import Progress
+from .common.inputs import Inputs
+from .common.progress import ProgressCallback, ProgressCounter
 
 
 @dataclass(frozen=True)
@@ -33,34 +32,25 @@ def index(
     idx_folder: PathLike | None = None,
     compression: str | None = "auto",
     storage_options: StorageOptions = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> list[Indexed]:
     """Scans into the cache each file that has no offsets yet.
 
     `idx` also writes `<file>.idx` beside each file, and `idx_folder` writes them there instead.
     """
-    data = pieces.open_files(source, compression, storage_options)
-    shards = data.shards
-    pieces.refuse_pipes(data, "an index")
+    inputs = Inputs(source, compression, storage_options)
+    shards = inputs.shards
+    inputs.refuse_pipes("an index")
     wanted = idx or idx_folder is not None
     paths = _idx_paths(shards, idx_folder) if wanted else [None] * len(shards)
-    pieces.look_up(shards)
+    inputs.look_up()
     for shard in shards:
         if shard.is_cut:
             raise shard.cut_error()
     is_new = [shard.offsets() is None for shard in shards]
-    lock, done = threading.Lock(), 0
-
-    def on_shard(shard: Shard) -> None:
-        nonlocal done
-        with lock:
-            done += shard.file.size
-            if progress:
-                progress(done, data.size)
-
-    if progress:
-        progress(0, data.size)
-    index_shards(shards, need_offsets=True, on_shard=on_shard)
+    counter = ProgressCounter(progress, inputs.size)
+    counter.add(0)
+    index_shards(shards, need_offsets=True, on_shard=lambda shard: counter.add(shard.file.size))
     indexed = []
     for shard, was_scanned, path in zip(shards, is_new, paths, strict=True):
         assert shard.known
@@ -85,8 +75,8 @@ def _idx_paths(shards: list[Shard], folder: PathLike | None) -> list[str]:
                 f"{printable(file.name)} is {compression.upper()}, and an .idx fits only a plain "
                 "file; `prefetchd convert` makes one"
             )
-        place = file.store.split(file.path)[0] if folder is None else os.fsdecode(folder)
-        paths.append(file.store.join(place, other_tools.idx_names(file.basename)[0]))
+        parent = file.store.split(file.path)[0] if folder is None else os.fsdecode(folder)
+        paths.append(file.store.join(parent, other_tools.idx_names(file.basename)[0]))
         if (owner := owners.setdefault(paths[-1], file.address)) != file.address:
             names = printable(f"{owner} and {file.address}")
             raise ValueError(f"{names} have the same name, so their .idx files need two folders")

@@ -13,16 +13,17 @@ from ..codec.records import Records
 from ..codec.specs import EncodedImage
 from ..errors import DataError
 from ..storage.filesystems.base import StorageOptions
-from ..storage.sources.tfrecords import TFRecords
 from ..storage.tfrecord.discovery import Paths
-from . import pieces
-from .inspect import image_slots
-from .pieces import Faults, Piece
-from .runner import Progress, advance, map_tasks
-from .sampling import strings_by_row
+from .common.faults import Faults, sound
+from .common.inputs import Inputs
+from .common.progress import ProgressCallback, ProgressCounter
+from .common.spans import CheckingReader, SpanTask, split_by_size, whole_file
+from .common.tasks import TaskRunner, advance
+from .inspect.features import strings_by_row
+from .inspect.inspection import image_slots
 
-_PIECE_BYTES = 128 << 20
-_IMAGE_PIECE_BYTES = 16 << 20
+_SPAN_BYTES = 128 << 20
+_IMAGE_SPAN_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -53,75 +54,75 @@ def verify(
     ray: bool = False,
     workers: int | None = None,
     storage_options: StorageOptions = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Verification:
     """Reads all of `source`, and returns its faults in order. It raises for none of them.
 
     Every set in a folder is checked. With `images`, every value of each feature that holds
     encoded images is decoded too.
     """
-    data, selection = pieces.open_data(source, compression, storage_options, every_set=True)
+    inputs = Inputs(source, compression, storage_options, every_set=True)
     if images or ray:
-        pieces.refuse_pipes(data, "finding images" if images else "Ray")
-    pieces.look_up(data.shards)
-    slots = image_slots(data) if images else []
-    piece_bytes = _IMAGE_PIECE_BYTES if slots else _PIECE_BYTES
-    results = map_tasks(
-        functools.partial(_check, slots),
-        _pieces(data, piece_bytes),
-        ray=ray,
-        workers=workers,
-        on_advance=pieces.reporting(progress, 0, data.size),
-    )
-    records = decoded = 0
-    faults = Faults()
-    for gap in selection.gaps:
+        inputs.refuse_pipes("finding images" if images else "Ray")
+    inputs.look_up()
+    slots = image_slots(inputs) if images else []
+    runner = TaskRunner(ray, workers, ProgressCounter(progress, inputs.size))
+    total = _Findings()
+    for gap in inputs.gaps:
         cause = f"{gap.missing} of the set's {gap.total} shards missing, and this is the first"
-        faults.add([DataError(cause, gap.first)])
-    with contextlib.closing(results):
-        for piece_records, piece_images, piece_faults in results:
-            records += piece_records
-            decoded += piece_images
-            faults.merge(piece_faults)
-    size = sum(shard.file.size for shard in data.shards if not shard.file.is_pipe)
-    passed_over = list(selection.passed_over)
+        total.faults.add([DataError(cause, gap.first)])
+    tasks = _tasks(inputs, _IMAGE_SPAN_BYTES if slots else _SPAN_BYTES)
+    with contextlib.closing(runner.map(functools.partial(_check, slots), tasks)) as results:
+        for found in results:
+            total.records += found.records
+            total.images += found.images
+            total.faults.merge(found.faults)
     return Verification(
-        len(data.shards), size, records, decoded, faults.listed, faults.count, passed_over
+        files=len(inputs.files),
+        size=sum(file.size for file in inputs.files if not file.is_pipe),
+        records=total.records,
+        images=total.images,
+        faults=total.faults.listed,
+        fault_count=total.faults.count,
+        passed_over=inputs.passed_over,
     )
 
 
-def _pieces(data: TFRecords, piece_bytes: int) -> Iterator[Piece]:
-    for shard in data.shards:
-        yield from pieces.cut(shard) if shard.change else pieces.split(shard, piece_bytes)
+@dataclass
+class _Findings:
+    records: int = 0
+    images: int = 0
+    faults: Faults = field(default_factory=Faults)
 
 
-def _check(slots: Sequence[Slot], piece: Piece) -> tuple[int, int, Faults]:
-    faults, finder = Faults(), CellFinder(slots)
-    count = images = 0
-    for block in piece.read(faults, refuse_short=True):
-        records = pieces.sound(block)
-        count += len(records)
+def _tasks(inputs: Inputs, span_bytes: int) -> Iterator[SpanTask]:
+    for shard in inputs.shards:
+        yield from [whole_file(shard)] if shard.change else split_by_size(shard, span_bytes)
+
+
+def _check(slots: Sequence[Slot], task: SpanTask) -> _Findings:
+    found, finder = _Findings(), CellFinder(slots)
+    for records in map(sound, CheckingReader(task, found.faults, refuse_short=True)):
+        found.records += len(records)
         if slots and len(records):
-            decoded, errors = _decode_images(finder, records)
-            images += decoded
-            faults.add(sorted(errors, key=lambda error: error.record or 0))
+            _decode_images(finder, records, found)
     # Damage also changes a file, and is the better account of it.
-    if (change := piece.change) and not faults.count:
-        cause = f"the file has changed since it was written; {change.advice}"
-        faults.add([DataError(cause, piece.file.name)])
-    return count, images, faults
+    if task.change and not found.faults.count:
+        cause = f"the file has changed since it was written; {task.change.advice}"
+        found.faults.add([DataError(cause, task.span.shard.file.name)])
+    return found
 
 
-def _decode_images(finder: CellFinder, records: Records) -> tuple[int, list[DataError]]:
-    found, broken = finder.find(records)
+def _decode_images(finder: CellFinder, records: Records, found: _Findings) -> None:
+    cells_by_slot, broken = finder.find(records)
     errors = [records.error(row, example.NOT_AN_EXAMPLE) for row in broken]
-    decoder, decoded = ImageDecoder(EncodedImage()), 0
-    for slot, cells in found.items():
+    decoder = ImageDecoder(EncodedImage())
+    for slot, cells in cells_by_slot.items():
         for row, value in strings_by_row(slot, cells):
             advance()
             try:
                 decoder.decode(value)
-                decoded += 1
+                found.images += 1
             except BadImage as error:
                 errors.append(records.error(row, str(error), slot.key))
-    return decoded, errors
+    found.faults.add(sorted(errors, key=lambda error: error.record or 0))

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import signal
@@ -36,7 +37,7 @@ def test_version():
     [
         ("nonsense", 2, "No such command"),
         ("verify", 2, "Missing argument"),
-        ("verify absent", 2, "Error: No TFRecord file matches: absent"),
+        ("verify absent", 2, "matches: absent; the current folder holds good, page\n"),
         ("head ftp://127.0.0.1/a", 2, "ftp://"),
         ("head good --storage-option secret", 2, "KEY=VALUE"),
         ("head good --feature id", 2, "--images"),
@@ -57,6 +58,12 @@ def test_errors_are_a_message_and_an_exit_code(tmp_path, monkeypatch, line, code
     (tmp_path / "page").write_text("<html>Not found</html>")
     result = run(*line.split(), code=code)
     assert message in result.stderr and not result.stdout and "secret" not in result.stderr
+
+
+def test_head_shows_another_proto_as_its_bytes(tmp_path):
+    path = write_file(tmp_path / "a", [b"\x18\x07", b"\x0a\x00\x12\x00"])
+    other, empty = map(json.loads, run("head", path, "--json").stdout.splitlines())
+    assert "payload" in other and empty["features"] == {}
 
 
 def test_a_closed_pipe_ends_it_quietly(tmp_path):
@@ -121,6 +128,7 @@ def test_progress_is_drawn_on_a_terminal_and_then_cleared(tmp_path):
         [*PROGRAM, "verify", path], stderr=theirs, env={**os.environ, "TERM": "xterm"}
     )
     drawn = os.read(ours, 4096)
+    assert b"\x1b[?25h" in drawn  # the cursor is back
     os.close(ours)
     os.close(theirs)
     assert b"Verifying [" in drawn and drawn.endswith(b"\r\x1b[K") and shown.startswith(b"OK")

@@ -10,7 +10,8 @@ import pytest
 import prefetchd
 from benchmarks.local_ray import local_ray
 from prefetchd import DataError, EncodedImage, Fixed, Key, Loader, Padded, Raw, Writer
-from prefetchd.tools.runner import advance, map_tasks
+from prefetchd.tools.common.progress import ProgressCounter
+from prefetchd.tools.common.tasks import TaskRunner, advance
 from tests.commands import files_in, spawn
 from tests.pictures import encoded, noise, write_pets
 from tests.support import flipped, framed, numbered, offsets_of, write_file
@@ -72,7 +73,8 @@ def test_the_runner_retries_a_dead_worker_and_keeps_an_errors_type(tmp_path):
             raise DataError("bad", "file", number)
         return number, os.getpid()
 
-    results = map_tasks(work, range(40), ray=True, on_advance=heard.append)
+    progress = ProgressCounter(lambda done, total: heard.append(done))
+    results = TaskRunner(ray=True, progress=progress).map(work, range(40))
     numbers, processes = zip(*(next(results) for _ in range(5)), strict=True)
     assert numbers == (0, 1, 2, 3, 4) and os.getpid() not in processes and heard[-1] == 5
     with pytest.raises(DataError) as caught:
@@ -158,6 +160,23 @@ def test_bad_data_names_its_record(ours):
         ours.read_tfrecords("a").take_all()
     with pytest.raises(DataError, match="record 0, offset 0, feature 'id'"):
         ours.read_tfrecords(write_file("b", rows), features={"id": Fixed("bytes")}).take_all()
+
+
+@pytest.mark.parametrize("left", [0, 50])
+@pytest.mark.parametrize("split_bytes", [500, "64MB"])
+def test_a_cut_shard_is_an_error_in_every_reader(ours, left, split_bytes):
+    with Writer("d/t.tfrecord", shard_bytes=len(framed(*numbered(100)))) as writer:
+        for payload in numbered(100) * 3:
+            writer.write(payload)
+    os.truncate(writer.paths[1], offsets_of(numbered(100))[left])
+    cut = f"t-00001-of-00003.tfrecord, record {left}, .*was cut"
+    for use in ("take_all", "count"):
+        with pytest.raises(DataError, match=cut):
+            getattr(ours.read_tfrecords("d", split_bytes=split_bytes), use)()
+    with pytest.raises(DataError, match=cut):
+        prefetchd.convert("d", "out/t", shards=2, ray=True)
+    assert [fault.record for fault in prefetchd.verify("d", ray=True).faults] == [left]
+    assert prefetchd.convert("d", "out/t", shards=2, salvage=True, ray=True).records == 200 + left
 
 
 def test_a_read_that_dies_midway_neither_loses_nor_repeats(ray, ours, tmp_path, monkeypatch):

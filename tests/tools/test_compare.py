@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import subprocess
 import sys
@@ -6,9 +7,9 @@ import pytest
 from PIL import Image
 
 from prefetchd import DataError
-from prefetchd.tools import compare as compare_module
-from prefetchd.tools.compare import compare
-from prefetchd.tools.compare_lap import run_lap
+from prefetchd.tools.compare import comparison as compare_module
+from prefetchd.tools.compare.comparison import compare
+from prefetchd.tools.compare.trial import measure
 from tests.pipeline.helpers import shards
 
 
@@ -25,18 +26,19 @@ def test_only_the_queued_strategies_read_during_a_step(tmp_path):
     found = compare(
         shards(tmp_path, [10] * 80), batch_size=10, batches=8, step_ms=10, latency_ms=10
     )
-    serial, *queued = found.laps
-    assert [lap.strategy for lap in found.laps] == ["serial", "memory_queue", "file_queue"]
-    assert found.same_batches and {lap.records for lap in found.laps} == {80}
-    assert not overlaps(serial.timeline) and all(overlaps(lap.timeline) for lap in queued)
-    assert serial.seconds > 8 * 0.02 and serial.speed_up == 1
+    serial, *queued = found.measurements.values()
+    assert list(found.measurements) == ["serial", "memory_queue", "file_queue"]
+    assert found.same_batches and {result.records for result in found.results} == {80}
+    assert not overlaps(serial.timeline) and all(overlaps(each.timeline) for each in queued)
+    assert serial.seconds > 8 * 0.02 and found.results[0].speed_up == 1
 
 
 def test_different_batches_are_noticed(tmp_path, monkeypatch):
-    def run_astray(race):
-        return run_lap(race | {"loader": race["loader"] | {"seed": len(race["strategy"])}})
+    def measure_astray(trial):
+        options = dataclasses.replace(trial.options, seed=len(trial.options.strategy))
+        return measure(trial._replace(options=options))
 
-    monkeypatch.setattr(compare_module, "_run", run_astray)
+    monkeypatch.setattr(compare_module, "measure_in_new_process", measure_astray)
     assert not compare(shards(tmp_path, [50]), batches=2, step_ms=0, shuffle=True).same_batches
 
 

@@ -18,8 +18,8 @@ from prefetchd import (
 )
 from prefetchd.codec.tensors import usual_prefix
 from prefetchd.storage.filesystems.local import LocalStream
-from prefetchd.tools.head import head
-from prefetchd.tools.inspect import inspect
+from prefetchd.tools.head.records import head
+from prefetchd.tools.inspect.inspection import inspect
 from tests.pictures import encoded, noise, write_pets
 from tests.support import (
     example,

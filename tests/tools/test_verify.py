@@ -4,7 +4,7 @@ import os
 import pytest
 
 from prefetchd import EncodedImage, Writer, verify
-from prefetchd.tools import pieces
+from prefetchd.tools.common import faults
 from tests.pictures import encoded, noise
 from tests.support import (
     COMPRESSIONS,
@@ -35,12 +35,12 @@ def written(path, compression=None):
 
 
 @pytest.fixture(params=[1 << 30, 700])
-def piece_bytes(request, monkeypatch):
+def span_bytes(request, monkeypatch):
     module = importlib.import_module("prefetchd.tools.verify")
-    monkeypatch.setattr(module, "_PIECE_BYTES", request.param)
+    monkeypatch.setattr(module, "_SPAN_BYTES", request.param)
 
 
-def test_sound_files_of_every_compression(tmp_path, path_kind, piece_bytes):
+def test_sound_files_of_every_compression(tmp_path, path_kind, span_bytes):
     paths = [written(tmp_path / f"{kind}.tfrecord", kind) for kind in COMPRESSIONS]
     paths.append(write_file(tmp_path / "empty.tfrecord", []))
     heard = []
@@ -59,7 +59,7 @@ def test_each_fault_is_listed_with_its_place(tmp_path, path_kind, compression):
     assert not result and result.records == 197 and result.faults[0].path == str(path)
 
 
-def test_a_file_split_across_tasks_has_the_same_faults(tmp_path, piece_bytes):
+def test_a_file_split_across_tasks_has_the_same_faults(tmp_path, span_bytes):
     path = written(tmp_path / "a.tfrecord")
     data, damaged = path.read_bytes(), range(88, 112)
     assert OFFSETS[damaged[0]] > 4096 and OFFSETS[damaged.stop] < len(data) - 4096
@@ -85,7 +85,7 @@ def test_a_bad_file_does_not_hide_those_after_it(tmp_path):
 
 
 def test_faults_past_the_limit_are_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "MOST_FAULTS_LISTED", 3)
+    monkeypatch.setattr(faults, "MOST_FAULTS_LISTED", 3)
     (path := tmp_path / "a").write_bytes(flipped(framed(b"abc"), 13) * 10)
     result = verify([path, path])
     assert (len(result.faults), result.fault_count) == (3, 20)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from ...errors import DataError, SidecarError, printable
+from ...errors import DataError, SidecarError, os_error_text, printable
 from ...order.state import ResumePoint
 from ...pipeline.pipeline import Pipeline
 from ..config import Config, ConfigError
@@ -46,8 +46,7 @@ def _opened(config: Config, name: str) -> Iterator[tuple[Pipeline, Ring]]:
         error.add_note(f"It is read by {where}")
         raise
     except OSError as error:
-        cause = f"{error.strerror}: {error.filename}" if error.filename else error
-        raise ConfigError(f"{where}.source: {cause}") from None
+        raise ConfigError(f"{where}.source: {os_error_text(error)}") from None
     except Exception as error:
         kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
         raise ConfigError(f"{where}: {kind}{error}") from None

@@ -218,5 +218,10 @@ class Store(ABC):
         """Makes the renames in a folder durable."""
 
 
+def threads_for(files: Iterable[File]) -> int:
+    """For small reads, which are worth overlapping only if they are slow."""
+    return REMOTE_THREADS if any(file.is_remote for file in files) else 1
+
+
 def fingerprint(size: int, head: bytes, tail: bytes) -> str:
     return hashlib.blake2b(size.to_bytes(8, "little") + head + tail, digest_size=8).hexdigest()

@@ -157,8 +157,9 @@ class LocalStream:
 
 
 class LocalSink:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_durable: bool) -> None:
         self._path = path
+        self._is_durable = is_durable
         self._file = io.FileIO(path, "x")
 
     def write(self, data: bytes | memoryview, /) -> None:
@@ -169,7 +170,8 @@ class LocalSink:
 
     def finish(self) -> None:
         with naming(self._path), self._file:
-            os.fsync(self._file.fileno())
+            if self._is_durable:
+                os.fsync(self._file.fileno())
 
     def abort(self) -> None:
         with contextlib.suppress(OSError):
@@ -177,6 +179,10 @@ class LocalSink:
 
 
 class LocalStore(Store):
+    def __init__(self, is_durable: bool = True) -> None:
+        """If not `is_durable`, new files are not synced, so a crash may spoil them."""
+        self._is_durable = is_durable
+
     def file(self, path: str) -> LocalFile:
         try:
             status = os.stat(path)
@@ -244,7 +250,7 @@ class LocalStore(Store):
 
     def create(self, path: str) -> Sink:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        return LocalSink(path)
+        return LocalSink(path, self._is_durable)
 
     def rename(self, path: str, target: str) -> None:
         os.replace(path, target)

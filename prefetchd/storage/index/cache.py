@@ -8,12 +8,15 @@ import os
 from collections.abc import Iterator
 
 from ...machine import cache_folder
+from ..filesystems.atomic import write_whole
 from ..filesystems.base import File
-from ..filesystems.local import LOCAL
+from ..filesystems.local import LocalStore
 from . import index_file
 from .index_file import Entry, ShardFacts
 
 logger = logging.getLogger("prefetchd")
+
+_STORE = LocalStore(is_durable=False)  # an entry that a crash spoils fails its CRC
 
 
 class IndexCache:
@@ -25,7 +28,7 @@ class IndexCache:
 
     def load(self, file: File) -> Entry | None:
         try:
-            entries, header = index_file.read_index(LOCAL.file(self._path(file)))
+            entries, header = index_file.read_index(_STORE.file(self._path(file)))
         except Exception:  # missing, unreadable, damaged, or replaced just now
             return None
         entry = entries.get(file.basename)
@@ -33,16 +36,10 @@ class IndexCache:
         return entry if fresh else None
 
     def save(self, file: File, facts: ShardFacts) -> Entry | None:
-        temporary = f"{self._path(file)}.{os.urandom(6).hex()}.tmp"
         try:
-            os.makedirs(self.folder, exist_ok=True)
-            # No fsync: an entry that a crash spoils fails its CRC.
-            with open(temporary, "xb") as out:
-                out.writelines(index_file.serialise([facts], file_version=file.version))
-            os.replace(temporary, self._path(file))
+            parts = index_file.serialise([facts], file_version=file.version)
+            write_whole(_STORE, self._path(file), parts)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                os.unlink(temporary)
             if not self._warned:
                 self._warned = True
                 logger.warning("cannot cache offsets (%s); set PREFETCHD_CACHE_DIR", error)

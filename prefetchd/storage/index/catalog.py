@@ -78,6 +78,9 @@ class Catalog:
         self._doubted: set[str] = set()
         self._first_descriptions: dict[str, Description | None] = {}
 
+    def __reduce__(self) -> tuple[type["Catalog"], tuple[()]]:
+        return Catalog, ()  # another machine has a cache of its own
+
     def look_up(self, file: File, probe: bool) -> Known | None:
         """Without `probe`, an entry is matched by size and version, with no read of the file."""
         if file.is_pipe:
@@ -101,6 +104,18 @@ class Catalog:
             return None
         change = self._once((file.path, "change"), lambda: self._judge_change(file, stale))
         return stale.as_known(is_cut=True) if change.is_cut else None
+
+    def header(self, file: File, probe: bool) -> dict[str, Any]:
+        """Of the metadata that `written` trusts, or else empty."""
+        known = self.written(file, probe)
+        return (known and known.header) or {}
+
+    def classes(self, file: File, probe: bool) -> list[str] | None:
+        """The class names that `pack` stored."""
+        about = self.header(file, probe).get("about")
+        names = about.get("classes") if isinstance(about, dict) else None
+        is_valid = isinstance(names, list) and all(isinstance(name, str) for name in names)
+        return names if is_valid else None
 
     def descriptions(self, file: File) -> Iterator[Description]:
         """Lazily, since the first is nearly always the one, and each other may take a request."""

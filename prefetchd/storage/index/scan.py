@@ -81,16 +81,20 @@ def scan(shard: Shard, block_bytes: int = _USUAL_BLOCK) -> Array:
     blank = Shard(shard.file, shard.compression, shard.catalog, shard.probe, look=False)
     pool = BufferPool(4 * block_bytes)
     options = ReadOptions(block_bytes, pool, direct=native.enabled(), most_held_bytes=block_bytes)
-    reader = SpanReader(Span(blank), options, _BLOCKS_AHEAD * block_bytes)
+    offsets = find_offsets(SpanReader(Span(blank), options, _BLOCKS_AHEAD * block_bytes))
+    shard.learn(shard.catalog.remember(shard.file, blank.judge_compression(), offsets))
+    return offsets
+
+
+def find_offsets(reader: SpanReader) -> Array:
+    """Where each record of a whole file starts, and where the last one ends."""
     table, start = bytearray(), 0
     for records in reader:
         starts = records.refs[:, START]
         table += (starts - starts[0] + start).data
         start = reader.offset
     table += np.int64(start).tobytes()
-    offsets = np.frombuffer(table, np.int64)
-    shard.learn(shard.catalog.remember(shard.file, blank.judge_compression(), offsets))
-    return offsets
+    return np.frombuffer(table, np.int64)
 
 
 def sure_offsets(shard: Shard, check: bool = True) -> Array:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ...errors import printable
+from ...errors import NothingMatches, printable
 from ...threads import parallel_map
 from ..filesystems.base import REMOTE_THREADS, File, Found, StorageOptions, Store
 from ..filesystems.locating import PathLike, locate
@@ -113,24 +113,26 @@ def nothing_matches(
     cause: str, store: Store, path: str, passed_over: Sequence[str] = ()
 ) -> FileNotFoundError:
     """Says what was passed over, or else what is in the folder that was searched."""
+    message = f"{cause}: {printable(store.shown(path))}"
     if passed_over:
-        cause += f" (passed over {first_names(passed_over)})"
+        message += f"; passed over {first_names(passed_over)}"
     elif there := _names_near(store, path):
-        cause += f" ({there})"
+        message += f"; {there}"
     elif store.has_wildcards(path):
-        cause += store.glob_advice
-    return FileNotFoundError(errno.ENOENT, cause, store.shown(path))
+        message += store.glob_advice
+    return NothingMatches(errno.ENOENT, message, store.shown(path))
 
 
 def _names_near(store: Store, path: str) -> str | None:
     folder = store.split(path)[0]
     while store.has_wildcards(folder):
         folder = store.split(folder)[0]
-    for place in dict.fromkeys((path, store.split(path)[0], folder)):
+    for near in dict.fromkeys((path, store.split(path)[0], folder)):
         with contextlib.suppress(OSError):
-            if names := store.names_in(place):
+            if names := store.names_in(near):
                 names.sort(key=lambda name: name.startswith("."))
-                return f"{printable(store.shown(place or '.'))} holds {first_names(names)}"
+                where = printable(store.shown(near)) if near else "the current folder"
+                return f"{where} holds {first_names(names)}"
     return None
 
 

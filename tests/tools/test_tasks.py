@@ -6,14 +6,21 @@ import time
 import pytest
 
 from prefetchd import DataError
-from prefetchd.tools.runner import advance, map_tasks
+from prefetchd.tools.common.progress import ProgressCounter
+from prefetchd.tools.common.tasks import TaskRunner, advance
 
 
+def map_tasks(function, tasks, **options):
+    return TaskRunner(**options).map(function, tasks)
+
+
+@pytest.fixture
 def task_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "prefetchd-task"]
+    before = set(threading.enumerate())
+    return lambda: set(threading.enumerate()) - before
 
 
-def test_results_keep_their_order_when_later_tasks_finish_first():
+def test_results_keep_their_order_when_later_tasks_finish_first(task_threads):
     last_is_done = threading.Event()
 
     def work(number):
@@ -47,7 +54,7 @@ def test_the_first_failing_task_gives_the_error_after_the_results_before_it():
         next(results)
 
 
-def test_an_error_stops_a_long_task_before_it_is_raised():
+def test_an_error_stops_a_long_task_before_it_is_raised(task_threads):
     started, ended = threading.Event(), threading.Event()
 
     def work(number):
@@ -69,8 +76,15 @@ def test_an_error_stops_a_long_task_before_it_is_raised():
 
 def test_progress_is_the_running_sum():
     heard = []
-    list(map_tasks(advance, [5] * 20, workers=3, on_advance=heard.append))
-    assert heard == list(range(5, 101, 5))
+    list(
+        map_tasks(
+            advance,
+            [5] * 20,
+            workers=3,
+            progress=ProgressCounter(lambda *pair: heard.append(pair), 100),
+        )
+    )
+    assert heard == [(done, 100) for done in range(5, 101, 5)]
 
 
 def test_bad_options_are_refused_at_once(monkeypatch):

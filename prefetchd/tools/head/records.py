@@ -1,18 +1,18 @@
-"""`head`: a data set's first records."""
+"""A data set's first records."""
 
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..codec import example
-from ..codec.example import UNSET, Slot, Stored
-from ..codec.records import Origin
-from ..storage.filesystems.base import StorageOptions
-from ..storage.sources.tfrecords import TFRecords
-from ..storage.tfrecord.discovery import Paths
-from ..storage.tfrecord.reader import Span
-from . import pieces
-from .sampling import browse
+from ...codec import example
+from ...codec.example import UNSET, Slot, Stored
+from ...codec.records import Origin
+from ...storage.filesystems.base import StorageOptions
+from ...storage.tfrecord.discovery import Paths
+from ...storage.tfrecord.reader import Span
+from ...storage.tfrecord.sampling import browse
+from ..common.inputs import Inputs
+from ..inspect.features import is_plausible_name
 
 
 class Record(NamedTuple):
@@ -29,13 +29,11 @@ def head(
     storage_options: StorageOptions = None,
 ) -> Iterator[Record]:
     """Raises at a damaged record, after those before it."""
-    return itertools.islice(
-        records_of(pieces.open_files(source, compression, storage_options)), count
-    )
+    return itertools.islice(records_of(Inputs(source, compression, storage_options)), count)
 
 
-def records_of(data: TFRecords) -> Iterator[Record]:
-    for shard in data.shards:
+def records_of(inputs: Inputs) -> Iterator[Record]:
+    for shard in inputs.shards:
         for records in browse(Span(shard)):
             for row, payload in enumerate(records.payloads()):
                 yield Record(records.origin(row), payload, _features(payload))
@@ -44,13 +42,8 @@ def records_of(data: TFRecords) -> Iterator[Record]:
 def _features(payload: bytes) -> dict[Slot, Stored] | None:
     stored = example.parse_all(payload)
     if not stored:
-        return stored if payload in (b"", b"\x0a\x00") else None
+        return stored if example.is_empty(payload) else None
     is_nonsense = all(
         value.kind == UNSET and not is_plausible_name(slot.key) for slot, value in stored.items()
     )
     return None if is_nonsense else stored
-
-
-def is_plausible_name(key: str) -> bool:
-    """Many another message parses as an Example, with no features or with nonsense for names."""
-    return bool(key) and key.isprintable()

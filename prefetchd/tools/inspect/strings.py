@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..codec import tensors
-from ..codec.images.formats import image_format
-from ..codec.sizes import format_bytes
-from ..codec.sniffing import recognise
-from ..codec.specs import EncodedImage, Raw, SerializedTensor, Spec
-from ..storage.sources.base import spread_over
+from ...codec import tensors
+from ...codec.images.formats import image_format
+from ...codec.sizes import format_bytes
+from ...codec.sniffing import recognise
+from ...codec.specs import EncodedImage, Raw, SerializedTensor, Spec
+from ...storage.sources.base import spread_over
 
 _MOST_OPENED = 64
 _MOST_SNIFFED = 2048
@@ -86,7 +86,8 @@ def _images(values: Sequence[bytes]) -> Guess:
     if not (found := [header for header in headers if header]):
         return Guess(f"{seems}, damaged", None, True)
     heights, widths, greys = zip(*found, strict=True)
-    seems += f", {span(min(heights), max(heights))} high and {span(min(widths), max(widths))} wide"
+    high, wide = (format_range(min(sides), max(sides)) for sides in (heights, widths))
+    seems += f", {high} high and {wide} wide"
     if others:
         return Guess(f"{seems}, and {others:,} other", None, True)
     is_even = len(set(zip(heights, widths, strict=True))) == 1
@@ -145,14 +146,14 @@ def _raw(values: Sequence[bytes], sides: Sequence[tuple[int, int]]) -> Guess:
     return Guess(f"a raw array, perhaps of {dtype}", Raw(dtype, (count,)))
 
 
-def _could_be_floats(data: bytes) -> bool:
+def _could_be_floats(stored: bytes) -> bool:
     """Other bytes, read as floats, are now and then huge, tiny or not numbers."""
-    exponents = np.frombuffer(data, "<u4") << 1
+    exponents = np.frombuffer(stored, "<u4") << 1
     exponents = exponents[exponents != 0] >> 24
     return len(exponents) >= _LEAST_FLOATS and bool(((exponents > 87) & (exponents < 157)).all())
 
 
-def span(low: float, high: float) -> str:
+def format_range(low: float, high: float) -> str:
     """Such as "3" or "1 to 512"."""
     ends = [f"{end:,}" if isinstance(end, int) else f"{end:.6g}" for end in (low, high)]
     return ends[0] if low == high else " to ".join(ends)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from .compare import Comparison
+from .comparison import Comparison
 
 _COLOURS = {"compute": "#009e73", "decode": "#e69f00", "read": "#0072b2"}
 _STEPS_SHOWN = 40
 
 
 def new_figure(path: str) -> Any:
-    """Call it before the race, so that a missing extra or a wrong extension shows at once."""
+    """Call it before the comparison, so that a missing extra or a wrong extension shows at once."""
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -22,18 +22,21 @@ def new_figure(path: str) -> Any:
 
 
 def draw(comparison: Comparison, figure: Any, path: str) -> None:
-    shown = min(_STEPS_SHOWN, comparison.laps[0].batches)
-    panels = figure.subplots(len(comparison.laps), sharex=True)
-    for panel, lap in zip(panels, comparison.laps, strict=True):
-        end = lap.timeline["compute"][shown - 1][1]
+    results = comparison.results
+    shown = min(_STEPS_SHOWN, results[0].batches)
+    panels = figure.subplots(len(results), sharex=True)
+    for panel, result in zip(panels, results, strict=True):
+        timeline = comparison.measurements[result.strategy].timeline
+        end = timeline["compute"][shown - 1][1]
         for row, (stage, colour) in enumerate(_COLOURS.items()):
-            bars = [(1000 * a, 1000 * (min(b, end) - a)) for a, b in lap.timeline[stage] if a < end]
+            bars = [(1000 * a, 1000 * (min(b, end) - a)) for a, b in timeline[stage] if a < end]
             edge = "white" if stage == "compute" else colour
             panel.broken_barh(bars, (row - 0.4, 0.8), color=colour, edgecolor=edge, linewidth=0.4)
         panel.set_yticks(range(len(_COLOURS)), list(_COLOURS))
         panel.spines[["top", "right"]].set_visible(False)
         panel.set_title(
-            f"{lap.strategy}: {lap.speed_up:.2f}x; the step waits {lap.wait_share:.0%} of the time",
+            f"{result.strategy}: {result.speed_up:.2f}x; "
+            f"the step waits {result.wait_share:.0%} of the time",
             loc="left",
             fontsize=10,
         )

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..codec import spec_dicts
-from ..codec.specs import FeatureList, Features, as_source
-from ..storage.filesystems.base import File, StorageOptions
-from ..storage.filesystems.locating import locate
-from ..storage.tfrecord.names import parse_shard
+from ...codec import spec_dicts
+from ...codec.specs import FeatureList, Features, as_source
+from ...storage.filesystems.base import File, StorageOptions
+from ...storage.filesystems.locating import locate
+from ...storage.tfrecord.names import parse_shard
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 

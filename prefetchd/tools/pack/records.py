@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codec import encoding, framing
-from ..codec.arrays import Array
-from ..codec.columns.images import ImageFiller
-from ..codec.example import BYTES
-from ..codec.images.decoding import BadImage, ImageDecoder
-from ..codec.images.formats import image_format, orientation
-from ..codec.specs import EncodedImage, Features, Fixed, Raw, Spec
-from ..errors import DataError
-from ..storage.filesystems.base import StorageOptions
-from ..storage.filesystems.locating import locate
-from ..threads import parallel_map
-from .runner import advance
+from ...codec import encoding, framing
+from ...codec.arrays import Array
+from ...codec.columns.images import ImageFiller
+from ...codec.example import BYTES
+from ...codec.images.decoding import BadImage, ImageDecoder
+from ...codec.images.formats import image_format, orientation
+from ...codec.specs import EncodedImage, Features, Fixed, Raw, Spec
+from ...errors import DataError
+from ...storage.filesystems.base import StorageOptions
+from ...storage.filesystems.locating import locate
+from ...threads import parallel_map
+from ..common.tasks import advance
 
 _ENCODED_KEY, _RAW_KEY, _LABEL_KEY = "image/encoded", "image/raw", "image/class/label"
 _MAX_FILE_BYTES = framing.MAX_RECORD_BYTES - (1 << 20)
@@ -45,7 +45,7 @@ class Packed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImageEncoding:
     """How an image is stored. With no `spec.size` and no `format`, as it is."""
 
     spec: EncodedImage
@@ -53,7 +53,9 @@ class Recipe:
     quality: int
 
     @staticmethod
-    def checked(size: Any, format: str | None, quality: int | None, **options: Any) -> "Recipe":
+    def checked(
+        size: Any, format: str | None, quality: int | None, **options: Any
+    ) -> "ImageEncoding":
         """`options` are those of `EncodedImage`."""
         if size is None:
             asked = [
@@ -64,7 +66,7 @@ class Recipe:
                 raise ValueError(
                     f"{asked[0]} needs a size; without one, the original bytes are kept"
                 )
-            return Recipe(EncodedImage(), None, 0)
+            return ImageEncoding(EncodedImage(), None, 0)
         spec = EncodedImage(size, **options)
         if spec.crop == "random":
             raise ValueError('crop must be None or "center"; crop at random when loading')
@@ -80,7 +82,7 @@ class Recipe:
             raise ValueError(f'quality is for the format "jpeg", not "{format}"')
         if quality is not None and not 1 <= operator.index(quality) <= 100:
             raise ValueError(f"quality must be 1 to 100, not {quality}")
-        return Recipe(spec, format, quality or _DEFAULT_QUALITY)
+        return ImageEncoding(spec, format, quality or _DEFAULT_QUALITY)
 
     def features(self) -> Features:
         """What a Loader gives by default."""
@@ -99,7 +101,7 @@ class Packer:
 
     root: str
     classes: list[str]
-    recipe: Recipe
+    image_encoding: ImageEncoding
     storage_options: StorageOptions
 
     def __call__(self, photos: Sequence[Photo]) -> list[Packed | DataError]:
@@ -119,51 +121,51 @@ class Packer:
 
         files = parallel_map(read, photos, _REMOTE_READS if "://" in root else 1)
         # A file that could not be read has no bytes, and fails again here.
-        images = self._stored([data if isinstance(data, bytes) else b"" for data in files])
+        images = self._stored([content if isinstance(content, bytes) else b"" for content in files])
         results: list[Packed | DataError] = []
-        for photo, data, image in zip(photos, files, images, strict=True):
-            if isinstance(data, DataError):
-                results.append(data)
+        for photo, content, image in zip(photos, files, images, strict=True):
+            if isinstance(content, DataError):
+                results.append(content)
             elif isinstance(image, str):
                 results.append(fault(photo, image))
             else:
-                results.append(self._record(photo, data, *image))
+                results.append(self._record(photo, content, *image))
             advance(1)
         return results
 
     def _stored(self, files: list[bytes]) -> Iterator[tuple[bytes, int, int] | str]:
         """For each file, the bytes to store with their height and width, or what is wrong."""
-        spec, format = self.recipe.spec, self.recipe.format
+        spec, format = self.image_encoding.spec, self.image_encoding.format
         if format:
             images, causes = ImageFiller(spec).fill(files, [0] * len(files), np)
             height, width = spec.size
             for row, image in enumerate(images):
                 yield causes.get(row) or (
-                    _encode(image, format, self.recipe.quality),
+                    _encode(image, format, self.image_encoding.quality),
                     height,
                     width,
                 )
             return
         decoder = ImageDecoder(spec)
-        for data in files:
+        for content in files:
             try:  # so that a bad image is found now, and not in training
-                height, width, _ = decoder.decode(data).shape
-                yield data, height, width
+                height, width, _ = decoder.decode(content).shape
+                yield content, height, width
             except BadImage as error:
                 yield str(error)
 
     def _record(
-        self, photo: Photo, original: bytes, data: bytes, height: int, width: int
+        self, photo: Photo, original: bytes, content: bytes, height: int, width: int
     ) -> Packed:
-        spec, format = self.recipe.spec, self.recipe.format
+        spec, format = self.image_encoding.spec, self.image_encoding.format
         lost_orientation = bool(format) and not spec.upright and orientation(original) != 1
         entries = _described(
-            format or str(image_format(data)).lower(),
+            format or str(image_format(content)).lower(),
             (height, width, spec.channels) if format else (height, width),
             photo.label,
             self.classes[photo.label],
         ) + _entry("image/filename", os.fsencode(photo.name))
-        payload = _example(entries, _RAW_KEY if format == "raw" else _ENCODED_KEY, data)
+        payload = _example(entries, _RAW_KEY if format == "raw" else _ENCODED_KEY, content)
         return Packed(framing.frame(payload), photo.label, lost_orientation)
 
 
@@ -183,14 +185,14 @@ def _entry(key: str, value: object) -> bytes:
     return encoding.entry(key, encoding.encode_value(value).message)
 
 
-def _example(entries: bytes, key: str, data: bytes) -> bytes:
+def _example(entries: bytes, key: str, content: bytes) -> bytes:
     """An Example of `entries` and one more string, which is copied only once."""
 
     def opening(number: int, start: bytes = b"") -> bytes:
-        return encoding.varint(number << 3 | 2) + encoding.varint(len(start) + len(data)) + start
+        return encoding.varint(number << 3 | 2) + encoding.varint(len(start) + len(content)) + start
 
     entry = opening(1, encoding.field(1, key.encode()) + opening(2, opening(BYTES, opening(1))))
-    return opening(1, entries + entry) + data
+    return opening(1, entries + entry) + content
 
 
 def _encode(pixels: Array, format: str, quality: int) -> bytes:
@@ -198,8 +200,8 @@ def _encode(pixels: Array, format: str, quality: int) -> bytes:
     if format == "jpeg":
         import simplejpeg
 
-        layout = ("GRAY", "Gray") if is_grey else ("RGB", "420")
-        jpeg: bytes = simplejpeg.encode_jpeg(pixels, quality, *layout, fastdct=False)
+        colours = ("GRAY", "Gray") if is_grey else ("RGB", "420")
+        jpeg: bytes = simplejpeg.encode_jpeg(pixels, quality, *colours, fastdct=False)
         return jpeg
     if format == "png":
         from PIL import Image

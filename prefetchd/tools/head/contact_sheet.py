@@ -9,18 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ..codec import example, tensors
-from ..codec.arrays import Array
-from ..codec.example import BYTES, FLOAT, STEPS, Slot, Stored
-from ..codec.images.decoding import decode_image
-from ..codec.images.formats import image_format
-from ..codec.specs import FeatureList, Raw, SerializedTensor
-from ..errors import DataError, printable
-from ..storage.filesystems.base import StorageOptions
-from ..storage.tfrecord.discovery import Paths
-from . import contents, pieces
-from .head import records_of
-from .inspect import Inspection, examine
+from ...codec import example, tensors
+from ...codec.arrays import Array
+from ...codec.example import BYTES, FLOAT, STEPS, Slot, Stored
+from ...codec.images.decoding import decode_image
+from ...codec.images.formats import image_format
+from ...codec.specs import FeatureList, Raw, SerializedTensor
+from ...errors import DataError, printable
+from ...storage.filesystems.base import StorageOptions
+from ...storage.tfrecord.discovery import Paths
+from ..common.inputs import Inputs
+from ..inspect.inspection import Inspection, examine
+from ..inspect.strings import as_text
+from .records import records_of
 
 MOST_IMAGES = 1024
 
@@ -54,16 +55,16 @@ def contact_sheet(
     """Draws each record's first image: of `feature`, or of the first feature that has pixels."""
     if not 1 <= count <= MOST_IMAGES:
         raise ValueError(f"a contact sheet holds 1 to {MOST_IMAGES} images, not {count}")
-    data = pieces.open_files(source, compression, storage_options)
-    pieces.refuse_pipes(data, "finding images")
-    found = examine(data)
-    choices = dict(_pictured(found))
+    inputs = Inputs(source, compression, storage_options)
+    inputs.refuse_pipes("finding images")
+    found = examine(inputs)
+    choices = dict(_image_features(found))
     if not (slot := next((slot for slot in choices if feature in (None, slot.key)), None)):
         named = ", ".join(repr(slot.key) for slot in choices)
         cause = f"{feature!r} is not one of the image features: {named}"
         raise ValueError(cause if choices else "no feature seems to hold images")
     tiles, captions, faults = [], [], []
-    for record in itertools.islice(records_of(data), count):
+    for record in itertools.islice(records_of(inputs), count):
         stored = record.features or {}
         label = _label(stored, found.classes)
         captions.append(f"{record.origin.record}: {label}" if label else str(record.origin.record))
@@ -75,8 +76,8 @@ def contact_sheet(
     return Sheet(_arranged(tiles, captions), slot.key, captions, faults)
 
 
-def _pictured(found: Inspection) -> Iterator[tuple[Slot, Raw | SerializedTensor | None]]:
-    """The features with pixels, and for those that are not encoded, their layout."""
+def _image_features(found: Inspection) -> Iterator[tuple[Slot, Raw | SerializedTensor | None]]:
+    """The features with pixels, and for those that are not encoded, their spec."""
     for feature in found.contents:
         if feature.holds_images:
             yield Slot(feature.name, feature.is_list), None
@@ -88,20 +89,20 @@ def _pictured(found: Inspection) -> Iterator[tuple[Slot, Raw | SerializedTensor 
                 yield Slot(spec.key or name, step is not spec), step
 
 
-def _pixels(stored: Stored, layout: Raw | SerializedTensor | None) -> Array:
+def _pixels(stored: Stored, spec: Raw | SerializedTensor | None) -> Array:
     if stored.kind == STEPS and stored.values:
         stored = stored.values[0]
     if stored.kind != BYTES or not stored.values:
         raise ValueError("the record has no image")
     value: bytes = stored.values[0]
-    if layout is None or image_format(value):
+    if spec is None or image_format(value):
         return decode_image(value)
-    if isinstance(layout, SerializedTensor):
-        values = tensors.parse_tensor(value, layout.dtype, layout.shape)
-    elif len(value) == math.prod(layout.shape) * np.dtype(layout.dtype).itemsize:
-        values = np.frombuffer(value, layout.dtype).reshape(layout.shape)
+    if isinstance(spec, SerializedTensor):
+        values = tensors.parse_tensor(value, spec.dtype, spec.shape)
+    elif len(value) == math.prod(spec.shape) * np.dtype(spec.dtype).itemsize:
+        values = np.frombuffer(value, spec.dtype).reshape(spec.shape)
     else:
-        raise ValueError(f"its {len(value)} bytes do not fit {layout!r}")
+        raise ValueError(f"its {len(value)} bytes do not fit {spec!r}")
     if values.dtype != np.uint8:
         values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
         low, high = min(0, values.min()), values.max()
@@ -116,7 +117,7 @@ def _label(stored: Mapping[Slot, Stored], classes: Sequence[str] | None) -> str:
         for slot, (kind, values) in stored.items():
             if slot.key.lower().endswith(ending) and kind != STEPS and len(values):
                 if kind == BYTES:
-                    names = [contents.as_text(value) or "?" for value in values[:8]]
+                    names = [as_text(value) or "?" for value in values[:8]]
                 elif kind != FLOAT and classes:
                     names = [classes[n] if 0 <= n < len(classes) else str(n) for n in values[:8]]
                 else:

@@ -1,10 +1,10 @@
 """The class names that are stored with a pack."""
 
-from ..errors import printable
-from ..storage.filesystems.base import File, StorageOptions
-from ..storage.index.catalog import Catalog
-from ..storage.sources.base import spread_over
-from ..storage.tfrecord import discovery
+from ...errors import printable
+from ...storage.filesystems.base import File, StorageOptions
+from ...storage.index.catalog import Catalog
+from ...storage.sources.base import spread_over
+from ...storage.tfrecord import discovery
 
 _CHECKED_FILES = 16
 
@@ -14,10 +14,7 @@ def read_classes(source: discovery.Paths, *, storage_options: StorageOptions = N
     catalog = Catalog()
 
     def classes_of(file: File) -> list[str]:
-        known = catalog.written(file, probe=True)
-        about = known.header.get("about") if known and known.header else None
-        names = about.get("classes") if isinstance(about, dict) else None
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        if (names := catalog.classes(file, probe=True)) is None:
             raise ValueError(
                 f"no class names are stored for {printable(file.name)}; `prefetchd pack` puts them "
                 "in the .prefetchd file beside its shards"

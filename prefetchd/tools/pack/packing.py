@@ -1,8 +1,7 @@
-"""`pack`: folders of images to TFRecord shards."""
+"""Shuffles a folder's images, deals them into shards, and publishes those."""
 
 import collections
 import contextlib
-import functools
 import itertools
 import logging
 import math
@@ -14,19 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codec.hashing import draw, scramble
-from ..codec.sizes import parse_bytes
-from ..errors import DataError
-from ..storage.filesystems.base import StorageOptions
-from ..storage.filesystems.locating import PathLike, locate
-from ..storage.index.index_file import ShardFacts
-from ..storage.sources.image_folder import ImageFolder
-from ..storage.tfrecord.names import is_named_like_records, parse_shard
-from ..storage.tfrecord.publish import Target
-from ..storage.tfrecord.rollover import RollingShards
-from .pack_classes import read_classes
-from .pack_records import Packed, Packer, Photo, Recipe
-from .runner import Progress, map_tasks
+from ...codec.hashing import draw, scramble
+from ...codec.sizes import parse_bytes
+from ...errors import DataError
+from ...storage.filesystems.base import StorageOptions
+from ...storage.filesystems.locating import PathLike, locate
+from ...storage.index.index_file import ShardFacts
+from ...storage.sources.image_folder import ImageFolder
+from ...storage.tfrecord.names import is_named_like_records, parse_shard
+from ...storage.tfrecord.publish import Target
+from ...storage.tfrecord.rollover import RollingShards
+from ..common.progress import ProgressCallback, ProgressCounter
+from ..common.tasks import TaskRunner
+from .classes import read_classes
+from .records import ImageEncoding, Packed, Packer, Photo
 
 logger = logging.getLogger("prefetchd")
 
@@ -34,6 +34,8 @@ _CHUNK_PHOTOS, _CHUNK_BYTES = 16, 4 << 20
 _LEAST_SAMPLE, _MOST_SAMPLE = 8, 256
 # A shard ends early if the sample misjudged its size by more than this.
 _OVERSIZE = 1.25
+
+_Chunks = list[list[Photo]]  # each is the work of one call
 
 
 class PackResult(NamedTuple):
@@ -64,7 +66,7 @@ def pack(
     workers: int | None = None,
     ray: bool = False,
     storage_options: StorageOptions = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> PackResult:
     """Writes the images under `source/<class>/`, shuffled, to `output-00000-of-0000N.tfrecord`.
 
@@ -74,8 +76,10 @@ def pack(
     raise one `DataError` that names them all, unless `skip_unreadable`.
     """
     options = {"crop": crop, "antialias": antialias, "upright": upright}
-    recipe = Recipe.checked(size, format, quality, channels=channels, dtype=dtype, **options)
-    features, shard_bytes = recipe.features(), parse_bytes(shard_bytes, "shard_bytes")
+    image_encoding = ImageEncoding.checked(
+        size, format, quality, channels=channels, dtype=dtype, **options
+    )
+    features, shard_bytes = image_encoding.features(), parse_bytes(shard_bytes, "shard_bytes")
     target = _target(output, storage_options, bool(overwrite))
     target.check_replaceable(numbered=True)
     if isinstance(classes, str | bytes | os.PathLike):
@@ -84,10 +88,11 @@ def pack(
     root = store.absolute(root)
     folder = ImageFolder(root, classes, storage_options=storage_options)
     photos = _shuffled_photos(folder, seed)
-    packer = Packer(root, folder.classes, recipe, storage_options)
-    job = _Job(packer, target, shard_bytes, workers, ray)
+    packer = Packer(root, folder.classes, image_encoding, storage_options)
+    shards = _plan_shards(photos, packer, shard_bytes, TaskRunner(ray, workers))
+    runner = TaskRunner(ray, workers, ProgressCounter(progress, len(photos)))
     try:
-        written = job.run(photos, progress)
+        written = _PackWriter(packer, target, shard_bytes).write_all(shards, runner)
         skipped = sorted(written.faults, key=str)
         if skipped and not (skip_unreadable and written.shards):
             raise _unreadable(skipped, len(photos))
@@ -125,43 +130,35 @@ class _Written:
         return whole
 
 
-@dataclass(frozen=True)
-class _Job:
+def _plan_shards(
+    photos: list[Photo], packer: Packer, shard_bytes: int, runner: TaskRunner
+) -> list[_Chunks]:
     """Which photos share a shard follows from the photos alone, wherever the work is done."""
+    sample = photos[: min(max(len(photos) // 64, _LEAST_SAMPLE), _MOST_SAMPLE)]
+    with contextlib.closing(runner.map(packer, _chunks(sample, 4))) as chunks:
+        results = itertools.chain.from_iterable(chunks)
+        sizes = [len(result.framed) for result in results if isinstance(result, Packed)]
+    record_bytes = sum(sizes) // len(sizes) if sizes else 1
+    count = min(len(photos), math.ceil(len(photos) * record_bytes / shard_bytes))
+    edges = (number * len(photos) // count for number in range(count + 1))
+    step = max(1, min(_CHUNK_PHOTOS, _CHUNK_BYTES // record_bytes))
+    return [_chunks(photos[start:end], step) for start, end in itertools.pairwise(edges)]
 
+
+class _PackWriter(NamedTuple):
     packer: Packer
     target: Target
     shard_bytes: int
-    workers: int | None
-    ray: bool
 
-    def run(self, photos: list[Photo], progress: Progress | None) -> _Written:
-        record_bytes = self._mean_record_bytes(photos)
-        count = min(len(photos), math.ceil(len(photos) * record_bytes / self.shard_bytes))
-        edges = (number * len(photos) // count for number in range(count + 1))
-        step = max(1, min(_CHUNK_PHOTOS, _CHUNK_BYTES // record_bytes))
-        shards = [_chunks(photos[start:end], step) for start, end in itertools.pairwise(edges)]
-        run = functools.partial(
-            map_tasks,
-            workers=self.workers,
-            on_advance=(lambda done: progress(done, len(photos))) if progress else None,
-        )
-        if self.ray:  # each worker writes whole shards, so that no image passes through here
-            with contextlib.closing(run(self._pack_shard, shards, ray=True)) as written:
+    def write_all(self, shards: list[_Chunks], runner: TaskRunner) -> _Written:
+        if runner.uses_ray:  # each worker writes whole shards, so that no image passes through here
+            with contextlib.closing(runner.map(self._write_shard, shards)) as written:
                 return _Written.join(written)
         # Here the cores share each shard, since there may be only one.
-        with contextlib.closing(run(self.packer, itertools.chain(*shards))) as chunks:
+        with contextlib.closing(runner.map(self.packer, itertools.chain(*shards))) as chunks:
             return self._write(itertools.islice(chunks, len(shard)) for shard in shards)
 
-    def _mean_record_bytes(self, photos: list[Photo]) -> int:
-        sample = photos[: min(max(len(photos) // 64, _LEAST_SAMPLE), _MOST_SAMPLE)]
-        chunks = map_tasks(self.packer, _chunks(sample, 4), workers=self.workers, ray=self.ray)
-        with contextlib.closing(chunks):
-            results = itertools.chain.from_iterable(chunks)
-            sizes = [len(result.framed) for result in results if isinstance(result, Packed)]
-        return sum(sizes) // len(sizes) if sizes else 1
-
-    def _pack_shard(self, chunks: list[list[Photo]]) -> _Written:
+    def _write_shard(self, chunks: _Chunks) -> _Written:
         return self._write([map(self.packer, chunks)])
 
     def _write(self, shards: Iterable[Iterable[list[Packed | DataError]]]) -> _Written:
@@ -182,7 +179,7 @@ class _Job:
         return written
 
 
-def _chunks(photos: list[Photo], step: int) -> list[list[Photo]]:
+def _chunks(photos: list[Photo], step: int) -> _Chunks:
     return [photos[start : start + step] for start in range(0, len(photos), step)]
 
 

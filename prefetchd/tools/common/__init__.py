@@ -1,0 +1,1 @@
+"""What several commands need: their inputs, spans of those, and a way to run tasks."""

@@ -1,0 +1,1 @@
+"""`convert`: reshards, recompresses, shuffles and salvages TFRecord files."""

@@ -1,0 +1,1 @@
+"""`head`: a data set's first records, or a picture of them."""

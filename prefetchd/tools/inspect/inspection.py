@@ -1,0 +1,125 @@
+"""What a sample and the stored metadata say of a data set."""
+
+from dataclasses import dataclass
+
+from ...codec import sortedness
+from ...codec.example import DTYPE_OF_KIND, Slot
+from ...codec.records import SIZE
+from ...codec.specs import MAX_FEATURES, EncodedImage, FeatureList, Features, Fixed, Payload
+from ...codec.summary import Summary
+from ...errors import DataError
+from ...storage.filesystems.base import File, StorageOptions
+from ...storage.sources.base import spread_over
+from ...storage.sources.tfrecords import TFRecords
+from ...storage.tfrecord.compression import Compression
+from ...storage.tfrecord.discovery import Paths
+from ..common.inputs import Inputs
+from .features import Feature, describe_features, is_plausible_name, sorted_feature
+from .sampling import take_sample
+from .strings import guess
+
+_FILES_ASKED = 16
+
+
+@dataclass
+class Inspection:
+    files: list[File]
+    size: int | None  # None for a pipe
+    compression: list[Compression]  # each that was seen
+    records: int
+    is_estimate: bool
+    sampled_records: int
+    is_sample: bool  # whether only some of the records were read
+    record_bytes: tuple[int, int, int] | None  # the least, the mean and the most
+    kind: str | None  # "Example", "SequenceExample" or "other"
+    contents: list[Feature]
+    features: Features
+    classes: list[str] | None
+    notes: list[str]
+    faults: list[DataError]
+    passed_over: list[str]  # files and folders
+
+
+def inspect(
+    source: Paths, *, compression: str | None = "auto", storage_options: StorageOptions = None
+) -> Inspection:
+    """Reads all of a data set under 32 MB, and a sample of a larger one."""
+    return examine(Inputs(source, compression, storage_options))
+
+
+def examine(inputs: Inputs) -> Inspection:
+    sample = take_sample(inputs)
+    if sample.faults.count and not len(sample.records):
+        raise sample.faults.listed[0]
+    summary, records = Summary(), sample.records
+    others = summary.add_records(records)
+    if len(summary.tallies) > MAX_FEATURES:
+        raise DataError(f"there are over {MAX_FEATURES} features", inputs.files[0].name)
+    is_other = all(
+        tally.kind not in DTYPE_OF_KIND and not is_plausible_name(slot.key)
+        for slot, tally in summary.tallies.items()
+    )
+    notes: list[str] = []
+    described, features = ([], {}) if is_other else describe_features(records, summary, notes)
+    kind = "SequenceExample" if any(feature.is_list for feature in described) else "Example"
+    if len(records) and is_other:
+        kind, seems = "other", guess(list(records[:64].payloads())).seems
+        seen = f" (they seem to be {seems})" if "text" in seems or "images" in seems else ""
+        notes.append(f"The records are not Examples{seen}, so Payload gives their bytes.")
+    elif len(others):
+        first = others.error(0, "it is not an Example")
+        notes.append(f"{len(others):,} of the records read have no features, such as {first}.")
+    if (name := sorted_feature(records, summary)) is not None:
+        notes.append(sortedness.sorted_warning(name))
+    stored, classes = _stored(inputs)
+    sizes = records.refs[:, SIZE]
+    return Inspection(
+        files=inputs.files,
+        size=None if any(file.is_pipe for file in inputs.files) else inputs.size,
+        compression=sample.compressions,
+        records=sample.total,
+        is_estimate=sample.is_estimate,
+        sampled_records=len(records),
+        is_sample=not sample.is_whole,
+        record_bytes=(int(sizes.min()), round(sizes.mean()), int(sizes.max()))
+        if len(sizes)
+        else None,
+        kind=kind if len(records) else None,
+        contents=described,
+        features=_best(stored, {} if len(others) else features),
+        classes=classes,
+        notes=notes,
+        faults=sample.faults.listed,
+        passed_over=inputs.passed_over,
+    )
+
+
+def _stored(inputs: Inputs) -> tuple[Features | None, list[str] | None]:
+    """The features and the class names that some of the files agree on."""
+    some, catalog = TFRecords(spread_over(inputs.files, _FILES_ASKED)), inputs.shards[0].catalog
+    for shard in some.shards:
+        shard.catalog = catalog
+    classes = [catalog.classes(s.file, probe=False) for s in some.shards if not s.file.is_pipe]
+    is_agreed = classes and classes.count(classes[0]) == len(classes)
+    return some.stored_features(), (classes[0] or None) if is_agreed else None
+
+
+def image_slots(inputs: Inputs) -> list[Slot]:
+    """The features that are declared to hold encoded images, or in which most strings are."""
+    try:
+        found = examine(inputs)
+    except DataError:
+        return []
+    slots = [Slot(f.name, f.is_list) for f in found.contents if f.holds_images]
+    for name, spec in found.features.items():
+        if isinstance(spec.spec if isinstance(spec, FeatureList) else spec, EncodedImage):
+            slots.append(Slot(spec.key or name, isinstance(spec, FeatureList)))
+    return list(dict.fromkeys(slots))
+
+
+def _best(stored: Features | None, seen: Features) -> Features:
+    """A Writer cannot tell what bytes are, so there the sample knows better."""
+    if not stored:
+        return seen or {"data": Payload()}
+    vague = (Fixed("bytes"), FeatureList(Fixed("bytes")))
+    return {name: seen.get(name, spec) if spec in vague else spec for name, spec in stored.items()}

@@ -1,0 +1,1 @@
+"""`pack`: folders of images to TFRecord shards."""
