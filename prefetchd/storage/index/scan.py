@@ -10,7 +10,7 @@ from ...codec.arrays import Array, BufferPool
 from ...codec.records import START
 from ...machine import usable_cores
 from ...threads import parallel_map
-from ..filesystems.base import REMOTE_THREADS
+from ..filesystems.base import threads_for
 from ..tfrecord.reader import ReadOptions, Span, SpanReader
 from ..tfrecord.shard import Shard
 
@@ -43,7 +43,7 @@ def index_shards(
                 on_shard(shard)
 
     is_remote = any(shard.file.is_remote for shard in shards)
-    parallel_map(Shard.look_up, shards, REMOTE_THREADS if is_remote else 1)
+    parallel_map(Shard.look_up, shards, threads_for(shard.file for shard in shards))
     unknown = [shard for shard in shards if not suffices(shard)]
     for shard in shards:
         if suffices(shard):

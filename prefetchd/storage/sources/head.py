@@ -4,15 +4,13 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
-import numpy as np
-
 from ...codec.example import Slot
-from ...codec.framing import FRAME_BYTES
 from ...codec.outline import Outline, outline, slots_in
 from ...codec.records import NO_RECORDS, SIZE, Records
 from ...codec.specs import MAX_FEATURES
 from ...codec.summary import Summary, Tally
 from ..tfrecord.reader import ReadOptions, Span, SpanReader
+from ..tfrecord.sampling import FirstRecords
 from ..tfrecord.shard import Shard
 
 _SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 1 << 20
@@ -40,13 +38,8 @@ class Head:
             self._outline = outline(size, pieces) if with_outlines else None
 
         options = dataclasses.replace(self._options, on_skim=on_skim)
-        taken = 0
         with contextlib.closing(SpanReader(Span(self._shard), options)) as reader:
-            for records in reader:
-                ends = taken + np.cumsum(records.refs[:, SIZE] + FRAME_BYTES)
-                yield records[: int(np.searchsorted(ends, self._most_bytes)) + 1]
-                if (taken := int(ends[-1])) >= self._most_bytes:
-                    return
+            yield from FirstRecords(reader, self._most_bytes)
 
     def summarise(self, records: Records, summary: Summary) -> Records:
         """Like `Summary.add_records`, for the latest block. Of a skimmed record, it guesses."""

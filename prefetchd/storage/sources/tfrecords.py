@@ -20,7 +20,7 @@ from ...errors import DataError, printable
 from ...order.frozen import GUESSED_PAYLOAD_BYTES, SAMPLED_BYTES_A_FILE, SAMPLED_FILES
 from ...order.spans import FileSpan
 from ...threads import parallel_map
-from ..filesystems.base import REMOTE_THREADS, File
+from ..filesystems.base import File, threads_for
 from ..index.catalog import Catalog
 from ..index.scan import index_shards
 from ..tfrecord.picking import Picker
@@ -52,7 +52,7 @@ class TFRecords(RecordSource):
         self.file_count = len(files)
         self.is_remote = any(file.is_remote for file in files)
         self.size = sum(file.size for file in files)
-        self._threads = REMOTE_THREADS if self.is_remote else 1
+        self._threads = threads_for(files)
         self._memory = memory
         self._unheld_bytes = 0
         self._counts: Array | None = None
@@ -114,8 +114,7 @@ class TFRecords(RecordSource):
 
     def stored_features(self) -> Features | None:
         def stored_dicts(shard: Shard) -> object:
-            known = shard.catalog.written(shard.file, shard.probe)
-            return known.header.get("features") if known and known.header else None
+            return shard.catalog.header(shard.file, shard.probe).get("features")
 
         shards = self._filled() or [s for s in self.shards if not s.compare_size() and s.is_cut]
         if not shards or not isinstance(first := stored_dicts(shards[0]), dict):

@@ -4,7 +4,7 @@ import contextlib
 import zlib
 
 from ...errors import printable
-from ...storage.filesystems.base import StorageOptions, threads_for
+from ...storage.filesystems.base import StorageOptions
 from ...storage.sources.tfrecords import TFRecords
 from ...storage.tfrecord import discovery
 from ...storage.tfrecord.compression import WINDOW_BITS, checked_compression
@@ -46,7 +46,7 @@ class Inputs(TFRecords):
             shard.probe = shard.probe or any(shard.catalog.descriptions(shard.file))
             shard.look_up()
 
-        parallel_map(probe, self.shards, threads_for(self.files))
+        parallel_map(probe, self.shards, self._threads)
 
     def unindexed(self) -> list[Shard]:
         """The files whose offsets are not stored, or no longer hold."""

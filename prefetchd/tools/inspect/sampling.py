@@ -1,5 +1,6 @@
 """A quick look at a data set of any size: some of its records, and how many there are in all."""
 
+import itertools
 from typing import NamedTuple
 
 from ...codec.framing import FRAME_BYTES
@@ -10,7 +11,7 @@ from ...storage.index.other_tools import idx_names
 from ...storage.sources.base import spread_over
 from ...storage.tfrecord.compression import Compression
 from ...storage.tfrecord.reader import Span
-from ...storage.tfrecord.sampling import SEARCH_BYTES, browse
+from ...storage.tfrecord.sampling import SEARCH_BYTES, FirstRecords, browse
 from ...storage.tfrecord.shard import Shard
 from ...threads import parallel_map
 from ..common.faults import Faults, sound
@@ -109,21 +110,23 @@ def _spans_of(shard: Shard, count: int) -> list[Span]:
 
 
 def _sample_span(span: Span, most_bytes: int, most_records: int) -> _SpanSample:
-    blocks, faults = [], Faults()
-    size = span.shard.file.size
+    blocks, faults, size = [], Faults(), span.shard.file.size
+    # A cut file's missing records are one fault, which the caller adds.
+    present = itertools.takewhile(
+        lambda records: not span.shard.is_cut or records.origin(0).offset != size, browse(span)
+    )
+    first = FirstRecords(present, most_bytes)
     try:
-        for records in browse(span):
-            if span.shard.is_cut and records.origin(0).offset == size:
-                break  # the missing records are one fault
+        for records in first:
             faults.add(records.faults().values())
             blocks.append(sound(records))
-            most_bytes -= int(records.refs[:, SIZE].sum()) + FRAME_BYTES * len(records)
             most_records -= len(records)
-            if most_bytes <= 0 or most_records <= 0 or faults.count >= _MOST_FAULTS:
-                return _SpanSample(blocks, faults, False)
+            if most_records <= 0 or faults.count >= _MOST_FAULTS:
+                break
     except DataError as error:
         faults.add([error])
-    return _SpanSample(blocks, faults, not faults.count or size < SEARCH_BYTES)
+        return _SpanSample(blocks, faults, size < SEARCH_BYTES)
+    return _SpanSample(blocks, faults, first.is_all and (not faults.count or size < SEARCH_BYTES))
 
 
 def _count(
