@@ -1,6 +1,8 @@
 """Divides `memory` among windows, blocks, reading ahead and batches. It never changes a batch."""
 
 import math
+import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..codec.sizes import format_bytes
@@ -17,21 +19,29 @@ _SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 2 << 20
 _LEAST_DEFAULT_SPARE, _FREE_IF_GROWN = 32 << 20, 160 << 20
 # Of a job's records and batches together.
 _JOB_BYTES, _LEAST_GROWN_JOB_BYTES, _MOST_BATCHES_A_JOB = 16 << 20, 8 << 20, 128
+# An advised size leaves room for the threads and what they import.
+_THREADS_BYTES = 3 << 20
 
 
 class Demand(NamedTuple):
     window_bytes: dict[int, int]  # of each shuffle window, and of the buckets'
     lanes: int
     batch_size: int
-    record_bytes: int
+    record_bytes: int  # the mean
+    largest_record: int
     batch_records_bytes: int
     batch_bytes: int
     costs: ReadCosts
-    doubtful_bytes: int  # more that may prove needed, which a suggested size allows for
+    is_certain: bool = False  # whether it allows for every record
+    survey: Callable[[], "Demand"] | None = None  # gives a better one, slowly
 
 
 class MemoryBudget:
-    """The estimates only grow. Growing past an explicit `memory` raises `ValueError`."""
+    """The estimates grow with what is seen.
+
+    Once they pass an explicit `memory`, a survey replaces the sample's guesses. If they are still
+    too large, that raises `ValueError`.
+    """
 
     def __init__(self, memory: int | None, demand: Demand, schedule: Schedule) -> None:
         self._memory = memory
@@ -42,7 +52,10 @@ class MemoryBudget:
         )
         self._windows = dict(demand.window_bytes)
         self._all_windows = sum(self._windows.values())
-        self._largest_record = self.record_bytes = demand.record_bytes
+        self.record_bytes = demand.record_bytes
+        self._largest_record = demand.largest_record
+        self._largest_read = 0
+        self._surveying = threading.Lock()
         self._batch_records_bytes = demand.batch_records_bytes
         self.batch_bytes = demand.batch_bytes
         self._divide()
@@ -71,7 +84,9 @@ class MemoryBudget:
         """Its count follows from a mean that may prove too low."""
         if nbytes > 2 * self.read_bytes:
             self.record_bytes = max(self.record_bytes, nbytes // count)
-            self.see_record(nbytes)
+            if nbytes > self._largest_read and not self._demand.is_certain:
+                self._largest_read = nbytes
+                self._divide()
 
     def see_batch_records(self, rows: int, nbytes: int) -> None:
         if nbytes > self._batch_records_bytes:
@@ -84,15 +99,53 @@ class MemoryBudget:
             self.batch_bytes = nbytes
             self._divide()
 
-    def _divide(self, still_to_come: int = 0) -> None:
-        demand, windows = self._demand, self._all_windows
-        lanes, costs = demand.lanes, demand.costs
-        batch = max(1, self._batch_records_bytes + self.batch_bytes)
+    @property
+    def _batch(self) -> int:
+        return max(1, self._batch_records_bytes + self.batch_bytes)
+
+    @property
+    def _held(self) -> int:
         # A window is held until its last batch is parsed, by when the next has been drawn.
-        held = 2 * windows + 2 * batch + self._largest_record
-        least = held + 2 * lanes * max(_SMALLEST_BLOCK, demand.record_bytes)
-        if self._memory and least > self._memory:
-            raise self._too_small(least + max(2 * still_to_come, demand.doubtful_bytes), batch)
+        largest = max(self._largest_record, self._largest_read)
+        return 2 * self._all_windows + 2 * self._batch + largest
+
+    @property
+    def _least(self) -> int:
+        demand = self._demand
+        return self._held + 2 * demand.lanes * max(_SMALLEST_BLOCK, demand.record_bytes)
+
+    def _take_survey(self) -> None:
+        guessed = self._demand
+        if guessed.survey is None:
+            return
+        found = guessed.survey()
+
+        def settled(now: int, guess: int, surveyed: int) -> int:
+            return max(now, surveyed) if now > guess else surveyed
+
+        for number, now in list(self._windows.items()):
+            guess = guessed.window_bytes.get(number, 0)
+            self._windows[number] = settled(now, guess, found.window_bytes.get(number, 0))
+        self._all_windows = sum(self._windows.values())
+        self._largest_record = settled(
+            self._largest_record, guessed.largest_record, found.largest_record
+        )
+        self._batch_records_bytes = settled(
+            self._batch_records_bytes, guessed.batch_records_bytes, found.batch_records_bytes
+        )
+        self.batch_bytes = settled(self.batch_bytes, guessed.batch_bytes, found.batch_bytes)
+        self.record_bytes = max(found.record_bytes, self._batch_records_bytes // found.batch_size)
+        self._largest_read = 0 if found.is_certain else self._largest_read
+        self._demand = found
+
+    def _divide(self, still_to_come: int = 0) -> None:
+        if self._memory and self._least > self._memory:
+            with self._surveying:
+                self._take_survey()
+            if self._least > self._memory:
+                raise self._too_small(still_to_come)
+        demand, windows, batch, held = self._demand, self._all_windows, self._batch, self._held
+        lanes, costs = demand.lanes, demand.costs
         free = self._memory - held if self._memory else max(DEFAULT_BYTES - held, _FREE_IF_GROWN)
         self.block_bytes = max(_SMALLEST_BLOCK, min(free // (10 * lanes), _USUAL_BLOCK))
         # Where a read is quick, the thread hop that carries it counts.
@@ -147,7 +200,8 @@ class MemoryBudget:
             self.ahead_bytes = min(spare, max(windows, reads * self.read_bytes))
             self.fetch_bytes = 0
 
-    def _too_small(self, least: int, batch: int) -> ValueError:
+    def _too_small(self, still_to_come: int) -> ValueError:
+        batch = self._batch
         sorting = self._windows.get(BUCKETS, 0)
         windows = self._all_windows - sorting
         parts = f"batches of {format_bytes(batch)} with their records"
@@ -157,9 +211,16 @@ class MemoryBudget:
             parts += f" and buckets of {format_bytes(sorting)}"
         if self._largest_record > batch // 2:
             parts += f" and a record of {format_bytes(self._largest_record)}"
+        if self._demand.is_certain:
+            enough, doubt = 1.15 * self._least + _THREADS_BYTES, ""
+        else:
+            # A record that has only been met will be in a batch too, stored and decoded.
+            unbatched = max(0, 2 * self._largest_record - batch)
+            enough = 1.25 * (self._least + 2 * still_to_come + 2 * unbatched)
+            doubt = " for the records seen so far (larger ones may follow)"
         return ValueError(
             f"memory is too small for {parts}; "
-            f'memory="{math.ceil(1.25 * least / 1e6)}MB" would work, '
+            f'memory="{math.ceil(enough / 1e6)}MB" would work{doubt}, '
             f"or lower batch_size{' or shuffle_buffer' if windows else ''}"
         )
 

@@ -4,6 +4,8 @@ import dataclasses
 import difflib
 import hashlib
 import logging
+import threading
+import time
 
 from ..codec.decoder import Decoder, list_keys
 from ..order.mix import MixOrder
@@ -14,11 +16,14 @@ from ..storage.sources.inference import settle_features
 from ..storage.sources.mix import Mix
 from ..storage.sources.opening import open_source
 from .options import Options
+from .survey import Survey
 
 logger = logging.getLogger("prefetchd")
 
 # Of the tiny sources of a Mix, which would otherwise be opened and read again for every cycle.
 _MOST_KEPT_BYTES = 8 << 20
+# Stored offsets get half as long again.
+_SURVEY_SECONDS = 2.0
 
 
 class OpenedSource:
@@ -26,6 +31,8 @@ class OpenedSource:
 
     def __init__(self, options: Options) -> None:
         self._options = options
+        self._surveys: list[Survey] | None = None
+        self._surveying = threading.Lock()
         mix = options.source if isinstance(options.source, Mix) else None
         given, weights = (mix.sources, mix.weights) if mix else ([options.source], [1.0])
         opened = [
@@ -83,6 +90,19 @@ class OpenedSource:
 
     def records_if_known(self) -> int | None:
         return self.sources[0].quick_total() if self.plan.is_countless else self.epoch_records()
+
+    def surveys(self) -> list[Survey]:
+        """One for each source, or none if they can be read only once. It may take seconds."""
+        with self._surveying:
+            if self._surveys is None:
+                memory, surveys = self._options.memory or 0, list[Survey]()
+                deadline = time.monotonic() + _SURVEY_SECONDS
+                for number, source in enumerate([] if self.costs.reads_once else self.sources):
+                    share = (deadline - time.monotonic()) / min(2, len(self.sources) - number)
+                    seconds = max(share, _SURVEY_SECONDS / 4 / len(self.sources))
+                    surveys.append(Survey(source, self.decoder.columns, memory, seconds))
+                self._surveys = surveys
+            return self._surveys
 
     def fingerprint(self) -> str:
         prints = [source.fingerprint() for source in self.sources]

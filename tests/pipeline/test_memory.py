@@ -1,7 +1,9 @@
 """Guarantee 4: buffers stay within `memory`."""
 
+import itertools
 import re
 import sys
+import time
 import tracemalloc
 from unittest import mock
 
@@ -11,6 +13,7 @@ import pytest
 import prefetchd
 from prefetchd import Fixed, Loader, Raw
 from prefetchd.codec import arrays
+from prefetchd.pipeline import memory
 from tests.pipeline.helpers import IDS, TOKENS, eventually, flat, ids_of, loader, run_script, shards
 
 BYTES = {**IDS, "data": Fixed("bytes")}
@@ -119,6 +122,45 @@ def test_the_default_grows_to_the_least_that_fits(large, tmp_path):
         assert opened.stats()["memory"]["limit_bytes"] > 600e6
     with loader(shards(tmp_path, [5]), 10**9, shuffle=True) as opened:
         assert opened.stats()["memory"]["limit_bytes"] == 256e6
+
+
+def budget_for_16_workers(large, monkeypatch, machine_bytes, ranks=1):
+    monkeypatch.setattr(memory, "usable_memory_bytes", lambda: machine_bytes)
+    monkeypatch.setattr(memory, "local_ranks", lambda: ranks)
+    with loader(large / "plain", 2000, features=BYTES, workers=16) as opened:
+        return opened.stats()["memory"]
+
+
+def test_the_default_grows_to_keep_all_workers_busy(large, monkeypatch):
+    budget = budget_for_16_workers(large, monkeypatch, 64e9)
+    assert budget["busy_workers"] == 16
+    assert 16 * 32e6 < budget["limit_bytes"] == budget["bytes_for_all_workers"] < 1.5e9
+
+
+@pytest.mark.parametrize(
+    ("machine_bytes", "ranks", "limit"), [(2e9, None, 500e6), (12e9, 8, 375e6), (0.5e9, 1, 256e6)]
+)
+def test_it_stops_at_a_ranks_part_of_a_quarter_of_the_machine(
+    large, monkeypatch, machine_bytes, ranks, limit
+):
+    budget = budget_for_16_workers(large, monkeypatch, machine_bytes, ranks)
+    assert budget["limit_bytes"] == limit and 2 <= budget["busy_workers"] < 16
+
+
+def test_explain_names_memory_as_the_limit_with_a_size_that_lifts_it(large):
+    def slow(batch, rng):
+        time.sleep(0.05)
+        return batch
+
+    options = {"features": BYTES, "workers": 8, "transform": slow}
+    with loader(large / "plain", 500, memory="20MB", **options) as opened:
+        assert len(list(itertools.islice(opened, 8))) == 8
+        advice = opened.explain()
+    assert "The limit is memory" in advice and "of the 8 workers" in advice
+    size = re.search(r'memory="(\d+MB)" would keep all busy', advice)[1]
+    with loader(large / "plain", 500, memory=size, **options) as opened:
+        next(iter(opened))
+        assert opened.stats()["memory"]["busy_workers"] == 8
 
 
 @pytest.mark.parametrize("shuffle", [True, "global"])

@@ -11,6 +11,7 @@ from ..example import ABSENT, BYTES, DTYPE_OF_KIND, UNSET, Slot
 from ..records import Records
 from .cells import Cells, NativeField
 
+POINTER_BYTES = 8
 MISSING = "the record has no such feature"
 
 
@@ -37,6 +38,24 @@ class Direct(NamedTuple):
     dtype: np.dtype[Any]
 
 
+class Sizes(NamedTuple):
+    """A feature in some records, as far as a column's size depends on it."""
+
+    counts: Array  # of each record's values, or steps
+    nbytes: Array  # that each record stores
+    most_values: int = 1  # in a record, or in a step of a feature list
+    most_steps: int = 1
+    first_string: Callable[[], bytes] = bytes  # or its start
+
+
+class Weight(NamedTuple):
+    """What a column takes of a batch."""
+
+    own: Array | int  # the bytes that each record brings
+    # Every row takes their product besides, where each is the greatest over the batch.
+    factors: tuple[int, ...]
+
+
 class Unfit(Exception):
     """Some rows do not fit a column's spec. `causes` says why, by row."""
 
@@ -54,6 +73,8 @@ class Column(ABC):
     is_optional = False
     # The bytes of a row, where the spec alone tells.
     row_bytes = 0
+    # Whether its size depends on the records, so that only `weigh` tells.
+    varies = True
 
     def __init__(self, name: str, slot: Slot | None) -> None:
         self.name = name
@@ -64,6 +85,10 @@ class Column(ABC):
     @abstractmethod
     def build(self, cells: Cells, rows: Rows) -> Batch:
         """The arrays named in `blanks`, or `Unfit`."""
+
+    def weigh(self, sizes: Sizes) -> Weight:
+        """This suits a column that holds a copy of what is stored."""
+        return Weight(sizes.nbytes if self.varies else 0, (self.row_bytes or POINTER_BYTES,))
 
     def only_row(self, batch: Batch) -> dict[str, Any]:
         """This column's values in a batch of one record."""

@@ -1,15 +1,20 @@
 """The column for each spec, and those that wrap others or need no feature."""
 
+import math
+
 import numpy as np
 
 from .. import specs
 from ..arrays import Batch, object_array
 from ..example import ABSENT, Slot
-from .base import MISSING, Column, Rows, Unfit, filled, refuse
+from .base import MISSING, Column, Rows, Sizes, Unfit, Weight, filled, refuse
 from .cells import Cells
 from .images import ImageColumn
 from .strings import RawColumn, TensorColumn, TextColumn
 from .values import INT64, FixedColumn, PaddedColumn, RaggedColumn
+
+_LONG_KEY_BYTES = 256
+_BYTES_TO_FIND_A_STEP = 64
 
 
 def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
@@ -77,6 +82,12 @@ class ListColumn(Column):
         batch[self._lengths][:] = counts
         return batch
 
+    def weigh(self, sizes: Sizes) -> Weight:
+        own, factors = self._step.weigh(sizes)
+        # The steps are built end to end before they are padded.
+        own = own + sizes.counts * (math.prod(factors) + _BYTES_TO_FIND_A_STEP)
+        return Weight(own, (sizes.most_steps, *factors))
+
 
 class KeyColumn(Column):
     def __init__(self, name: str) -> None:
@@ -89,6 +100,9 @@ class KeyColumn(Column):
             f"{path}:{record if offset is None else offset}" for path, record, offset in origins
         ]
         return {self.name: object_array(keys)}
+
+    def weigh(self, sizes: Sizes) -> Weight:
+        return Weight(0, (_LONG_KEY_BYTES,))
 
 
 class PayloadColumn(Column):

@@ -8,8 +8,8 @@ import numpy as np
 from ... import native
 from .. import example
 from ..arrays import Array, byte_view
-from ..example import BYTES, Slot, Stored
-from ..records import BLOCK, Records
+from ..example import ABSENT, BYTES, STEPS, Slot, Stored
+from ..records import BLOCK, SIZE, Records
 
 # The columns of a native table of cells, after a ref's block, start and size.
 COUNT, KIND, CELL_WIDTH = 3, 4, 5
@@ -35,6 +35,9 @@ class Cells(Protocol):
     def strings(self) -> list[bytes]:
         """All the strings, end to end."""
 
+    def nbytes(self) -> Array:
+        """Of each cell's strings, or a little more."""
+
     def steps(self) -> "Cells":
         """All the steps of feature lists, end to end."""
 
@@ -57,6 +60,9 @@ class NativeCells:
 
     def strings(self) -> list[bytes]:
         return native.ext.strings(self._buffers, self._table)
+
+    def nbytes(self) -> Array:
+        return np.where(self.kinds == ABSENT, 0, self._table[:, SIZE])
 
     def steps(self) -> Cells:
         table = np.empty((int(self.counts.sum()), CELL_WIDTH), np.int64)
@@ -99,11 +105,20 @@ class PortableCells:
     def strings(self) -> list[bytes]:
         return [string for cell in self._cells for string in cell.values]
 
+    def nbytes(self) -> Array:
+        return np.array(list(map(_string_bytes, self._cells)), np.int64)
+
     def steps(self) -> Cells:
         return PortableCells([step for cell in self._cells for step in cell.values])
 
     def take(self, rows: list[int]) -> Cells:
         return PortableCells([self._cells[row] for row in rows])
+
+
+def _string_bytes(cell: Stored) -> int:
+    if cell.kind == STEPS:
+        return sum(map(_string_bytes, cell.values))
+    return sum(map(len, cell.values)) if cell.kind == BYTES else 0
 
 
 def cell_field(slot: Slot) -> NativeField:

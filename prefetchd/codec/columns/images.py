@@ -15,11 +15,11 @@ from ..arrays import Allocator, Array, Batch
 from ..example import Slot
 from ..hashing import derive
 from ..images.crops import crop_box, is_flipped
-from ..images.decoding import BadImage, ImageDecoder
+from ..images.decoding import BadImage, ImageDecoder, stated_pixels
 from ..images.formats import JPEG_SIGNATURE, orientation
 from ..images.resize import Resizer
 from ..specs import MAX_IMAGE_PIXELS, EncodedImage
-from .base import Column, Mapper, Rows, Unfit, check_one_string
+from .base import Column, Mapper, Rows, Sizes, Unfit, Weight, check_one_string
 from .cells import Cells
 
 T = TypeVar("T")
@@ -36,7 +36,8 @@ class ImageColumn(Column):
         super().__init__(name, slot)
         self._filler = ImageFiller(spec)
         self._is_random = spec.flip or spec.crop == "random"
-        self.row_bytes = math.prod(spec.size or [0]) * spec.channels * np.dtype(spec.dtype).itemsize
+        self._pixel_bytes = spec.channels * np.dtype(spec.dtype).itemsize
+        self.row_bytes = math.prod(spec.size or [0]) * self._pixel_bytes
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
         check_one_string(cells)
@@ -45,6 +46,11 @@ class ImageColumn(Column):
         if causes:
             raise Unfit(causes)
         return {self.name: images}
+
+    def weigh(self, sizes: Sizes) -> Weight:
+        """The files are copied out of their records to be decoded."""
+        row_bytes = self.row_bytes or stated_pixels(sizes.first_string()) * self._pixel_bytes
+        return Weight(sizes.nbytes, (row_bytes,))
 
 
 class ImageFiller:

@@ -18,6 +18,8 @@ _LIKELY_DTYPES = {1: "uint8", 2: "float16", 4: "float32", 8: "float64"}
 
 
 class RawColumn(Column):
+    varies = False
+
     def __init__(self, name: str, slot: Slot, spec: Raw) -> None:
         super().__init__(name, slot)
         self._spec = spec
@@ -72,6 +74,7 @@ class TensorColumn(Column):
         self._spec = spec
         self._dtype = np.dtype(object if spec.dtype == "bytes" else spec.dtype)
         self.row_bytes = math.prod(spec.shape) * self._dtype.itemsize
+        self.varies = self._dtype.hasobject
         if self._dtype.hasobject:
             self.blanks[name] = b""
         else:

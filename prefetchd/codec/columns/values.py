@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Allocator, Array, Batch, object_array
 from ..example import BYTES, FLOAT, INT, Slot
 from ..specs import Fixed, Padded, Ragged, fitted
-from .base import Column, Direct, Rows, check_kinds, filled, refuse
+from .base import Column, Direct, Rows, Sizes, Weight, check_kinds, filled, refuse
 from .cells import Cells, cell_field
 from .typed_arrays import ExactCells, as_numbers
 
@@ -96,6 +96,7 @@ class FixedColumn(ValueColumn):
         super().__init__(name, slot, spec.dtype)
         self._shape, self._count = spec.shape, math.prod(spec.shape)
         self.row_bytes = self._count * self.dtype.itemsize
+        self.varies = self.kind == BYTES
         self.is_optional = spec.default is not None
         self._default = None
         if self.is_optional:
@@ -141,6 +142,10 @@ class RaggedColumn(ValueColumn):
         self.store(cells, out, None)
         return {self.name: out, self._offsets: offsets}
 
+    def weigh(self, sizes: Sizes) -> Weight:
+        strings = sizes.nbytes if self.kind == BYTES else 0
+        return Weight(sizes.counts * self.dtype.itemsize + strings, (INT64.itemsize,))
+
     def only_row(self, batch: Batch) -> dict[str, Any]:
         return {self.name: batch[self.name]}
 
@@ -174,12 +179,20 @@ class PaddedColumn(ValueColumn):
                         "raise the length or pass truncate=True"
                     ),
                 )
-            width = next((size for size in self._sizes if size >= width), limit)
+        width = self._width_for(width)
         count = len(cells.counts)
         out = filled(rows.allocator, (count, width), self.dtype, self.blanks[self.name])
         self.store(cells, out, width)
         lengths = np.minimum(cells.counts, width, out=rows.allocator.empty((count,), INT64))
         return {self.name: out, self._lengths: lengths}
+
+    def weigh(self, sizes: Sizes) -> Weight:
+        row_bytes = self._width_for(sizes.most_values) * self.dtype.itemsize + INT64.itemsize
+        return Weight(sizes.nbytes if self.kind == BYTES else 0, (row_bytes,))
+
+    def _width_for(self, longest: int) -> int:
+        limit = self._sizes[-1] if self._sizes else longest
+        return next((size for size in self._sizes if size >= longest), limit)
 
 
 def _period(default: Array, shape: tuple[int, ...]) -> bytes | None:

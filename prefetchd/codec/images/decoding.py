@@ -3,6 +3,7 @@
 import importlib
 import io
 import re
+from typing import Any
 
 import numpy as np
 
@@ -102,10 +103,24 @@ def _check_size(height: int, width: int) -> None:
         raise BadImage(error) from None
 
 
-def _decode_with_pillow(data: bytes, kind: str, depth: int) -> Array:
+def stated_pixels(head: bytes) -> int:
+    """By the header in an image's first bytes. 0 if it has none, or one that would be refused."""
+    try:
+        width, height = _open_with_pillow(head, image_format(head) or "").size
+        _check_size(height, width)
+    except Exception:  # Pillow's parsers raise whatever a bad byte leads them to
+        return 0
+    return int(height * width)
+
+
+def _open_with_pillow(data: bytes, kind: str) -> Any:
     # `Image.open` would load every plugin, and apply a pixel limit of its own.
     plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
-    image = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(io.BytesIO(data))
+    return getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(io.BytesIO(data))
+
+
+def _decode_with_pillow(data: bytes, kind: str, depth: int) -> Array:
+    image = _open_with_pillow(data, kind)
     width, height = image.size
     _check_size(height, width)
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow's conversions would clip

@@ -99,6 +99,16 @@ class RecordSource(ABC):
     @abstractmethod
     def read_numbers(self, numbers: Array, allocator: Allocator) -> Records: ...
 
+    def read_outlines(
+        self, numbers: Array, allocator: Allocator
+    ) -> tuple[Records, dict[Slot, Array]]:
+        """Records to weigh. A string that is costly to read may be cut short by so many bytes."""
+        return self.read_numbers(numbers, allocator), {}
+
+    def stored_offsets(self, file: int) -> Array | None:
+        """Where each of a file's records starts and the last one ends, if that takes no scan."""
+        return None
+
     @abstractmethod
     def sample(self, with_keys: bool = False) -> Sample: ...
 

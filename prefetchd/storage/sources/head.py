@@ -9,7 +9,7 @@ from ...codec.outline import Outline, outline, slots_in
 from ...codec.records import NO_RECORDS, SIZE, Records
 from ...codec.specs import MAX_FEATURES
 from ...codec.summary import Summary, Tally
-from ..tfrecord.reader import ReadOptions, Span, SpanReader
+from ..tfrecord.reader import ReadOptions, Span, SpanReader, is_skimmed
 from ..tfrecord.sampling import FirstRecords
 from ..tfrecord.shard import Shard
 
@@ -43,9 +43,8 @@ class Head:
 
     def summarise(self, records: Records, summary: Summary) -> Records:
         """Like `Summary.add_records`, for the latest block. Of a skimmed record, it guesses."""
-        size = records.refs.item(0, SIZE)
-        if self._options.skims(size) and not records.blocks[0].data:
-            self.largest_skimmed = max(self.largest_skimmed, size)
+        if is_skimmed(records):
+            self.largest_skimmed = max(self.largest_skimmed, records.refs.item(0, SIZE))
             if self._outline is None:
                 return records
             _add_outline(self._outline, summary)

@@ -8,7 +8,7 @@ from ...codec.specs import Features
 from ...errors import DataError
 from ...order.spans import FileSpan
 from ..tfrecord.reader import ReadOptions
-from .base import RecordSource, Sample
+from .base import BlockReader, RecordSource, Sample
 
 _MOST_RECORDS, _MOST_BYTES = 4096, 1 << 20
 
@@ -52,6 +52,9 @@ class InMemory(RecordSource):
 
     def read_numbers(self, numbers: Array, allocator: Allocator) -> Records:
         return self._records[numbers]
+
+    def read_span(self, span: FileSpan, options: ReadOptions, ahead_bytes: int) -> BlockReader:
+        return self._source.read_span(span, options, ahead_bytes)
 
     def sample(self, with_keys: bool = False) -> Sample:
         return self._source.sample(with_keys)

@@ -80,6 +80,14 @@ class TFRecords(RecordSource):
         file, start, stop, offset = span
         return SpanReader(Span(self.shards[file], start, stop, offset), options, ahead_bytes)
 
+    def stored_offsets(self, file: int) -> Array | None:
+        # On a shard of its own, so that a run finds the files as it would have otherwise.
+        shard = self.shards[file]
+        if shard.known is None:
+            shard = Shard(shard.file, shard.compression, shard.catalog, shard.probe)
+            shard.look_up()
+        return shard.offsets()
+
     def fingerprint(self) -> str:
         files = [shard.file for shard in self.shards]
         sampled = spread_over(files, _IDENTIFYING_FILES)

@@ -1,13 +1,18 @@
 """`Files` and `ImageFolder`, opened."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from ...codec import specs
-from ...codec.arrays import Array
+from ...codec.arrays import Allocator, Array
+from ...codec.example import Slot
 from ...codec.framing import MAX_RECORD_BYTES
-from ...codec.records import Origin
+from ...codec.outline import HEAD_BYTES
+from ...codec.records import Origin, Records
 from ...codec.specs import Features
 from ...errors import DataError
 from ...threads import parallel_map
@@ -34,6 +39,7 @@ class WholeFiles(Table):
         self._data_key = data_key
         self._options = storage_options
         self._folder = os.getcwd()
+        self._heads: dict[int, bytes] | None = None  # that stand in for the files' bytes
         self._is_remote = self._file(0).is_remote
         rows = spread_over(range(len(paths)), _SAMPLED_ROWS)
         self._sampled = parallel_map(self._file, rows, _SAMPLED_ROWS if self._is_remote else 1)
@@ -54,6 +60,19 @@ class WholeFiles(Table):
         own: Features = {"path": specs.Text()} if self._data_key == "data" else {}
         return {**own, self._data_key: specs.Fixed("bytes"), **super().stored_features()}
 
+    def read_outlines(
+        self, numbers: Array, allocator: Allocator
+    ) -> tuple[Records, dict[Slot, Array]]:
+        if self._data_key not in self._kinds:
+            return super().read_outlines(numbers, allocator)
+        files = parallel_map(self._file, numbers.tolist(), self.costs().requests_at_once)
+        head = files[0].read(0, min(files[0].size, HEAD_BYTES))
+        unread = np.array([file.size for file in files])
+        unread[0] -= len(head)
+        outlined = copy.copy(self)
+        outlined._heads = {int(numbers[0]): head}
+        return outlined.read_numbers(numbers, allocator), {Slot(self._data_key): unread}
+
     def _keys(self) -> list[str]:
         return ["path", self._data_key, *self._columns]
 
@@ -73,6 +92,8 @@ class WholeFiles(Table):
             return os.fsencode(self._origin(number).path)
         if key != self._data_key:
             return super()._value(key, number)
+        if self._heads is not None:
+            return self._heads.get(number, b"")
         file = self._file(number)
         if file.size > MAX_RECORD_BYTES - (1 << 20):
             cause = f"the file has {file.size} bytes, and a record holds under 2 GiB"

@@ -65,6 +65,13 @@ class ReadOptions:
             descriptor.close()
 
 
+def is_skimmed(records: Records) -> bool:
+    """Whether what a reader gave is a record with no bytes; see `most_held_bytes`."""
+    if len(records) != 1 or records.refs[0, SIZE] <= 0:
+        return False
+    return not (records.blocks[0].data or records.blocks[0].unread)
+
+
 class _Pause(NamedTuple):
     shard: Shard
     record: int

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import prefetchd
+from prefetchd.pipeline import opened_source
 from prefetchd.storage.filesystems.remote import clients
+from tests.pipeline.advice_trial import Case, advice
 from tests.storage.remote.data import MIB, is_read, write_records
 from tests.storage.remote.server import Fault
 
@@ -190,3 +192,15 @@ print(step + 1, status("VmHWM") - before)
     steps, grown = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     # Each connection has buffers of its own besides, and each thread a stack.
     assert steps == 400 and grown < 40e6 + 30e6
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_refusal_surveys_remote_files_for_its_advice(web, folder, monkeypatch, compression):
+    monkeypatch.setattr(opened_source, "_SURVEY_SECONDS", 600)
+    sizes = [100] * 2000 + [3_000_000, 100]
+    with prefetchd.Writer(folder / "a.tfrecord", compression) as writer:
+        for size in sizes:
+            writer.write({"data": bytes(size)})
+    case = Case("", f"{web}/{os.path.basename(writer.paths[0])}", 8, {"shuffle": True})
+    advised = advice(case, "1MB")
+    assert 15 < advised < 35 and advice(case, f"{advised}MB") is None
