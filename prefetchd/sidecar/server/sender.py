@@ -5,6 +5,8 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import itertools
+import time
 from concurrent.futures import Future
 from typing import Any
 
@@ -22,6 +24,8 @@ from .counters import StreamCounters
 from .ring import Ring
 from .ring_batch import RingBatch
 from .session import Limits, Session
+
+_GATHER_SECONDS = 0.008
 
 
 def open_pipeline(options: Options, ring: Ring) -> tuple[Pipeline, Limits]:
@@ -50,11 +54,6 @@ def _transform_into(ring: Ring, transform: Transform, batch: Batch, rng: Any) ->
     return result
 
 
-def _next_ready(run: Run) -> Delivery | None:
-    run.collect()
-    return run.poll()
-
-
 class Sender:
     """Serves one client, from wherever it asks. Its methods run on the server's loop."""
 
@@ -70,6 +69,7 @@ class Sender:
         self._run: Run | None = None
         self._steps = 0  # sent in the current run
         self._sending: asyncio.Task[None] | None = None
+        self._flushed_at = 0.0
         self._has_room = asyncio.Event()
         self._opening = in_thread(open_pipeline, self._pipeline_options(), self.ring)
 
@@ -196,32 +196,59 @@ class Sender:
             self._after_run(is_whole=True)
 
     async def _send_next(self, run: Run) -> bool:
-        """Waits for a batch, and sends it with those that are ready behind it."""
-        while (room := min(session.room for session in self._receivers)) <= 0:
-            self._has_room.clear()
-            await self._has_room.wait()
-        if (delivery := _next_ready(run) or await run.take_async()) is None:
+        """Waits for a batch, and sends it with those that follow it closely."""
+        await self._wait_for_room()
+        if not await run.fill_async():
             return False
+        deliveries = await self._gather(run)
         errors: list[Message] = []
-        while delivery:
+        for delivery, following in itertools.pairwise([*deliveries, Delivery()]):
             if delivery.resume_points is None:
                 errors = list(map(error_to_dict, delivery.skipped))
-                if not (run.ready and run.ready[0].resume_points):  # their batch, if they have one
+                if not following.resume_points:  # or they go with their batch
                     for session in self._receivers:
                         session.tell("skipped", skipped=errors)
                     errors = []
-            else:
-                ring_batch = RingBatch(delivery.batch, self.ring)
-                if ring_batch.outside_ring:
-                    await self._copy_into_ring(ring_batch)
-                for session in self._receivers:
-                    session.queue_batch(ring_batch, delivery, errors)
-                errors, room = [], room - 1
-                self._steps += 1
-                self._counters.count(delivery.rows)
-            delivery = _next_ready(run) if room else None
+                continue
+            ring_batch = RingBatch(delivery.batch, self.ring)
+            if ring_batch.outside_ring:
+                await self._copy_into_ring(ring_batch)
+            if self._room() <= 0:  # a latecomer may have less than the others
+                self._flush()
+                await self._wait_for_room()
+            for session in self._receivers:
+                session.queue_batch(ring_batch, delivery, errors)
+            errors = []
+            self._steps += 1
+            self._counters.count(delivery.rows)
         self._flush()
         return True
+
+    async def _wait_for_room(self) -> None:
+        while self._room() <= 0:
+            self._has_room.clear()
+            await self._has_room.wait()
+
+    def _room(self) -> int:
+        return min([session.room for session in self._receivers])
+
+    async def _gather(self, run: Run) -> list[Delivery]:
+        """Waking a client is dear, and so is each return to Python with cold caches."""
+        deliveries: list[Delivery] = []
+        room, batches = self._room(), 0
+        enough = min(room, self._receivers[0].limits.most_ahead / 2)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._flushed_at + _GATHER_SECONDS - time.monotonic()):
+                while batches < room:
+                    is_over = run.collect()
+                    if delivery := run.poll():
+                        deliveries.append(delivery)
+                        batches += delivery.resume_points is not None
+                    elif is_over or batches >= enough:
+                        break
+                    else:
+                        await run.wait_async()
+        return deliveries
 
     async def _copy_into_ring(self, ring_batch: RingBatch) -> None:
         if all(column_bytes.is_quick_to_write(column) for _, _, column in ring_batch.outside_ring):
@@ -232,4 +259,5 @@ class Sender:
 
     def _flush(self) -> None:
         for session in self._receivers:
-            session.flush_soon()
+            session.flush()
+        self._flushed_at = time.monotonic()

@@ -1,8 +1,6 @@
 """What the server knows of one client of a stream: what it has been sent, and what it holds."""
 
-import asyncio
 import secrets
-import time
 from typing import Any, NamedTuple
 
 from ...pipeline.delivery import Delivery
@@ -15,7 +13,6 @@ from .ring_batch import RingBatch
 
 _AHEAD_BYTES = 64 << 20
 _MOST_PARTS_A_MESSAGE = 10_000
-_GATHER_SECONDS = 0.008
 
 
 class Limits(NamedTuple):
@@ -44,8 +41,6 @@ class Session:
         self._unreleased: dict[int, RingBatch] = {}
         self._schema: Schema | None = None
         self._entries: list[tuple[Any, ...]] = []
-        self._timer: asyncio.TimerHandle | None = None
-        self._flushed_at = 0.0
         self._known: set[int] = set()
         self._ring_segments = ring.segments
 
@@ -81,18 +76,7 @@ class Session:
         if skipped or len(self._entries) * len(ring_batch.parts) > _MOST_PARTS_A_MESSAGE:
             self._queue_entries()
 
-    def flush_soon(self) -> None:
-        """Batches that come in quick succession are gathered, as waking the client is dear."""
-        wait = self._flushed_at + _GATHER_SECONDS - time.monotonic()
-        if wait <= 0 or self.room <= 0 or 3 * len(self._entries) >= self.limits.most_ahead:
-            self.flush()
-        elif not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(wait, self.flush)
-
     def flush(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer, self._flushed_at = None, time.monotonic()
         self._queue_entries()
         self.connection.flush()
 
