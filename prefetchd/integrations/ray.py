@@ -56,7 +56,7 @@ def read_tfrecords(
     """
     span_bytes, seed = parse_bytes(split_bytes, "split_bytes"), operator.index(seed)
     given = None if features is None else checked_features(features)
-    inputs = Inputs(source, compression, storage_options)
+    inputs = Inputs(source, compression, storage_options, with_blanks=True)
     inputs.refuse_pipes("Ray")
     chosen, inferred = settle_features([inputs], given)
     ray_blocks.check_row_wise(chosen)

@@ -1,6 +1,7 @@
 """`inspect`, `head`, `verify`, `convert` and `index` as commands."""
 
 import base64
+import errno
 import functools
 import http.server
 import json
@@ -19,6 +20,7 @@ from tests.commands import pasted, report, run, strict_json
 from tests.pictures import encoded, write_pets
 from tests.support import (
     example,
+    failing,
     flipped,
     floats,
     framed,
@@ -190,6 +192,12 @@ def test_index_writes_dalis_idx(tmp_path):
     write_file("e/a.tfrecord", [b""])
     assert "same name" in run("index", "d", "e", "--idx-folder", "idx", code=2).stderr
     assert "plain" in run("index", write_file("z", [b""], "gzip"), "--idx", code=2).stderr
+
+
+def test_the_cache_is_written_without_a_sync():
+    path = write_file("a", numbered(3))
+    with failing("fsync", errno.EIO):
+        assert run("index", path).stdout.startswith("3 records in 1 file, 1 scanned")
 
 
 def test_an_index_that_cannot_be_saved_is_a_failure(monkeypatch):

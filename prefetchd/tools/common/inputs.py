@@ -15,7 +15,10 @@ _RATIO_SAMPLE_BYTES, _MOST_INFLATED_BYTES = 256 << 10, 8 << 20
 
 
 class Inputs(TFRecords):
-    """With `every_set`, a folder may hold several sets of shards."""
+    """With `every_set`, a folder may hold several sets of shards.
+
+    `with_blanks` keeps a glob's empty matches that are no data, which a seeded choice may count.
+    """
 
     def __init__(
         self,
@@ -23,11 +26,12 @@ class Inputs(TFRecords):
         compression: object,
         storage_options: StorageOptions,
         every_set: bool = False,
+        with_blanks: bool = False,
     ) -> None:
         compression = checked_compression(compression, auto=True)
         selection = discovery.select(source, storage_options, every_set)
-        super().__init__(selection.data, compression)
-        self.files = selection.data
+        self.files = selection.files if with_blanks else selection.data
+        super().__init__(self.files, compression)
         self.passed_over = list(selection.passed_over)
         self.gaps = selection.gaps
 

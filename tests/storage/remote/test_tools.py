@@ -1,9 +1,9 @@
 """The commands on an object store."""
 
-from prefetchd import read_records
+from prefetchd import Loader, read_records
 from tests.commands import files_in, report, run
 from tests.pictures import encoded, noise
-from tests.support import example, flipped, framed, numbered, strings, write_file
+from tests.support import example, flipped, framed, ints, numbered, strings, write_file
 
 
 def test_convert_gives_the_same_files_in_a_bucket(bucket, folder, tmp_path):
@@ -25,6 +25,14 @@ def test_convert_gives_the_same_files_in_a_bucket(bucket, folder, tmp_path):
     )
     onto_itself = run("convert", f"{bucket}/out", f"{bucket}/out/x.tfrecord", "--overwrite", code=2)
     assert "would replace the input" in onto_itself.stderr
+
+
+def test_sorted_classes_are_noticed_there(web, folder, caplog):
+    write_file(folder / "a.tfrecord", [example(label=ints(n // 100)) for n in range(2000)])
+    with Loader(f"{web}/a.tfrecord", 32, shuffle=True, shuffle_buffer=160) as loader:
+        list(loader)
+    [warning] = caplog.messages
+    assert "sorted by 'label'" in warning and warning in run("inspect", f"{web}/a.tfrecord").stdout
 
 
 def test_an_idx_and_a_contact_sheet_are_written_there(server, folder):
