@@ -60,7 +60,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < count; i++) {
         slice payload = {input + refs[i].start, (size_t)refs[i].size};
         for (size_t f = 0; f < FIELDS; f++) outputs[f].column = rows[f], outputs[f].seen_in = -1;
-        bool regular = parse_example(&wanted, block, &refs[i], 0, outputs, NULL);
+        bool regular = parse_example(&wanted, block, &refs[i], 0, outputs, (parse_hints){0});
         uint64_t sum = regular;
         for (size_t f = 0; regular && f < FIELDS; f++)
             sum = hash(sum, rows[f], fields[f].row_bytes);

@@ -26,11 +26,11 @@ class Origin(NamedTuple):
 
 
 class Unread(Protocol):
-    """An open file whose large records are to be read straight into their batch."""
+    """A local file whose records are to be read straight into their batch."""
 
     @property
-    def handle(self) -> tuple[int, int, int]:
-        """The descriptor, and the size and modification time that the file must still have."""
+    def handle(self) -> tuple[int | bytes, int, int]:
+        """Its descriptor or path, and the size and modification time that it must still have."""
 
     def read_record(self, origin: Origin, size: int) -> bytes | DataError:
         """The checked payload, or its fault."""

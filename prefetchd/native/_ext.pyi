@@ -28,7 +28,7 @@ def compile(fields: tuple[_Field, ...], closed: bool, /) -> object: ...
 def parse(schema: object, blocks: list[_Buffer], refs: _Buffer, out: list[_Buffer], /) -> list[int]:
     """Fill a column or a cell table per field, and list the irregular rows.
 
-    A block may be an open file, as (descriptor, size, mtime).
+    A block may be a file, as (descriptor or path, size, mtime).
     """
 
 def numbers(
@@ -53,8 +53,13 @@ def rebase(refs: _Buffer, out: _Buffer, at: int, first_block: int, /) -> None:
 def total_size(refs: _Buffer, /) -> int: ...
 def shuffle(refs: _Buffer, key: int, /) -> None: ...
 def permute(positions: _Buffer, total: int, side: int, key: int, /) -> None: ...
-def gather(files: tuple[tuple[bytes, int, int], ...], picks: _Buffer, out: _Buffer, /) -> list[int]:
-    """Read and check records from (path, size, mtime) files. Lists the picks that failed."""
+def gather(
+    files: tuple[tuple[bytes, int, int], ...], picks: _Buffer, out: _Buffer = ..., /
+) -> list[int]:
+    """Read and check records from (path, size, mtime) files. Lists the picks that failed.
+
+    Without `out`, it only has the system start to fetch them.
+    """
 
 def hop(fd: int, start: int, stop: int, end: int, least: int, refs: _Buffer, /) -> tuple[int, int]:
     """List large records by their headers. Returns how many, and the offset after them."""

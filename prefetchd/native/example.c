@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "copy.h"
+
 /* The short route reads whole words, so it needs this much of the block from an entry's start. */
 enum { SHORT_ENTRY_REACH = 144, MOST_SCALAR_KEY_BYTES = 109 };
 
@@ -21,7 +23,7 @@ typedef struct {
     output *outputs;
     slice block;
     int64_t block_number, row;
-    const uint8_t *placed;
+    parse_hints hints;
     output *latest; /* of the last scalar */
 } cursor;
 
@@ -128,7 +130,8 @@ static void repeat(slice period, uint8_t *row, size_t size) {
         memcpy(row + done, row, done < size - done ? done : size - done);
 }
 
-static bool store_row(const field *f, const feature *found, uint8_t *row) {
+/* `upcoming` is NULL unless the row is to be streamed. */
+static bool store_row(const field *f, const feature *found, uint8_t *row, const slice *upcoming) {
     slice data = found->data;
     if (found->kind == KIND_ABSENT || found->kind == KIND_UNSET) {
         if (f->fallback.data) repeat(f->fallback, row, f->row_bytes);
@@ -140,7 +143,8 @@ static bool store_row(const field *f, const feature *found, uint8_t *row) {
     if (f->kind == KIND_BYTES && found->count != 1) return false;
     if (data.size != f->prefix.size + f->row_bytes) return false;
     if (f->prefix.size && memcmp(data.data, f->prefix.data, f->prefix.size)) return false;
-    memcpy(row, data.data + f->prefix.size, f->row_bytes);
+    if (upcoming) stream_bytes(row, data.data + f->prefix.size, f->row_bytes, *upcoming);
+    else memcpy(row, data.data + f->prefix.size, f->row_bytes);
     return true;
 }
 
@@ -149,8 +153,8 @@ INLINE bool store(const cursor *at, size_t number, feature *found) {
     output *out = &at->outputs[number];
     uint8_t *row = out->column + (size_t)at->row * f->row_bytes;
     out->seen_in = at->row;
-    if (at->placed && found->data.data == at->placed) return true;
-    if (f->kind) return store_row(f, found, row);
+    if (at->hints.placed && found->data.data == at->hints.placed) return true;
+    if (f->kind) return store_row(f, found, row, out->is_streamed ? &at->hints.upcoming : NULL);
     if (!count_values(found)) return false;
     cell place = {at->block_number, found->data.data - at->block.data, (int64_t)found->data.size,
                   found->count, found->kind};
@@ -289,8 +293,8 @@ static bool parse_map(cursor *at, slice map, bool in_lists) {
 }
 
 bool parse_example(const schema *wanted, slice block, const record_ref *ref, int64_t row,
-                   output *outputs, const uint8_t *placed) {
-    cursor at = {wanted, outputs, block, ref->block, row, placed, &outputs[wanted->count]};
+                   output *outputs, parse_hints hints) {
+    cursor at = {wanted, outputs, block, ref->block, row, hints, &outputs[wanted->count]};
     slice rest = {block.data + ref->start, (size_t)ref->size}, map;
     while (rest.size) {
         if (take_field(&rest, TAG_1, &map)) {

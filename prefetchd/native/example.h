@@ -36,6 +36,7 @@ typedef struct {
 /* Per field: its column, and the last row in which it was seen. The rest starts as zeros. */
 typedef struct output {
     uint8_t *column;
+    bool is_streamed; /* see `stream_bytes` */
     int64_t seen_in;
     /* The scalar that came after this field last time. Most files keep one order of keys. */
     const field *next_field;
@@ -47,10 +48,14 @@ bool schema_prepare(schema *wanted);
 
 const field *schema_find(const schema *wanted, slice key);
 
+typedef struct {
+    const uint8_t *placed; /* where the record lacks a string that is in its row already */
+    slice upcoming;        /* the record that will be parsed next */
+} parse_hints;
+
 /* Fills `row` of every output. False: the record is irregular, and the row is undefined.
- * `outputs` has one to spare, for the start of a record.
- * `placed`, unless NULL, is where the record lacks a string that is in its row already. */
+ * `outputs` has one to spare, for the start of a record. Either hint may be zeros. */
 bool parse_example(const schema *wanted, slice block, const record_ref *ref, int64_t row,
-                   output *outputs, const uint8_t *placed);
+                   output *outputs, parse_hints hints);
 
 #endif

@@ -9,8 +9,7 @@
 #include "order.h"
 #include "reads.h"
 #include "resize.h"
-
-enum { PREFETCH_BYTES = 4096 };
+#include "rows.h"
 
 static PyObject *py_select_cpu(PyObject *self, PyObject *args) {
     int plain;
@@ -124,6 +123,15 @@ static PyObject *py_compile(PyObject *self, PyObject *args) {
     return refuse("schema");
 }
 
+/* From a tuple of a descriptor or a path, and the size and modification time that it must have. */
+static bool read_file_block(PyObject *tuple, record_block *block) {
+    open_file *file = &block->file;
+    bool is_open = PyTuple_Size(tuple) > 0 && PyLong_Check(PyTuple_GetItem(tuple, 0));
+    return (is_open ? PyArg_ParseTuple(tuple, "iLL", &file->fd, &file->size, &file->modified_ns)
+                    : PyArg_ParseTuple(tuple, "yLL", &block->path, &file->size, &file->modified_ns))
+           && file->size > 0;
+}
+
 static PyObject *py_parse(PyObject *self, PyObject *args) {
     PyObject *capsule;
     BUFFERS(blocks);
@@ -138,8 +146,8 @@ static PyObject *py_parse(PyObject *self, PyObject *args) {
     size_t count = ROWS(table, record_ref);
     output *outputs OWNED = calloc(wanted->count + 1, sizeof *outputs);
     uint8_t *irregular OWNED = calloc(count + 1, 1);
-    open_file *files OWNED = calloc((size_t)blocks.count + 1, sizeof *files);
-    if (!outputs || !irregular || !files) return PyErr_NoMemory();
+    record_block *places OWNED = calloc((size_t)blocks.count + 1, sizeof *places);
+    if (!outputs || !irregular || !places) return PyErr_NoMemory();
 
     bool has_cells = false;
     for (size_t i = 0; i < wanted->count; i++) {
@@ -149,51 +157,33 @@ static PyObject *py_parse(PyObject *self, PyObject *args) {
         outputs[i] = (output){.column = view->buf, .seen_in = -1};
         has_cells |= !wanted->fields[i].kind;
     }
-    int64_t total = 0, scratch_bytes = 0;
+    int64_t total = 0;
+    bool has_files = false;
     for (size_t i = 0; i < count; i++) {
         const record_ref *ref = &refs[i];
         if (!within(ref->block, 1, blocks.count) || ref->size > MAX_RECORD_BYTES)
             return refuse("ref");
         if ((irregular[i] = ref->size < 0)) continue; /* a damaged record's place */
         total += ref->size;
-        Py_buffer *view = &blocks.views[ref->block];
-        if (!view->obj && PyTuple_Check(PyList_GetItem(blocks.list, ref->block))) {
-            open_file *file = &files[ref->block];
-            if (!file->size && !PyArg_ParseTuple(PyList_GetItem(blocks.list, ref->block), "iLL",
-                                                 &file->fd, &file->size, &file->modified_ns))
-                return NULL;
-            if (has_cells || !within(ref->start, ref->size, INT64_MAX - FRAME_BYTES))
-                return refuse("ref");
-            if (scratch_bytes < ref->size + FRAME_BYTES) scratch_bytes = ref->size + FRAME_BYTES;
-        } else if (!acquire(&blocks, ref->block, PyBUF_SIMPLE) ||
-                   !within(ref->start, ref->size, view->len)) {
-            return refuse("ref");
+        record_block *place = &places[ref->block];
+        if (!place->memory.data && !place->file.size) {
+            PyObject *given = PyList_GetItem(blocks.list, ref->block);
+            if (PyTuple_Check(given)) {
+                if (has_cells || !read_file_block(given, place)) return refuse("file");
+                has_files = true;
+            } else {
+                Py_buffer *view = acquire(&blocks, ref->block, PyBUF_SIMPLE);
+                if (!view) return NULL;
+                place->memory = view->buf ? as_slice(view) : (slice){(const uint8_t *)"", 0};
+            }
         }
+        int64_t end = place->memory.data ? (int64_t)place->memory.size : INT64_MAX - FRAME_BYTES;
+        if (!within(ref->start, ref->size, end)) return refuse("ref");
     }
-    uint8_t *scratch OWNED = malloc((size_t)scratch_bytes + 1);
-    if (!scratch) return PyErr_NoMemory();
-
-    RELEASE_GIL_IF(total > BRIEF_BYTES || scratch_bytes);
-    for (size_t i = 0; i < count; i++) {
-        /* Shuffled records lie far apart, where the CPU cannot guess the next. */
-        if (i + 1 < count && blocks.views[refs[i + 1].block].obj) {
-            const uint8_t *next = blocks.views[refs[i + 1].block].buf;
-            for (int64_t at = 0; at < refs[i + 1].size && at < PREFETCH_BYTES; at += 64)
-                __builtin_prefetch(next + refs[i + 1].start + at);
-            if (refs[i + 1].size > 0) /* small features often follow the large one */
-                __builtin_prefetch(next + refs[i + 1].start + refs[i + 1].size - 1);
-        }
-        const Py_buffer *view = &blocks.views[refs[i].block];
-        if (irregular[i]) continue;
-        irregular[i] = view->obj
-            ? !parse_example(wanted, as_slice(view), &refs[i], (int64_t)i, outputs, NULL)
-            : !parse_from_file(wanted, files[refs[i].block].fd, &refs[i], (int64_t)i, outputs,
-                               scratch);
-    }
-    for (Py_ssize_t i = 0; scratch_bytes && i < blocks.count; i++)
-        if (files[i].size && !is_unchanged(&files[i])) memset(irregular, 1, count);
+    RELEASE_GIL_IF(total > BRIEF_BYTES || has_files);
+    bool fitted = parse_rows(wanted, places, (size_t)blocks.count, refs, count, outputs, irregular);
     RETAKE_GIL();
-    return flagged_rows(irregular, count);
+    return fitted ? flagged_rows(irregular, count) : PyErr_NoMemory();
 }
 
 static PyObject *py_numbers(PyObject *self, PyObject *args) {
@@ -335,7 +325,7 @@ static PyObject *py_gather(PyObject *self, PyObject *args) {
     PyObject *described;
     VIEW(table);
     VIEW(block);
-    if (!PyArg_ParseTuple(args, "O!y*w*", &PyTuple_Type, &described, &table, &block)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!y*|w*", &PyTuple_Type, &described, &table, &block)) return NULL;
     const pick *picks = table.buf;
     size_t count = ROWS(table, pick);
     Py_ssize_t file_count = PyTuple_Size(described);
@@ -348,10 +338,12 @@ static PyObject *py_gather(PyObject *self, PyObject *args) {
             return NULL;
     for (size_t i = 0; i < count; i++)
         if (!within(picks[i].file, 1, file_count) ||
-            !within(picks[i].start, picks[i].size, block.len))
+            !(block.obj ? within(picks[i].start, picks[i].size, block.len)
+                        : within(picks[i].offset, picks[i].size, INT64_MAX)))
             return refuse("pick");
     RELEASE_GIL_IF(true);
-    gather_records(files, picks, count, block.buf, failed);
+    if (block.obj) gather_records(files, picks, count, block.buf, failed);
+    else advise_records(files, picks, count);
     RETAKE_GIL();
     return flagged_rows(failed, count);
 }

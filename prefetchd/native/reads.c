@@ -18,6 +18,9 @@
 
 /* How far into a record its large value may start, and a read small enough to stay in cache. */
 enum { HEAD_BYTES = 2048, PIECE_BYTES = 256 << 10 };
+/* Below this, copying a value into its row costs less than the reads that would place it there. */
+enum { LEAST_PLACED_BYTES = 32 << 10 };
+enum { PROBE_INTERVAL = 32 }; /* records between looks at whether a file is cached */
 
 static bool read_exactly(int fd, uint8_t *out, size_t size, int64_t offset) {
     while (size) {
@@ -37,8 +40,10 @@ bool is_unchanged(const open_file *file) {
            (int64_t)now.st_mtim.tv_sec * 1000000000 + now.st_mtim.tv_nsec == file->modified_ns;
 }
 
+int open_for_reading(const char *path) { return open(path, O_RDONLY | O_CLOEXEC); }
+
 static int open_unchanged(const known_file *file) {
-    int fd = open(file->path, O_RDONLY | O_CLOEXEC);
+    int fd = open_for_reading(file->path);
     if (fd < 0) return -1;
     if (is_unchanged(&(open_file){fd, file->size, file->modified_ns})) return fd;
     close(fd);
@@ -77,24 +82,42 @@ void gather_records(const known_file *files, const pick *picks, size_t count, ui
     }
 }
 
-/* The payloads are wanted later and out of order: have the disk stream them in meanwhile. */
-static void read_ahead(int fd, int64_t start, int64_t stop) {
-    if (stop <= start) return;
+/* Advice visits every page, even if all are cached, as they likely are if the last is. */
+static bool seems_cached(int fd, int64_t stop) {
 #ifdef RWF_NOWAIT
-    /* The advice visits every page, even if all are cached, as they likely are if the last is. */
     uint8_t last;
-    if (preadv2(fd, &(struct iovec){&last, 1}, 1, stop - 1, RWF_NOWAIT) == 1) return;
+    return preadv2(fd, &(struct iovec){&last, 1}, 1, stop - 1, RWF_NOWAIT) == 1;
+#else
+    return false;
 #endif
+}
+
+/* The payloads are wanted later and out of order: have the disk bring them in meanwhile. */
+static void read_ahead(int fd, int64_t start, int64_t stop) {
 #ifdef POSIX_FADV_WILLNEED
     posix_fadvise(fd, start, stop - start, POSIX_FADV_WILLNEED);
 #endif
+}
+
+void advise_records(const known_file *files, const pick *picks, size_t count) {
+    for (size_t i = 0; i < count;) {
+        int64_t file = picks[i].file;
+        int fd = open_unchanged(&files[file]);
+        bool is_cached = true;
+        for (size_t first = i; i < count && picks[i].file == file; i++) {
+            int64_t stop = picks[i].offset + picks[i].size;
+            if (is_cached && (i - first) % PROBE_INTERVAL == 0) is_cached = seems_cached(fd, stop);
+            if (!is_cached) read_ahead(fd, picks[i].offset, stop);
+        }
+        if (fd >= 0) close(fd);
+    }
 }
 
 size_t hop_records(int fd, int64_t *offset, int64_t stop, int64_t end, int64_t least_bytes,
                    record_ref *refs, size_t capacity) {
     uint8_t header[HEADER_BYTES];
     size_t count = 0;
-    read_ahead(fd, *offset, stop);
+    if (*offset < stop && !seems_cached(fd, stop)) read_ahead(fd, *offset, stop);
     while (count < capacity && *offset < stop) {
         if (!read_exactly(fd, header, HEADER_BYTES, *offset) || !header_is_sound(header)) break;
         int64_t size = (int64_t)load64(header);
@@ -134,13 +157,14 @@ bool parse_from_file(const schema *wanted, int fd, const record_ref *ref, int64_
     const record_ref in_scratch = {0, HEADER_BYTES, ref->size, 0};
     const uint8_t *value = NULL;
     const field *large = NULL;
-    if (size > HEAD_BYTES) {
+    if (size > LEAST_PLACED_BYTES) {
         if (!read_exactly(fd, scratch, HEADER_BYTES + HEAD_BYTES, offset)) return false;
         large = find_large_value(wanted, (slice){payload, size}, HEAD_BYTES, &value);
     }
     if (!large)
         return read_exactly(fd, scratch, whole, offset) && record_is_sound(scratch, whole) &&
-               parse_example(wanted, (slice){scratch, whole}, &in_scratch, row, outputs, NULL);
+               parse_example(wanted, (slice){scratch, whole}, &in_scratch, row, outputs,
+                             (parse_hints){0});
 
     size_t before = (size_t)(value - payload), after = before + large->row_bytes;
     uint8_t *out = outputs[large - wanted->fields].column + (size_t)row * large->row_bytes;
@@ -156,5 +180,6 @@ bool parse_from_file(const schema *wanted, int fd, const record_ref *ref, int64_
     crc = crc32c_extend(crc, payload + after, size - after);
     return load64(scratch) == size && header_is_sound(scratch) &&
            crc32c_mask(crc) == load32(payload + size) &&
-           parse_example(wanted, (slice){scratch, whole}, &in_scratch, row, outputs, value);
+           parse_example(wanted, (slice){scratch, whole}, &in_scratch, row, outputs,
+                         (parse_hints){.placed = value});
 }

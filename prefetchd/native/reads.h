@@ -15,6 +15,7 @@ typedef struct {
     long long size, modified_ns;
 } open_file;
 
+int open_for_reading(const char *path);
 bool is_unchanged(const open_file *file);
 
 /* Fills `block` from `offset` on, and lists up to `most` sound records at its start. Returns where
@@ -31,6 +32,9 @@ typedef struct {
  * flag set, and Python reads it again to say why. */
 void gather_records(const known_file *files, const pick *picks, size_t count, uint8_t *block,
                     uint8_t *failed);
+
+/* Has the system fetch the picks, which are sorted by file, unless they seem to be cached. */
+void advise_records(const known_file *files, const pick *picks, size_t count);
 
 /* Lists up to `capacity` records of `least_bytes` or more from their headers alone, between
  * `*offset` and `stop`. Moves `*offset` past them; a ref's start is its payload's file offset. */

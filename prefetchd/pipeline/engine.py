@@ -39,9 +39,9 @@ class Engine(Executor):
 
     def __init__(self, threads: int) -> None:
         self._may_defer = sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER
-        self.workers = ThreadPool(threads, self._defer_on_waking)
+        self.workers = ThreadPool(threads, self._prepare_worker)
         self._least_threads = threads
-        self._cpu_seconds = 0.0
+        self._clocks: list[int] = []  # of each worker's CPU time
         self._is_under_review = False
         self._loop = uvloop.new_event_loop()
         self._stopping = asyncio.Event()
@@ -105,6 +105,11 @@ class Engine(Executor):
                 task.cancel()
             await asyncio.wait(tasks)
 
+    def _prepare_worker(self) -> None:
+        self._defer_on_waking()
+        if sys.platform == "linux":
+            self._clocks.append(time.pthread_getcpuclockid(threading.get_ident()))
+
     def _defer_on_waking(self) -> None:
         """A woken thread that preempts its waker finds the GIL held, and both lose their turn."""
         self._set_scheduling_class("SCHED_BATCH")
@@ -115,42 +120,52 @@ class Engine(Executor):
                 os.sched_setscheduler(0, getattr(os, name), os.sched_param(0))
 
     def _call(self, future: asyncio.Future[Any], function: Callable[[], Any]) -> None:
-        started, result, error = time.thread_time(), None, None
+        result, error = None, None
         try:
             result = None if future.cancelled() else function()
         except BaseException as failure:
             error = failure
-        used = time.thread_time() - started
-        self.call_soon(functools.partial(self._settle, future, result, error, used))
+        self.call_soon(functools.partial(_settle, future, result, error))
         del future, function, error  # an error's traceback holds this frame
-
-    def _settle(
-        self, future: asyncio.Future[Any], result: Any, error: BaseException | None, used: float
-    ) -> None:
-        self._cpu_seconds += used
-        if future.cancelled():
-            return
-        if error is None:
-            future.set_result(result)
-        else:
-            future.set_exception(error)
 
     def _plan_review(self) -> None:
         workers = self.workers
         is_settled = workers.unfinished <= workers.size <= self._least_threads
         self._is_under_review = bool(workers.unfinished) and not is_settled
         if self._is_under_review:
-            self._cpu_seconds = 0.0
-            self._loop.call_later(_REVIEW_SECONDS, self._review, time.perf_counter())
+            since = time.perf_counter(), self._cpu_seconds()
+            self._loop.call_later(_REVIEW_SECONDS, self._review, *since)
 
-    def _review(self, since: float) -> None:
+    def _review(self, since: float, before: dict[int, float]) -> None:
         workers = self.workers
-        use = self._cpu_seconds / (time.perf_counter() - since) / self._least_threads
+        used = sum(now - before.get(clock, 0) for clock, now in self._cpu_seconds().items())
+        use = used / (time.perf_counter() - since) / self._least_threads
         if use < _BLOCKED and workers.unfinished > workers.size:
             workers.resize(min(workers.unfinished, 2 * workers.size))
         elif use > _BUSY and workers.size > self._least_threads:
             workers.resize(workers.size - 1)
         self._plan_review()
+
+    def _cpu_seconds(self) -> dict[int, float]:
+        """By clock. A worker that read its own would often be preempted there, holding the GIL."""
+        if sys.platform != "linux":
+            return {0: time.process_time()}
+        seconds = {}
+        for clock in tuple(self._clocks):
+            try:
+                seconds[clock] = time.clock_gettime(clock)
+            except OSError:  # its thread has ended
+                self._clocks.remove(clock)
+        return seconds
+
+
+def _settle(future: asyncio.Future[Any], result: Any, error: BaseException | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)
 
 
 @atexit.register

@@ -16,6 +16,7 @@ BUCKETS = -1  # the number of their window, where a shuffle window has its sourc
 # The default grows for the workers' sake to this share of the machine, over all of its ranks.
 _MOST_OF_THE_MACHINE = 1 / 4
 _SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 2 << 20
+_BLOCKS_A_LISTING = 4  # of records that are left in their files
 _LEAST_DEFAULT_SPARE, _FREE_IF_GROWN = 32 << 20, 160 << 20
 # Of a job's records and batches together.
 _JOB_BYTES, _LEAST_GROWN_JOB_BYTES, _MOST_BATCHES_A_JOB = 16 << 20, 8 << 20, 128
@@ -58,11 +59,13 @@ class MemoryBudget:
         self._surveying = threading.Lock()
         self._batch_records_bytes = demand.batch_records_bytes
         self.batch_bytes = demand.batch_bytes
+        self._reads_only_list = False
         self._divide()
 
     @property
     def numbers_a_read(self) -> int:
-        fitting = max(1, self.read_bytes // self.record_bytes)
+        nbytes = self.read_bytes * (_BLOCKS_A_LISTING if self._reads_only_list else 1)
+        fitting = max(1, nbytes // self.record_bytes)
         return min(fitting, self._demand.costs.most_numbers_a_read)
 
     @property
@@ -81,7 +84,8 @@ class MemoryBudget:
             self._divide()
 
     def see_numbered_read(self, count: int, nbytes: int) -> None:
-        """Its count follows from a mean that may prove too low."""
+        """Its count follows from a mean that may prove too low. Unread records have no bytes."""
+        self._reads_only_list = not nbytes
         if nbytes > 2 * self.read_bytes:
             self.record_bytes = max(self.record_bytes, nbytes // count)
             if nbytes > self._largest_read and not self._demand.is_certain:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..codec.arrays import Allocator
+from ..codec.arrays import Array
 from ..codec.records import NO_RECORDS, Records, woven
 from ..errors import DataError
 from ..order.bookmarks import Bookmark
@@ -107,7 +107,7 @@ class Producers:
     def _reader_of(self, source: int, span: FileSpan | NumberedSpan) -> BlockReader:
         options, budget = self._read_options, self._budget
         if isinstance(span, NumberedSpan):
-            return _NumberedReader(span, self._sources, options.allocator, budget)
+            return _NumberedReader(span, self._sources, options, budget)
         options.block_bytes = budget.block_bytes
         return self._sources[source].read_span(span, options, budget.fetch_bytes)
 
@@ -144,14 +144,14 @@ class _NumberedReader:
         self,
         span: NumberedSpan,
         sources: Sequence[RecordSource],
-        allocator: Allocator,
+        options: ReadOptions,
         budget: MemoryBudget,
     ) -> None:
         self.is_done = False
         self.expected_bytes = len(span.positions) * budget.record_bytes
         self._positions, self._draws = span
         self._sources = sources
-        self._allocator = allocator
+        self._options = options
         self._budget = budget
         self._most = len(span.positions)
 
@@ -159,19 +159,22 @@ class _NumberedReader:
         some = self._positions[: min(self._most, self._budget.numbers_a_read)]
         draws = self._draws(some)
         try:
-            parts = [
-                self._sources[s].read_numbers(numbers, self._allocator) for s, _, numbers in draws
-            ]
+            parts = [self._read(self._sources[source], numbers) for source, _, numbers in draws]
         except (DataError, FileNotFoundError, PermissionError):
             if len(some) == 1:
                 raise
             self._most = len(some) // 2  # so that the records before the failure are delivered
             return NO_RECORDS
         records = woven(parts, np.concatenate([each.rows for each in draws]))
-        self._budget.see_numbered_read(len(records), records.nbytes)
+        is_unread = all(block.unread for block in records.blocks)
+        self._budget.see_numbered_read(len(records), 0 if is_unread else records.nbytes)
         self._positions = self._positions[len(some) :]
         self.is_done = not self._positions
         return records
+
+    def _read(self, source: RecordSource, numbers: Array) -> Records:
+        listed = source.list_numbers(numbers) if self._options.direct else None
+        return listed or source.read_numbers(numbers, self._options.allocator)
 
     def interrupt(self) -> None:
         """A read is short."""

@@ -109,6 +109,10 @@ class RecordSource(ABC):
         """Where each of a file's records starts and the last one ends, if that takes no scan."""
         return None
 
+    def list_numbers(self, numbers: Array) -> Records | None:
+        """The same records unread, if it is quicker for a direct decoder to read them itself."""
+        return None
+
     @abstractmethod
     def sample(self, with_keys: bool = False) -> Sample: ...
 

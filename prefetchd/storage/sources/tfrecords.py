@@ -176,6 +176,10 @@ class TFRecords(RecordSource):
         assert self._picker
         return self._picker.pick(numbers, allocator) if len(numbers) else NO_RECORDS
 
+    def list_numbers(self, numbers: Array) -> Records | None:
+        assert self._picker
+        return self._picker.list_unread(numbers)
+
     def _filled(self) -> list[Shard]:
         return [shard for shard in self.shards if shard.file.size and not shard.file.is_pipe]
 

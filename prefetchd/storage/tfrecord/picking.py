@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ... import native
 from ...codec import framing
-from ...codec.arrays import Allocator, Array
+from ...codec.arrays import Allocator, Array, BufferPool
 from ...codec.framing import FRAME_BYTES, HEADER_BYTES, MAX_RECORD_BYTES
-from ...codec.records import ROW, SIZE, START, Block, Origin, Records
+from ...codec.records import ROW, SIZE, START, Block, Origin, Records, consecutive
 from ...errors import DataError, printable
 from ...threads import parallel_map
 from ..filesystems.base import REMOTE_THREADS
@@ -22,6 +23,20 @@ logger = logging.getLogger("prefetchd")
 # Fetching this much more costs less than another request does.
 _BRIDGED_GAP_BYTES = 64 << 10
 _LONGEST_RUN_BYTES = 4 << 20
+# A job opens each file that its unread records lie in, so those must be few, or the records large.
+_MOST_FILES_LEFT_UNREAD, _LEAST_BYTES_LEFT_UNREAD = 64, 16 << 10
+_NO_BYTES = memoryview(b"")
+
+
+class _UnreadFile(NamedTuple):
+    picker: "Picker"
+    first_number: int
+    handle: tuple[bytes, int, int]
+
+    def read_record(self, origin: Origin, size: int) -> bytes | DataError:
+        assert origin.record is not None
+        records = self.picker.pick(np.array([self.first_number + origin.record]), BufferPool())
+        return records.faults().get(0) or next(records.payloads())
 
 
 class Picker:
@@ -41,12 +56,32 @@ class Picker:
                 printable(slow.name),
             )
         self._extents = Extents(shards, counts)
+        is_large = self._sizes.sum() >= _LEAST_BYTES_LEFT_UNREAD * counts.sum()
+        is_worth_it = len(shards) <= _MOST_FILES_LEFT_UNREAD or is_large
+        self._may_leave_unread = self._is_local and is_worth_it
+
+    def list_unread(self, numbers: Array) -> Records | None:
+        """The records, left in their files for a decoder that reads and checks them by itself.
+
+        None if that would be slower, or anything seems amiss.
+        """
+        if not self._may_leave_unread:
+            return None
+        order, files, rows = self._sorted(numbers)
+        starts, stops = self._extents.of(files, rows, check=False)
+        sizes = stops - starts - FRAME_BYTES
+        is_odd = (starts < 0) | (sizes < 0) | (sizes > MAX_RECORD_BYTES)
+        if (is_odd | (stops > self._sizes[files])).any():
+            return None
+        used, blocks = np.unique(files, return_inverse=True)
+        picks = np.stack([blocks, starts, stops - starts, rows], axis=1)
+        native.ext.gather(tuple(self._identities[used]), picks)
+        refs = np.empty_like(picks)
+        refs[order] = picks + (0, HEADER_BYTES, -FRAME_BYTES, 0)
+        return Records([self._unread_block(file) for file in used.tolist()], refs)
 
     def pick(self, numbers: Array, allocator: Allocator) -> Records:
-        order = np.argsort(numbers)
-        numbers = numbers[order]
-        files = np.searchsorted(self._ends, numbers, "right")
-        rows = numbers - self._firsts[files]
+        order, files, rows = self._sorted(numbers)
         starts, stops = self._extents.of(files, rows, check=False)
         sizes = stops - starts
         if (starts < 0).any() or (sizes <= 0).any() or (stops > self._sizes[files]).any():
@@ -85,13 +120,24 @@ class Picker:
         if faults:  # perhaps the index is what is damaged
             checked = self._extents.of(files, rows, check=True)
             if not np.array_equal(checked, (starts, stops)):
-                return self.pick(numbers[np.argsort(order)], allocator)
+                return self.pick(numbers, allocator)
         refs = np.zeros((len(numbers), 4), np.int64)
         refs[order, START] = places + HEADER_BYTES
         refs[order, SIZE] = sizes - FRAME_BYTES
         refs[order, ROW] = np.arange(len(numbers))
         refs[order[list(faults)], SIZE] = -1
         return Records([Block(data, origin, faults)], refs)
+
+    def _sorted(self, numbers: Array) -> tuple[Array, Array, Array]:
+        """The order that sorts `numbers`, and then each one's file and its number in that."""
+        order = np.argsort(numbers)
+        numbers = numbers[order]
+        files = np.searchsorted(self._ends, numbers, "right")
+        return order, files, numbers - self._firsts[files]
+
+    def _unread_block(self, file: int) -> Block:
+        unread = _UnreadFile(self, int(self._firsts[file]), self._identities[file])
+        return Block(_NO_BYTES, consecutive(self._shards[file].file.name, 0, 0), unread=unread)
 
     def _runs(
         self, rows: Sequence[int], files: Array, starts: Array, sizes: Array
