@@ -30,7 +30,7 @@ class Allocator(Protocol):
 class BufferPool:
     """Reuses large buffers, since fresh pages cost more than the copy into them.
 
-    It looks after `most_bytes` of them, and outgrows its peak use by a sixteenth of that at most.
+    It looks after `most_bytes` of them, and outgrows its peak use by a 64th of that at most.
     Any more are simply freed with their arrays.
     """
 
@@ -50,6 +50,7 @@ class BufferPool:
         size = _size_class(count * dtype.itemsize)
         with self._lock:
             mapping = self._idle_mapping(size)
+            size = len(mapping) if mapping else size
             if is_kept := self._lent_bytes + size <= self._most_bytes:
                 self._lent_bytes += size
         mapping = mapping or _new_mapping(size)
@@ -65,7 +66,7 @@ class BufferPool:
         self._most_bytes, self._idle, self._lent = 0, {}, {}
 
     def _idle_mapping(self, size: int) -> mmap.mmap | None:
-        """If there is none of this size, it lets others go to make room."""
+        """Up to twice as large. If there is none, it lets others go to make room."""
         idle = self._idle
         while self._freed:
             if lent := self._lent.pop(id(self._freed.popleft()), None):
@@ -73,12 +74,14 @@ class BufferPool:
                 self._lent_bytes -= freed
                 self._idle_bytes += freed
                 idle.setdefault(freed, []).append(lent[1])
+        fitting = [each for each, mappings in idle.items() if mappings and size <= each <= 2 * size]
+        size = min(fitting, default=size)
         idle[size] = alike = idle.pop(size, [])  # so the least recent come first
         self._peak_lent_bytes = max(self._peak_lent_bytes, self._lent_bytes + size)
         if alike:
             self._idle_bytes -= size
             return alike.pop()
-        room = min(self._most_bytes, self._peak_lent_bytes + self._most_bytes // 16)
+        room = min(self._most_bytes, self._peak_lent_bytes + self._most_bytes // 64)
         for mappings in idle.values():
             while mappings and self._idle_bytes + self._lent_bytes + size > room:
                 self._idle_bytes -= len(mappings.pop())
