@@ -65,9 +65,10 @@ class Records:
     A damaged record keeps its place, so that the order and every rank's step count hold.
     """
 
-    __slots__ = ("blocks", "refs")
+    __slots__ = ("_nbytes", "blocks", "refs")
 
     def __init__(self, blocks: list[Block], refs: Array) -> None:
+        self._nbytes: int | None = None
         self.blocks = blocks
         self.refs = refs
 
@@ -110,9 +111,12 @@ class Records:
 
     @property
     def nbytes(self) -> int:
-        if native.enabled():  # NumPy would give up the GIL for this
-            return native.ext.total_size(self.refs) + RECORD_OVERHEAD * len(self)
-        return int(self.refs[:, SIZE].sum()) + RECORD_OVERHEAD * len(self)
+        if self._nbytes is None:
+            # NumPy would give up the GIL for this.
+            is_native = native.enabled()
+            sizes = native.ext.total_size(self.refs) if is_native else self.refs[:, SIZE].sum()
+            self._nbytes = int(sizes) + RECORD_OVERHEAD * len(self.refs)
+        return self._nbytes
 
     def compacted(self) -> "Records":
         """The same records. If they lie in few of many blocks, only those are listed."""

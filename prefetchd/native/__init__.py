@@ -25,11 +25,11 @@ else:
 
 def enabled() -> bool:
     """Whether to use `ext`. Both paths give the same results, so the answer may change at will."""
-    if os.environ.get("PREFETCHD_NATIVE") == "0":
-        return False
-    if ext is None:
+    if ext is not None:
+        return not ext.is_switched_off()  # far quicker than `os.environ`
+    if os.environ.get("PREFETCHD_NATIVE") != "0":
         _warn_once()
-    return ext is not None
+    return False
 
 
 @functools.cache

@@ -12,6 +12,9 @@ _Layout = tuple[int, int, int, bool, bool, bytes]
 def select_cpu(plain: bool, /) -> str:
     """Use the CPU's special instructions, or none if `plain`. Names the CRC's implementation."""
 
+def is_switched_off() -> bool:
+    """Whether PREFETCHD_NATIVE is 0."""
+
 def crc32c(data: _Buffer, crc: int = 0, /) -> int: ...
 def scan(data: _Buffer, most: int, /) -> tuple[bytes, int]:
     """The refs of the leading sound records, and where they end."""

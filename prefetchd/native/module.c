@@ -19,6 +19,11 @@ static PyObject *py_select_cpu(PyObject *self, PyObject *args) {
     return PyUnicode_FromString(crc32c_init(plain));
 }
 
+static PyObject *py_is_switched_off(PyObject *self, PyObject *args) {
+    const char *value = getenv("PREFETCHD_NATIVE");
+    return PyBool_FromLong(value && !strcmp(value, "0"));
+}
+
 static PyObject *py_crc32c(PyObject *self, PyObject *args) {
     VIEW(data);
     unsigned int crc = 0;
@@ -369,7 +374,7 @@ static PyMethodDef methods[] = {
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
-    METHOD(read_block), {NULL, NULL, 0, NULL}};
+    METHOD(read_block), METHOD(is_switched_off), {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef module = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};

@@ -1,5 +1,6 @@
 """Divides `memory` among windows, blocks, reading ahead and batches. It never changes a batch."""
 
+import functools
 import math
 import threading
 from collections.abc import Callable
@@ -16,10 +17,11 @@ BUCKETS = -1  # the number of their window, where a shuffle window has its sourc
 # The default grows for the workers' sake to this share of the machine, over all of its ranks.
 _MOST_OF_THE_MACHINE = 1 / 4
 _SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 2 << 20
+_LEAST_READS_AHEAD = 4
 _BLOCKS_A_LISTING = 4  # of records that are left in their files
 _LEAST_DEFAULT_SPARE, _FREE_IF_GROWN = 32 << 20, 160 << 20
-# Of a job's records and batches together.
-_JOB_BYTES, _LEAST_GROWN_JOB_BYTES, _MOST_BATCHES_A_JOB = 16 << 20, 8 << 20, 128
+# Of a job's records and batches together. Its records may be half of that.
+_JOB_BYTES, _LEAST_GROWN_JOB_BYTES, _MOST_BATCHES_A_JOB = 12 << 20, 8 << 20, 128
 # An advised size leaves room for the threads and what they import.
 _THREADS_BYTES = 3 << 20
 
@@ -48,9 +50,6 @@ class MemoryBudget:
         self._memory = memory
         self._demand = demand
         self._schedule = schedule
-        self._most_default = int(
-            usable_memory_bytes() * _MOST_OF_THE_MACHINE / (local_ranks() or 1)
-        )
         self._windows = dict(demand.window_bytes)
         self._all_windows = sum(self._windows.values())
         self.record_bytes = demand.record_bytes
@@ -102,6 +101,10 @@ class MemoryBudget:
         if nbytes > self.batch_bytes:
             self.batch_bytes = nbytes
             self._divide()
+
+    @functools.cached_property
+    def _most_default(self) -> int:
+        return int(usable_memory_bytes() * _MOST_OF_THE_MACHINE / (local_ranks() or 1))
 
     @property
     def _batch(self) -> int:
@@ -162,7 +165,7 @@ class MemoryBudget:
         self.limit = self._memory or max(
             DEFAULT_BYTES,
             _with_slack(held + _LEAST_DEFAULT_SPARE),
-            min(self.bytes_for_all_workers, self._most_default),
+            self._schedule.consumers > 2 and min(self.bytes_for_all_workers, self._most_default),
         )
         self._divide_spare(max(0, self.limit * 3 // 4 - held), batch, windows)
 
@@ -182,15 +185,21 @@ class MemoryBudget:
         """A job is a run of batches that one thread hop builds."""
         schedule = self._schedule
         wanted_jobs = 2 * schedule.consumers + 1
-        for_jobs = int(spare * self._jobs_share) + 2 * batch
+        own = int(spare * self._jobs_share) + 2 * batch
+        # The records of the jobs are mostly those of a window, which is allowed for already.
+        in_window = min(
+            windows * 3 // 4, own * self._batch_records_bytes // max(1, self.batch_bytes)
+        )
+        for_jobs = own + in_window
         # The compute loop has one more job in hand, whose batches it is going through.
         per_job = min(_JOB_BYTES, for_jobs // (schedule.consumers + 3))
+        by_records = _JOB_BYTES // 2 // max(1, self._batch_records_bytes)
         most_batches = 1 if schedule.one_at_a_time else _MOST_BATCHES_A_JOB
-        self.batches_a_job = max(1, min(per_job // batch, most_batches))
+        self.batches_a_job = max(1, min(per_job // batch, by_records, most_batches))
         job = self.batches_a_job * batch
         self.most_jobs = min(wanted_jobs, for_jobs // job - (self.batches_a_job > 1))
         self.busy_workers = min(schedule.consumers, self.most_jobs * schedule.workers_a_batch)
-        spare -= min(for_jobs, (self.most_jobs + (self.batches_a_job > 1)) * job) - 2 * batch
+        spare -= min(own, (self.most_jobs + (self.batches_a_job > 1)) * job) - 2 * batch
         self.is_tight = spare < min(windows, 4 * _USUAL_BLOCK) or self.block_bytes < 128 << 10
         if not schedule.runs_ahead:
             self.ahead_bytes = self.fetch_bytes = 0
@@ -200,7 +209,7 @@ class MemoryBudget:
             self.ahead_bytes = min(spare // 3, max(windows, 16 * self.read_bytes))
             self.fetch_bytes = (spare - self.ahead_bytes) // self._demand.lanes
         else:
-            reads = max(8, 2 * schedule.producers)
+            reads = max(_LEAST_READS_AHEAD, 2 * schedule.consumers) * (1 if windows else 2)
             self.ahead_bytes = min(spare, max(windows, reads * self.read_bytes))
             self.fetch_bytes = 0
 

@@ -6,7 +6,7 @@ from ..machine import cores_of_this_rank
 from .opened_source import OpenedSource
 from .options import Options
 
-_LEAST_PRODUCERS, _MOST_BUSY_PRODUCERS = 4, 16
+_LEAST_PRODUCERS, _MOST_BUSY_PRODUCERS = 8, 16
 # One that reads by number has many requests under way by itself.
 _REQUESTS_A_NUMBERED_PRODUCER = 5
 # Fewer rows than this are not worth another worker's while.
@@ -21,6 +21,8 @@ class Schedule(NamedTuple):
     runs_ahead: bool = True
     # Whether a job is one batch: when each is slow, or nothing may be made before it is asked for.
     one_at_a_time: bool = True
+    # One more keeps a job waiting for whichever thread comes free, so that none waits for the loop.
+    spare_consumers: int = 0
     workers_a_batch: int = 1  # that sharing its rows can keep busy
 
 
@@ -39,4 +41,4 @@ def schedule_for(options: Options, source: OpenedSource) -> Schedule:
         threads += producers
     shares_rows = source.decoder.is_slow and options.transform is None
     sharers = max(1, options.batch_size // _ROWS_A_WORKER) if shares_rows else 1
-    return Schedule(cores, producers, workers, threads, True, is_slow, sharers)
+    return Schedule(cores, producers, workers, threads, True, is_slow, int(not is_slow), sharers)

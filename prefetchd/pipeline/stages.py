@@ -103,7 +103,7 @@ class Stages:
             stats,
             shared.shuffle_check,
         )
-        for _ in range(shared.schedule.consumers):
+        for _ in range(shared.schedule.consumers + shared.schedule.spare_consumers):
             self._start_task(consumers.consume(jobs))
 
         def sample_queues() -> None:
