@@ -60,7 +60,7 @@ def cores_of_this_rank() -> int:
 
 def cache_folder() -> str:
     if chosen := os.environ.get("PREFETCHD_CACHE_DIR"):
-        return os.path.abspath(os.path.expanduser(chosen))
+        return os.path.join(os.getcwd(), os.path.expanduser(chosen))
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual), "prefetchd")
 

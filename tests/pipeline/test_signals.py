@@ -1,15 +1,12 @@
 """Other threads and signal handlers may use a loader at any moment."""
 
-import dis
-import os
 import signal
-import sys
 import threading
 
 import pytest
 
-import prefetchd
 from prefetchd.pipeline.options import STRATEGIES
+from tests.interruptions import handler_at_call, take_through_interruptions
 from tests.pipeline.helpers import (
     batches,
     flat,
@@ -21,47 +18,6 @@ from tests.pipeline.helpers import (
     shards,
 )
 from tests.support import flipped, offsets_of
-
-PACKAGE = os.path.dirname(prefetchd.__file__)
-
-
-class Interrupt(BaseException):
-    pass
-
-
-def at_chance(number, handler, function):
-    """Calls `function`, and `handler` at the `number`th point in prefetchd where CPython would run
-    a signal's: on entering a function, after a call into C, and at a loop's end."""
-    chances = 0
-
-    def chance(frame):
-        nonlocal chances
-        if frame.f_code.co_filename.startswith(PACKAGE):
-            chances += 1
-            if chances == number:
-                handler()
-
-    def profile(frame, event, _):
-        if event in ("call", "c_return"):
-            chance(frame)
-
-    def trace(frame, event, _):
-        frame.f_trace_opcodes = True
-        if event == "opcode" and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "JUMP_BACKWARD":
-            chance(frame)
-        return trace
-
-    sys.settrace(trace)
-    sys.setprofile(profile)
-    try:
-        return function()
-    finally:
-        sys.setprofile(None)
-        sys.settrace(None)
-
-
-def interrupt():
-    raise Interrupt
 
 
 @pytest.fixture
@@ -75,18 +31,8 @@ def test_an_exception_inside_next_loses_no_batch(paths, strategy, transform):
     at = offsets_of([record(number) for number in range(150)])[70] + 14
     paths[0].write_bytes(flipped(paths[0].read_bytes(), at))
     options = {"shuffle": True, "shuffle_buffer": 20, "max_skipped": 1}
-    found, interruptions = [], 0
     with loader(paths, 2, strategy=strategy, transform=transform, **options) as opened:
-        steps = iter(opened).__next__
-        for attempt in range(20_000):
-            try:
-                found.append(ids_of(at_chance(1 + attempt * 7 % (31 if attempt % 8 else 500), interrupt, steps)))
-            except Interrupt:
-                interruptions += 1
-                stints = opened.state_dict()["stints"]
-                assert opened.epoch == 1 or len(found) == (stints[0][3] if stints else 0)
-            except StopIteration:
-                break
+        found, interruptions = take_through_interruptions(opened, KeyboardInterrupt, ids_of)
         assert len(opened.skipped) == 1 and opened.epoch == 1
     assert found == batches(paths, 2, **options) and interruptions > 20
 
@@ -101,13 +47,11 @@ def test_a_state_from_a_handler_resumes_exactly(tmp_path, is_open):
         def save(found=found, saved=saved, opened=opened):
             saved.append((len(found), opened.state_dict()))
 
-        def train(found=found, opened=opened):
-            for batch in opened:
-                found.append(ids_of(batch))
-
         if is_open:
             opened.__enter__()
-        at_chance(number, save, train)
+        with handler_at_call(number, save):
+            for batch in opened:
+                found.append(ids_of(batch))
         opened.close()
         for steps, state in saved:
             if state["epoch"] < 2:
@@ -119,8 +63,9 @@ def test_a_close_from_a_handler_always_takes_effect(paths):
     before = set(pipeline_threads())
     for number in range(1, 150, 2):
         opened = loader(paths, 4, shuffle=True, epochs=None)
-        with pytest.raises(RuntimeError, match="closed"):
-            at_chance(number, opened.close, lambda opened=opened: [None for _ in opened])
+        with pytest.raises(RuntimeError, match="closed"), handler_at_call(number, opened.close):
+            for _ in opened:
+                pass
         assert set(pipeline_threads()) <= before
 
 
