@@ -100,9 +100,9 @@ def _show(record: "Record") -> None:
         output.show(f"  not an Example: {_brief_string(record.payload)}")
         return
     rows = []
-    for slot, stored in record.features.items():
-        kind = example.DTYPE_OF_KIND.get(stored.kind, "steps" if slot.in_lists else "none")
-        rows.append((f"  {slot.key}", f"{kind}[{len(stored.values)}]", _brief(stored)))
+    for stored_name, stored in record.features.items():
+        kind = example.DTYPE_OF_KIND.get(stored.kind, "steps" if stored_name.in_lists else "none")
+        rows.append((f"  {stored_name.key}", f"{kind}[{len(stored.values)}]", _brief(stored)))
     output.show_table(None, rows)
 
 
@@ -134,9 +134,9 @@ def _as_json(record: "Record") -> dict[str, Any]:
     if record.features is None:
         return {**line, "payload": _whole_string(record.payload)}
     line["features"] = {}
-    for slot, stored in record.features.items():
-        group = line.setdefault("feature_lists" if slot.in_lists else "features", {})
-        group[slot.key] = _whole(stored)
+    for stored_name, stored in record.features.items():
+        group = line.setdefault("feature_lists" if stored_name.in_lists else "features", {})
+        group[stored_name.key] = _whole(stored)
     return line
 
 

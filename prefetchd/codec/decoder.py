@@ -15,7 +15,7 @@ from .arrays import Allocator, Array, Batch
 from .columns.base import MISSING, Column, Mapper, Rows, Unfit, filled
 from .columns.by_spec import column_for
 from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, cell_field
-from .example import Slot
+from .example import StoredName
 from .records import SIZE, Records
 from .specs import Features, as_source
 from .summary import widened
@@ -52,19 +52,25 @@ class Decoder:
                     f"two columns would be named {name!r}; in features=, give one another name, "
                     "and its stored name as key="
                 )
-        readers = collections.Counter(column.slot for column in self.columns if column.slot)
+        readers = collections.Counter(
+            column.stored_name for column in self.columns if column.stored_name
+        )
         self._finder = CellFinder(list(readers))
         self._direct = {
             column.name: column.direct
             for column in self.columns
-            if column.direct and column.slot and readers[column.slot] == 1
+            if column.direct and column.stored_name and readers[column.stored_name] == 1
         }
         others = [column for column in self.columns if column.name not in self._direct]
-        self._cell_slots = list(dict.fromkeys(column.slot for column in others if column.slot))
+        self._cell_stored_names = list(
+            dict.fromkeys(column.stored_name for column in others if column.stored_name)
+        )
         self._schema = None
         if native.enabled() and readers:
             fields = [direct.field for direct in self._direct.values()]
-            self._schema = native.ext.compile((*fields, *map(cell_field, self._cell_slots)), False)
+            self._schema = native.ext.compile(
+                (*fields, *map(cell_field, self._cell_stored_names)), False
+            )
         # Whether records can go from the file to the batch without a stop in memory.
         self.is_direct = self._schema is not None and not others
         self.is_slow = any(column.is_slow for column in self.columns)
@@ -90,10 +96,14 @@ class Decoder:
 
     def lengths(self, records: Records, name: str) -> Array:
         """Of a column's lists. 0 for a damaged record, whose error comes with its batch."""
-        [slot] = [column.slot for column in self.columns if column.name == name and column.slot]
+        [stored_name] = [
+            column.stored_name
+            for column in self.columns
+            if column.name == name and column.stored_name
+        ]
         lengths = np.zeros(len(records), np.int64)
         sound = np.flatnonzero(records.refs[:, SIZE] >= 0)
-        lengths[sound] = CellFinder([slot]).find(records[sound])[0][slot].counts
+        lengths[sound] = CellFinder([stored_name]).find(records[sound])[0][stored_name].counts
         return lengths
 
     def decode(
@@ -116,7 +126,7 @@ class Decoder:
             count, buffers = len(records), records.buffers()
             for name, (_, shape, dtype) in self._direct.items():
                 direct[name] = allocator.empty((count, *shape), dtype)
-            tables = [np.empty((count, CELL_WIDTH), np.int64) for _ in self._cell_slots]
+            tables = [np.empty((count, CELL_WIDTH), np.int64) for _ in self._cell_stored_names]
             rows = native.ext.parse(
                 self._schema, buffers, records.refs, [*direct.values(), *tables]
             )
@@ -127,9 +137,9 @@ class Decoder:
                 continue
             batch = {name: column[start:end] for name, column in direct.items()}
             if not self.is_direct:
-                cells: dict[Slot, Cells] = {
-                    slot: NativeCells(buffers, table[start:end])
-                    for slot, table in zip(self._cell_slots, tables, strict=True)
+                cells: dict[StoredName, Cells] = {
+                    stored_name: NativeCells(buffers, table[start:end])
+                    for stored_name, table in zip(self._cell_stored_names, tables, strict=True)
                 }
                 key = key_of(number) if self.is_slow else 0
                 context = Rows(records[start:end], allocator, key, range(end - start), mapper)
@@ -162,7 +172,7 @@ class Decoder:
         return Decoded(batch, [faults[row] for row in sorted(faults)])
 
     def _build(
-        self, cells: dict[Slot, Cells], rows: Rows, ready: Batch
+        self, cells: dict[StoredName, Cells], rows: Rows, ready: Batch
     ) -> tuple[Batch, dict[int, tuple[Column, str]]]:
         """The batch, or else the rows that the first unhappy column refused."""
         batch: Batch = {}
@@ -171,7 +181,11 @@ class Decoder:
                 batch[column.name] = ready[column.name]
                 continue
             try:
-                batch.update(column.build(cells[column.slot] if column.slot else _NO_CELLS, rows))
+                batch.update(
+                    column.build(
+                        cells[column.stored_name] if column.stored_name else _NO_CELLS, rows
+                    )
+                )
             except Unfit as unfit:
                 return {}, {row: (column, cause) for row, cause in unfit.causes.items()}
         return batch, {}
@@ -185,27 +199,27 @@ class Decoder:
         batch["valid"][places] = True
 
     def _explained(self, record: Records, column: Column, cause: str) -> DataError:
-        assert column.slot
+        assert column.stored_name
         if cause == MISSING or self._inferred:
             stored = example.parse_all(next(record.payloads())) or {}
             if cause == MISSING:
-                cause += f"; {list_keys(column.slot, stored)}"
+                cause += f"; {list_keys(column.stored_name, stored)}"
             if self._inferred:
                 better = as_source(widened(self.features, stored))
                 cause += f". The features were inferred from other records; pass features={better}"
-        return record.error(0, cause, column.slot.key)
+        return record.error(0, cause, column.stored_name.key)
 
 
-def list_keys(wanted: Slot, present: Iterable[Slot]) -> str:
+def list_keys(wanted: StoredName, present: Iterable[StoredName]) -> str:
     """Says which keys exist, to someone who asked for one that does not."""
-    slots = list(present)
-    keys = sorted({slot.key for slot in slots})
+    stored_names = list(present)
+    keys = sorted({stored_name.key for stored_name in stored_names})
     if not keys:
         return "it has no features at all"
     listing = f"its keys are {', '.join(map(repr, keys[:_MOST_KEYS_SHOWN]))}"
     if len(keys) > _MOST_KEYS_SHOWN:
         listing += f" and {len(keys) - _MOST_KEYS_SHOWN} more"
-    if Slot(wanted.key, not wanted.in_lists) in slots:
+    if StoredName(wanted.key, not wanted.in_lists) in stored_names:
         advice = "without" if wanted.in_lists else "with"
         return f"{listing} (read {wanted.key!r} {advice} FeatureList)"
     close = difflib.get_close_matches(wanted.key, keys, 1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Array
-from .example import BYTES, FLOAT, INT, STEPS, UNSET, Slot
+from .example import BYTES, FLOAT, INT, STEPS, UNSET, StoredName
 
 _SMALL_VARINTS = [bytes([value]) for value in range(128)]
 _SHIFTS = np.arange(0, 70, 7, dtype=np.uint64)
@@ -55,25 +55,27 @@ def entry(key: str, message: bytes) -> bytes:
 
 def encode_features(
     features: Mapping[str, Any], feature_lists: Mapping[str, Iterable[Any]] | None = None
-) -> dict[Slot, Encoded]:
+) -> dict[StoredName, Encoded]:
     encoded = {}
     for in_lists, values in enumerate((features, feature_lists or {})):
         for key, value in values.items():
             if not isinstance(key, str):
                 raise TypeError(f"a feature's name must be a str, not {key!r}")
             try:
-                encoded[Slot(key, bool(in_lists))] = (_steps if in_lists else encode_value)(value)
+                encoded[StoredName(key, bool(in_lists))] = (_steps if in_lists else encode_value)(
+                    value
+                )
             except (TypeError, ValueError, OverflowError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"feature {key!r}: {error}") from None
     return encoded
 
 
-def assemble(encoded: Mapping[Slot, Encoded]) -> bytes:
+def assemble(encoded: Mapping[StoredName, Encoded]) -> bytes:
     """An Example, or a SequenceExample if there are feature lists."""
     parts: tuple[list[bytes], list[bytes]] = ([], [])
-    for slot, value in encoded.items():
-        parts[slot.in_lists].append(entry(slot.key, value.message))
+    for stored_name, value in encoded.items():
+        parts[stored_name.in_lists].append(entry(stored_name.key, value.message))
     return field(1, b"".join(parts[0])) + (field(2, b"".join(parts[1])) if parts[1] else b"")
 
 

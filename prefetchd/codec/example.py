@@ -24,7 +24,7 @@ _EMPTY = re.compile(rb"(?:[\x0a\x12]\x80*+\x00)*+")
 Values = Array | list[Any]
 
 
-class Slot(NamedTuple):
+class StoredName(NamedTuple):
     """Where a feature is stored: under `key`, among the features or the feature lists."""
 
     key: str
@@ -45,24 +45,26 @@ def parse_message(payload: bytes, with_lists: bool) -> Any:
     return protos.parse("SequenceExample" if with_lists else "Example", payload)
 
 
-def stored_in(message: Any, slot: Slot) -> Stored:
-    entries = message.feature_lists.feature_list if slot.in_lists else message.context.feature
-    if slot.key not in entries:
+def stored_in(message: Any, stored_name: StoredName) -> Stored:
+    entries = (
+        message.feature_lists.feature_list if stored_name.in_lists else message.context.feature
+    )
+    if stored_name.key not in entries:
         return NOTHING
-    if slot.in_lists:
-        return Stored(STEPS, [_stored(step) for step in entries[slot.key].feature])
-    return _stored(entries[slot.key])
+    if stored_name.in_lists:
+        return Stored(STEPS, [_stored(step) for step in entries[stored_name.key].feature])
+    return _stored(entries[stored_name.key])
 
 
-def parse_all(payload: bytes) -> dict[Slot, Stored] | None:
+def parse_all(payload: bytes) -> dict[StoredName, Stored] | None:
     """Everything in a record, in key order. None if it is no Example."""
     message = parse_message(payload, with_lists=True)
     lists = () if message is None else message.feature_lists.feature_list
     if message is None and (message := parse_message(payload, with_lists=False)) is None:
         return None
-    slots = [Slot(key) for key in sorted(message.context.feature)]
-    slots += [Slot(key, True) for key in sorted(lists)]
-    return {slot: stored_in(message, slot) for slot in slots}
+    stored_names = [StoredName(key) for key in sorted(message.context.feature)]
+    stored_names += [StoredName(key, True) for key in sorted(lists)]
+    return {stored_name: stored_in(message, stored_name) for stored_name in stored_names}
 
 
 def is_empty(payload: bytes) -> bool:
@@ -70,9 +72,13 @@ def is_empty(payload: bytes) -> bool:
     return bool(_EMPTY.fullmatch(payload))
 
 
-def column_name(slot: Slot, all_slots: Container[Slot]) -> str:
+def column_name(stored_name: StoredName, all_stored_names: Container[StoredName]) -> str:
     """The stored name, unless a feature list shares it with a feature."""
-    return f"{slot.key}_steps" if slot.in_lists and Slot(slot.key) in all_slots else slot.key
+    return (
+        f"{stored_name.key}_steps"
+        if stored_name.in_lists and StoredName(stored_name.key) in all_stored_names
+        else stored_name.key
+    )
 
 
 def plain_values(stored: Stored) -> Values:

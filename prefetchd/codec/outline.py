@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .example import BYTES, FLOAT, INT, UNSET, Slot
+from .example import BYTES, FLOAT, INT, UNSET, StoredName
 from .specs import MAX_FEATURES
 
 # Enough of an image file for its header.
@@ -33,21 +33,21 @@ class _NotAnExample(Exception):
     pass
 
 
-def outline(size: int, pieces: Iterable[memoryview]) -> dict[Slot, Outline] | None:
+def outline(size: int, pieces: Iterable[memoryview]) -> dict[StoredName, Outline] | None:
     """None if it is plainly no Example. It is less strict than a parser, and less exact."""
     return _walk(_Wire(pieces), size, {1: _feature, 2: _steps})
 
 
-def slots_in(payload: memoryview) -> list[Slot]:
+def slots_in(payload: memoryview) -> list[StoredName]:
     readers = dict.fromkeys((1, 2), lambda wire, end: Outline())
     return list(_walk(_Wire([payload]), len(payload), readers) or ())
 
 
 def _walk(
     wire: "_Wire", size: int, readers: Mapping[int, Callable[["_Wire", int], Outline]]
-) -> dict[Slot, Outline] | None:
+) -> dict[StoredName, Outline] | None:
     """`readers` are for the values of field 1, the features, and field 2, the feature lists."""
-    found: dict[Slot, Outline] = {}
+    found: dict[StoredName, Outline] = {}
     entries = 0
     try:
         for number, _, end in wire.fields(size, most=_MOST_ITEMS_WALKED):
@@ -56,7 +56,9 @@ def _walk(
             for _, _, entry_end in wire.fields(end, most=MAX_FEATURES + 1 - entries):
                 key, value = _entry(wire, entry_end, readers[number])
                 # Only the first few heads are kept, so that they take little room.
-                found[Slot(key, number == 2)] = value if entries < 16 else value._replace(head=b"")
+                found[StoredName(key, number == 2)] = (
+                    value if entries < 16 else value._replace(head=b"")
+                )
                 entries += 1
     except (_NotAnExample, UnicodeDecodeError):
         return None

@@ -12,7 +12,7 @@ from . import example
 from .arrays import Array
 from .columns.cells import CELL_WIDTH, Cells, NativeCells, cell_field
 from .encoding import Encoded
-from .example import ABSENT, DTYPE_OF_KIND, STEPS, UNSET, Slot, Stored
+from .example import ABSENT, DTYPE_OF_KIND, STEPS, UNSET, Stored, StoredName
 from .records import SIZE, Records
 from .specs import MAX_FEATURES, FeatureList, Features, Fixed, Ragged, Spec
 
@@ -60,23 +60,23 @@ class Tally:
 class Summary:
     def __init__(self) -> None:
         self.records = 0
-        self.tallies: dict[Slot, Tally] = {}
+        self.tallies: dict[StoredName, Tally] = {}
 
-    def add_written(self, encoded: Mapping[Slot, Encoded]) -> list[str]:
+    def add_written(self, encoded: Mapping[StoredName, Encoded]) -> list[str]:
         """Returns the keys that have changed their kind."""
         self.records += 1
         changed = []
-        for slot, value in encoded.items():
-            tally = self._tally(slot)
+        for stored_name, value in encoded.items():
+            tally = self._tally(stored_name)
             tally.records += 1
-            for step in value.steps if slot.in_lists else (value,):
+            for step in value.steps if stored_name.in_lists else (value,):
                 tally.add(step.kind, step.size)
                 if len(tally.shapes) < 2:
                     tally.shapes.add(step.shape)
                 if step.kind != UNSET:
                     tally.dtypes.add(step.dtype)
                     if step.kind != tally.kind:
-                        changed.append(slot.key)
+                        changed.append(stored_name.key)
         return changed
 
     def add_records(self, records: Records) -> Records:
@@ -101,27 +101,27 @@ class Summary:
 
     def features(self) -> Features:
         features: Features = {}
-        for slot, tally in self.tallies.items():
+        for stored_name, tally in self.tallies.items():
             always = tally.records == self.records
-            if not slot.in_lists:
-                features[slot.key] = tally.spec(always)
+            if not stored_name.in_lists:
+                features[stored_name.key] = tally.spec(always)
             else:
-                name = example.column_name(slot, self.tallies)
-                key = None if name == slot.key else slot.key
+                name = example.column_name(stored_name, self.tallies)
+                key = None if name == stored_name.key else stored_name.key
                 features[name] = FeatureList(tally.spec(True), not always, key=key)
         return dict(sorted(features.items()))
 
-    def _tally(self, slot: Slot) -> Tally:
-        if (tally := self.tallies.get(slot)) is None:
+    def _tally(self, stored_name: StoredName) -> Tally:
+        if (tally := self.tallies.get(stored_name)) is None:
             tally = Tally()
             if len(self.tallies) <= MAX_FEATURES:  # one over, so that the excess shows
-                self.tallies[slot] = tally
+                self.tallies[stored_name] = tally
         return tally
 
-    def _add_stored(self, stored: Mapping[Slot, Stored]) -> None:
+    def _add_stored(self, stored: Mapping[StoredName, Stored]) -> None:
         self.records += 1
-        for slot, value in stored.items():
-            tally = self._tally(slot)
+        for stored_name, value in stored.items():
+            tally = self._tally(stored_name)
             tally.records += 1
             for kind, values in value.values if value.kind == STEPS else (value,):
                 tally.add(kind, len(values))
@@ -137,17 +137,17 @@ class Summary:
                 return list(range(len(records)))  # the first kind decides, so keep the order
             tables = np.ascontiguousarray(np.delete(tables, irregular, axis=1))
         self.records += len(records) - len(irregular)
-        for (slot, tally), table in zip(self.tallies.items(), tables, strict=True):
+        for (stored_name, tally), table in zip(self.tallies.items(), tables, strict=True):
             cells: Cells = NativeCells(buffers, table)
             tally.records += int(np.count_nonzero(cells.kinds != ABSENT))
-            if slot.in_lists:
+            if stored_name.in_lists:
                 cells = cells.steps()
             present = cells.kinds != ABSENT
             tally.add_many(cells.kinds[present], cells.counts[present])
         return irregular
 
 
-def widened(features: Features, stored: Mapping[Slot, Stored]) -> Features:
+def widened(features: Features, stored: Mapping[StoredName, Stored]) -> Features:
     """Inferred `features`, loosened so that they also fit this record.
 
     A feature that changes its kind fits no spec, and is left out.
@@ -156,7 +156,9 @@ def widened(features: Features, stored: Mapping[Slot, Stored]) -> Features:
     for name, spec in features.items():
         in_lists = isinstance(spec, FeatureList)
         step = spec.spec if isinstance(spec, FeatureList) else spec
-        value = stored.get(Slot(name if spec.key is None else spec.key, in_lists), example.NOTHING)
+        value = stored.get(
+            StoredName(name if spec.key is None else spec.key, in_lists), example.NOTHING
+        )
         if isinstance(step, Fixed | Ragged):
             lists = value.values if in_lists else [value]
             if any(DTYPE_OF_KIND.get(kind, step.dtype) != step.dtype for kind, _ in lists):

@@ -219,8 +219,8 @@ def _merged(summaries: Iterable[Summary]) -> Summary:
     whole = Summary()
     for summary in summaries:
         whole.records += summary.records
-        for slot, tally in summary.tallies.items():
-            total = whole.tallies.setdefault(slot, Tally())
+        for stored_name, tally in summary.tallies.items():
+            total = whole.tallies.setdefault(stored_name, Tally())
             total.records += tally.records
             if tally.fewest <= tally.most:
                 total.add(tally.kind, tally.fewest)

@@ -17,7 +17,7 @@ class Segment(NamedTuple):
     The sources' passes are mixed, then sorted into buckets, and then `skip` records are left out.
     """
 
-    passes: Callable[[int], Iterator[Pass]]  # of each of the plan's streams
+    passes: Callable[[int], Iterator[Pass]]  # of each of the plan's queues
     mix_positions: range | None = None
     buckets: BucketWindows | None = None
     skip: int = 0

@@ -50,7 +50,7 @@ class Plan:
 
     @functools.cached_property
     def fractions(self) -> list[float]:
-        """Of the records, that come from each stream. A stream is a line of passes, in order."""
+        """Of the records, that go through each queue: one, or one for each source of a Mix."""
         return self.mix.fractions if self.mix and self.shuffle != "global" else [1.0]
 
     @functools.cached_property

@@ -1,6 +1,6 @@
 """Takes records from the record queue, and puts them in the order that the plan gives.
 
-Each step is a generator of runs of records, and an error comes after the runs before it:
+Each step is a generator of chunks of records, and an error comes after the chunks before it:
 
     lanes -> shuffle windows -> passes end to end -> mix -> buckets -> the segment's part
 """
@@ -23,7 +23,7 @@ from ..order.shuffle import ShuffleWindows, quotas
 from .memory import BUCKETS, MemoryBudget
 from .record_queue import Lane, QueuedPass, RecordQueue
 
-Runs = AsyncIterator[Records]
+Chunks = AsyncIterator[Records]
 
 # Working out a Mix's sources costs a pass over all of them, so it is done for many positions.
 _MIXED_POSITIONS = 1 << 15
@@ -32,14 +32,14 @@ _MIXED_POSITIONS = 1 << 15
 class Intake(Backlog):
     """A backlog that is filled from a generator."""
 
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, chunks: Chunks) -> None:
         super().__init__()
-        self._runs = runs
+        self._chunks = chunks
 
     async def fill(self, least: int) -> bool:
         """Whether it could be brought to `least` records."""
         while self.count < least:
-            if (records := await anext(self._runs, None)) is None:
+            if (records := await anext(self._chunks, None)) is None:
                 return False
             self.push(records)
         return True
@@ -61,53 +61,53 @@ class Arranger:
         self._mix = mix
         self._budget = budget
         self._measure = measure
-        self._begun: dict[int, QueuedPass | None] = {}  # each stream's latest, or None at its end
+        self._begun: dict[int, QueuedPass | None] = {}  # each queue's latest, or None at its end
 
-    async def records_of(self, epoch: Epoch) -> Runs:
+    async def records_of(self, epoch: Epoch) -> Chunks:
         self.bookmarks = collections.deque([epoch.bookmarks] if epoch.bookmarks else [])
         for segment in epoch.segments:
             async for records in self._segment(segment):
                 yield records
             await self._pass_over_the_rest()
 
-    def _segment(self, segment: Segment) -> Runs:
+    def _segment(self, segment: Segment) -> Chunks:
         if self._mix and segment.mix_positions is not None:
-            runs = self._mixed(self._mix, segment.mix_positions)
+            chunks = self._mixed(self._mix, segment.mix_positions)
         else:
-            runs = self._stream(0)
+            chunks = self._passes_of(0)
         if segment.buckets:
-            runs = self._bucketed(runs, segment.buckets)
-        return _part(runs, segment.skip, segment.length)
+            chunks = self._bucketed(chunks, segment.buckets)
+        return _part(chunks, segment.skip, segment.length)
 
-    async def _stream(self, number: int) -> Runs:
+    async def _passes_of(self, number: int) -> Chunks:
         while queued := await self._next_pass(number):
             plan, lanes = queued
             if not isinstance(plan, SpanPass):
-                runs = _as_it_is(lanes[0])
+                chunks = _as_it_is(lanes[0])
             elif plan.windows:
-                runs = _part(self._shuffled(lanes, plan, plan.windows), plan.skip)
+                chunks = _part(self._shuffled(lanes, plan, plan.windows), plan.skip)
             elif plan.bookmarks:
-                runs = _part(self._bookmarked(lanes[0], plan), plan.skip)
+                chunks = _part(self._bookmarked(lanes[0], plan), plan.skip)
             else:
-                runs = _as_it_is(lanes[0])
-            async for records in runs:
+                chunks = _as_it_is(lanes[0])
+            async for records in chunks:
                 yield records
 
-    async def _next_pass(self, stream: int) -> QueuedPass | None:
-        if previous := self._begun.get(stream):
+    async def _next_pass(self, number: int) -> QueuedPass | None:
+        if previous := self._begun.get(number):
             for lane in previous.lanes:
                 lane.close()
-        self._begun[stream] = queued = await self._queues[stream].passes.get()
+        self._begun[number] = queued = await self._queues[number].passes.get()
         return queued
 
     async def _pass_over_the_rest(self) -> None:
         """Of a segment that ends before its passes do."""
-        for stream in range(len(self._queues)):
-            while self._begun.get(stream, True):
-                await self._next_pass(stream)
+        for queue in range(len(self._queues)):
+            while self._begun.get(queue, True):
+                await self._next_pass(queue)
         self._begun.clear()
 
-    async def _bookmarked(self, lane: Lane, plan: SpanPass) -> Runs:
+    async def _bookmarked(self, lane: Lane, plan: SpanPass) -> Chunks:
         position, interval = plan.position, plan.bookmark_interval
         while len(records := await lane.take(interval - position % interval)):
             position += len(records)
@@ -115,7 +115,7 @@ class Arranger:
                 self.bookmarks.append(Bookmarks(position, (lane.bookmark(),)))
             yield records
 
-    async def _shuffled(self, lanes: list[Lane], plan: SpanPass, windows: ShuffleWindows) -> Runs:
+    async def _shuffled(self, lanes: list[Lane], plan: SpanPass, windows: ShuffleWindows) -> Chunks:
         position = plan.position
         # An error loses the whole window, as part of one would change once the file was mended.
         while len(window := await self._window(lanes, windows.size_at(position), plan.source)):
@@ -146,8 +146,8 @@ class Arranger:
                     self._budget.see_window(source, nbytes, sum(counts) / size)
         return Records.join([records for of_lane in taken for records in of_lane])
 
-    async def _mixed(self, mix: MixOrder, positions: range) -> Runs:
-        intakes = [Intake(self._stream(number)) for number in range(len(self._queues))]
+    async def _mixed(self, mix: MixOrder, positions: range) -> Chunks:
+        intakes = [Intake(self._passes_of(number)) for number in range(len(self._queues))]
         for start in range(positions.start, positions.stop, _MIXED_POSITIONS):
             some = np.arange(start, min(start + _MIXED_POSITIONS, positions.stop))
             sources = np.empty(len(some), np.int32)
@@ -163,10 +163,10 @@ class Arranger:
         for intake in intakes:
             await intake.fill(1)  # which checks its last file's count against the file's end
 
-    async def _bucketed(self, runs: Runs, buckets: BucketWindows) -> Runs:
+    async def _bucketed(self, chunks: Chunks, buckets: BucketWindows) -> Chunks:
         arrived, position, nbytes = Backlog(), buckets.position, 0
         while True:
-            while arrived.count < buckets.look_ahead and (records := await anext(runs, None)):
+            while arrived.count < buckets.look_ahead and (records := await anext(chunks, None)):
                 arrived.push(records)
                 nbytes += records.nbytes
                 # What lies beyond them is still part of a shuffle window or a block.
@@ -179,24 +179,24 @@ class Arranger:
             position += len(window)
 
 
-async def _as_it_is(lane: Lane) -> Runs:
+async def _as_it_is(lane: Lane) -> Chunks:
     while len(records := await lane.take(sys.maxsize)):
         yield records
 
 
-def _part(runs: Runs, skip: int, count: int | None = None) -> Runs:
+def _part(chunks: Chunks, skip: int, count: int | None = None) -> Chunks:
     """`count` records, or all the rest, after the first `skip`."""
 
-    async def part() -> Runs:
+    async def part() -> Chunks:
         start, stop = skip, sys.maxsize if count is None else skip + count
-        async for records in runs:
+        async for records in chunks:
             if len(some := records[max(0, start) : stop]):
                 yield some
             start, stop = start - len(records), stop - len(records)
             if stop <= 0:
                 return
 
-    return part() if skip or count is not None else runs
+    return part() if skip or count is not None else chunks
 
 
 async def _drawn(intakes: list[Intake], sources: Array) -> tuple[Records, Exception | None]:

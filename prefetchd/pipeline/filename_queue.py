@@ -23,16 +23,16 @@ LaneSpans = Iterator[tuple[int, FileSpan | NumberedSpan]]
 
 
 class FilenameQueue:
-    """One stream's spans. A loader has one stream, or one for each source of a `Mix`.
+    """A loader has one of these, or one for each source of a `Mix`, told apart by `number`.
 
     Spans are worked out as they are pulled, so the queue may be endless.
     """
 
     def __init__(
-        self, epochs: Iterator[Epoch], stream: int, budget: MemoryBudget, batch_size: int
+        self, epochs: Iterator[Epoch], number: int, budget: MemoryBudget, batch_size: int
     ) -> None:
         self._epochs = epochs
-        self._stream = stream
+        self._number = number
         self._budget = budget
         self._batch_size = batch_size
 
@@ -40,7 +40,7 @@ class FilenameQueue:
         """Each pass with the spans of each of its lanes, and None at each segment's end."""
         for epoch in self._epochs:
             for segment in epoch.segments:
-                for each in segment.passes(self._stream):
+                for each in segment.passes(self._number):
                     if isinstance(each, SpanPass):
                         yield each, self._file_spans(each)
                     else:

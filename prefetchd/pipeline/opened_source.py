@@ -128,16 +128,20 @@ class OpenedSource:
 
     def _sample(self, source: RecordSource) -> Sample:
         """A misspelt key that may be missing raises no error, so this is where it shows."""
-        optional = [c.slot for c in self.decoder.columns if c.is_optional and c.slot]
+        optional = [c.stored_name for c in self.decoder.columns if c.is_optional and c.stored_name]
         if not self._options.features:
             optional = []
         sample = source.sample(with_keys=bool(optional))
-        asked = {column.slot for column in self.decoder.columns}
-        unasked = [slot.key for slot in sample.slots if slot not in asked]
-        for slot in sorted(set(optional) - set(sample.slots))[:10]:
-            if difflib.get_close_matches(slot.key, unasked, 1):
-                listing = list_keys(slot, sample.slots)
-                logger.warning("a sample of the data has no feature %r; %s", slot.key, listing)
+        asked = {column.stored_name for column in self.decoder.columns}
+        unasked = [
+            stored_name.key for stored_name in sample.stored_names if stored_name not in asked
+        ]
+        for stored_name in sorted(set(optional) - set(sample.stored_names))[:10]:
+            if difflib.get_close_matches(stored_name.key, unasked, 1):
+                listing = list_keys(stored_name, sample.stored_names)
+                logger.warning(
+                    "a sample of the data has no feature %r; %s", stored_name.key, listing
+                )
         return sample
 
 

@@ -28,7 +28,7 @@ class Pipeline:
     """Making one blocks while the files are opened. `allocator` provides the batches' memory."""
 
     def __init__(self, options: Options, allocator: Allocator | None = None) -> None:
-        self.meters = Stats()
+        self.counters = Stats()
         self._options = options
         self._source = source = OpenedSource(options)
         self._schedule = schedule_for(options, source)
@@ -84,7 +84,7 @@ class Pipeline:
             source=self._source,
             schedule=self._schedule,
             engine=self._engine,
-            stats=self.meters,
+            stats=self.counters,
             read_options=self._read_options,
             batch_allocator=self._allocator,
             shuffle_check=self._shuffle_check,
@@ -101,7 +101,7 @@ class Pipeline:
             "strategy": self._options.strategy,
             "workers": self._options.workers or schedule.cores,
             "cores": schedule.cores,
-            **self.meters.report(schedule.producers, schedule.consumers),
+            **self.counters.report(schedule.producers, schedule.consumers),
             "memory": {
                 "limit_bytes": budget.limit,
                 "block_bytes": budget.block_bytes,

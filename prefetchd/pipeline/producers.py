@@ -21,7 +21,7 @@ from .stats import Stats
 
 
 class Producers:
-    """At most `count` of them read at once, over all the streams."""
+    """At most `count` of them read at once, over all the queues."""
 
     def __init__(
         self,

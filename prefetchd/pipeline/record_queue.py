@@ -45,7 +45,7 @@ class QueuedPass(NamedTuple):
 
 
 class RecordQueue:
-    """One stream's passes. It may hold `fraction` of the bytes that are read ahead."""
+    """The passes of one filename queue. It may hold `fraction` of the bytes that are read ahead."""
 
     def __init__(self, budget: MemoryBudget, fraction: float) -> None:
         self.nbytes = 0

@@ -80,7 +80,7 @@ class Stages:
         shared, budget, handoff = self._shared, self._budget, self.handoff
         options, source, engine, stats = shared.options, shared.source, shared.engine, shared.stats
         plan = await self._plan()
-        epochs, *epochs_of_streams = self._epochs(plan)
+        epochs, *epochs_of_queues = self._epochs(plan)
         queues = [RecordQueue(budget, fraction) for fraction in plan.fractions]
 
         reading = dataclasses.replace(shared.read_options, admit=budget.see_record)
@@ -89,8 +89,8 @@ class Stages:
         producers = Producers(
             shared.schedule.producers, source.sources, reading, budget, engine, stats
         )
-        for stream, queue in enumerate(queues):
-            filenames = FilenameQueue(epochs_of_streams[stream], stream, budget, options.batch_size)
+        for number, queue in enumerate(queues):
+            filenames = FilenameQueue(epochs_of_queues[number], number, budget, options.batch_size)
             self._start_task(producers.produce(filenames, queue))
 
         consumers = Consumers(
@@ -123,7 +123,7 @@ class Stages:
         return dataclasses.replace(plan, shuffle_buffer=self._start.shuffle_buffer)
 
     def _epochs(self, plan: Plan) -> tuple[Iterator[Epoch], ...]:
-        """For the job cutter, and for each stream's filename queue, which runs ahead of it."""
+        """For the job cutter, and for each filename queue, which runs ahead of it."""
         epochs = plan.epochs(self._start, self._shared.options.epochs)
         return itertools.tee(epochs, 1 + len(plan.fractions))
 

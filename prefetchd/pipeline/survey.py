@@ -12,7 +12,7 @@ from ..codec.arrays import Array, BufferPool
 from ..codec.columns.base import Column, Sizes
 from ..codec.columns.cells import CellFinder
 from ..codec.columns.sizes import sizes_of_cells, sizes_of_outline
-from ..codec.example import Slot
+from ..codec.example import StoredName
 from ..codec.framing import FRAME_BYTES
 from ..codec.outline import Outline, outline
 from ..codec.records import RECORD_OVERHEAD, SIZE, Records
@@ -72,12 +72,14 @@ class Survey:
         self._source = source
         self._columns = columns
         self._varying = [column for column in columns if column.varies]
-        self._slots = list(dict.fromkeys(c.slot for c in self._varying if c.slot))
-        self._finder = CellFinder(self._slots)
+        self._stored_names = list(
+            dict.fromkeys(c.stored_name for c in self._varying if c.stored_name)
+        )
+        self._finder = CellFinder(self._stored_names)
         self._factors: dict[str, tuple[int, ...]] = {}
         self._block_bytes = max(_SMALLEST_BLOCK, min(memory // 16, _LARGEST_BLOCK))
         self._pool = BufferPool()
-        self._outline: dict[Slot, Outline] = {}
+        self._outline: dict[StoredName, Outline] = {}
         self._deadline = time.monotonic() + seconds
         if source.file_count:
             self._survey_files(seconds / 2)
@@ -138,7 +140,7 @@ class Survey:
 
     def _weigh_span(self, span: FileSpan) -> Iterator[tuple[Array, Array]]:
         def on_skim(size: int, pieces: Iterator[memoryview]) -> None:
-            self._outline = (outline(size, pieces) if self._slots else None) or {}
+            self._outline = (outline(size, pieces) if self._stored_names else None) or {}
 
         options = ReadOptions(self._block_bytes, self, most_held_bytes=0, on_skim=on_skim)
         reader = self._source.read_span(span, options, 2 * self._block_bytes)
@@ -148,8 +150,10 @@ class Survey:
                 if is_skimmed(records := reader.read()):
                     stored = records.refs[:, SIZE]
                     found = {
-                        slot: sizes_of_outline(self._outline.get(slot), slot.in_lists)
-                        for slot in self._slots
+                        stored_name: sizes_of_outline(
+                            self._outline.get(stored_name), stored_name.in_lists
+                        )
+                        for stored_name in self._stored_names
                     }
                     yield stored, self._decoded_bytes(stored, found)
                 else:
@@ -172,10 +176,10 @@ class Survey:
             self.is_whole = False
 
     def _weigh(
-        self, records: Records, left_out: dict[Slot, Array]
+        self, records: Records, left_out: dict[StoredName, Array]
     ) -> Iterator[tuple[Array, Array]]:
         """A damaged record weighs nothing."""
-        step = 1 + _MOST_CELLS // (1 + len(self._slots))
+        step = 1 + _MOST_CELLS // (1 + len(self._stored_names))
         for start in range(0, len(records), step):
             rows = np.arange(start, min(start + step, len(records)))
             stored, decoded = np.zeros((2, len(rows)), np.int64)
@@ -183,18 +187,20 @@ class Survey:
             if len(sound := rows[is_sound]):
                 sizes = records.refs[sound, SIZE] + sum(more[sound] for more in left_out.values())
                 found = {}
-                for slot, cells in self._finder.find(records[sound])[0].items():
-                    found[slot] = each = sizes_of_cells(cells, slot.in_lists)
-                    if slot in left_out:
-                        found[slot] = each._replace(nbytes=each.nbytes + left_out[slot][sound])
+                for stored_name, cells in self._finder.find(records[sound])[0].items():
+                    found[stored_name] = each = sizes_of_cells(cells, stored_name.in_lists)
+                    if stored_name in left_out:
+                        found[stored_name] = each._replace(
+                            nbytes=each.nbytes + left_out[stored_name][sound]
+                        )
                 stored[is_sound], decoded[is_sound] = sizes, self._decoded_bytes(sizes, found)
             yield stored, decoded
 
-    def _decoded_bytes(self, stored: Array, found: dict[Slot, Sizes]) -> Array:
+    def _decoded_bytes(self, stored: Array, found: dict[StoredName, Sizes]) -> Array:
         decoded = np.zeros(len(stored), np.int64)
         for column in self._varying:
             own, factors = column.weigh(
-                found[column.slot] if column.slot else Sizes(stored, stored)
+                found[column.stored_name] if column.stored_name else Sizes(stored, stored)
             )
             decoded += own
             earlier = self._factors.get(column.name, factors)

@@ -66,8 +66,8 @@ def _examples(records: Records) -> Iterator[dict[str, Any]]:
         if stored is None or not (stored or example.is_empty(payload)):
             raise records.error(row, example.NOT_AN_EXAMPLE)
         yield {
-            example.column_name(slot, stored): example.plain_values(value)
-            for slot, value in stored.items()
+            example.column_name(stored_name, stored): example.plain_values(value)
+            for stored_name, value in stored.items()
         }
 
 

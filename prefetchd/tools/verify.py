@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ..codec import example
 from ..codec.columns.cells import CellFinder
-from ..codec.example import Slot
+from ..codec.example import StoredName
 from ..codec.images.decoding import BadImage, ImageDecoder
 from ..codec.records import Records
 from ..codec.specs import EncodedImage
@@ -20,7 +20,7 @@ from .common.progress import ProgressCallback, ProgressCounter
 from .common.spans import CheckingReader, SpanTask, split_by_size, whole_file
 from .common.tasks import TaskRunner, advance
 from .inspect.features import strings_by_row
-from .inspect.inspection import image_slots
+from .inspect.inspection import image_stored_names
 
 _SPAN_BYTES = 128 << 20
 _IMAGE_SPAN_BYTES = 16 << 20
@@ -65,14 +65,14 @@ def verify(
     if images or ray:
         inputs.refuse_pipes("finding images" if images else "Ray")
     inputs.look_up()
-    slots = image_slots(inputs) if images else []
+    stored_names = image_stored_names(inputs) if images else []
     runner = TaskRunner(ray, workers, ProgressCounter(progress, inputs.size))
     total = _Findings()
     for gap in inputs.gaps:
         cause = f"{gap.missing} of the set's {gap.total} shards missing, and this is the first"
         total.faults.add([DataError(cause, gap.first)])
-    tasks = _tasks(inputs, _IMAGE_SPAN_BYTES if slots else _SPAN_BYTES)
-    with contextlib.closing(runner.map(functools.partial(_check, slots), tasks)) as results:
+    tasks = _tasks(inputs, _IMAGE_SPAN_BYTES if stored_names else _SPAN_BYTES)
+    with contextlib.closing(runner.map(functools.partial(_check, stored_names), tasks)) as results:
         for found in results:
             total.records += found.records
             total.images += found.images
@@ -100,11 +100,11 @@ def _tasks(inputs: Inputs, span_bytes: int) -> Iterator[SpanTask]:
         yield from [whole_file(shard)] if shard.change else split_by_size(shard, span_bytes)
 
 
-def _check(slots: Sequence[Slot], task: SpanTask) -> _Findings:
-    found, finder = _Findings(), CellFinder(slots)
+def _check(stored_names: Sequence[StoredName], task: SpanTask) -> _Findings:
+    found, finder = _Findings(), CellFinder(stored_names)
     for records in map(sound, CheckingReader(task, found.faults, refuse_short=True)):
         found.records += len(records)
-        if slots and len(records):
+        if stored_names and len(records):
             _decode_images(finder, records, found)
     # Damage also changes a file, and is the better account of it.
     if task.change and not found.faults.count:
@@ -114,15 +114,15 @@ def _check(slots: Sequence[Slot], task: SpanTask) -> _Findings:
 
 
 def _decode_images(finder: CellFinder, records: Records, found: _Findings) -> None:
-    cells_by_slot, broken = finder.find(records)
+    cells_by_stored_name, broken = finder.find(records)
     errors = [records.error(row, example.NOT_AN_EXAMPLE) for row in broken]
     decoder = ImageDecoder(EncodedImage())
-    for slot, cells in cells_by_slot.items():
-        for row, value in strings_by_row(slot, cells):
+    for stored_name, cells in cells_by_stored_name.items():
+        for row, value in strings_by_row(stored_name, cells):
             advance()
             try:
                 decoder.decode(value)
                 found.images += 1
             except BadImage as error:
-                errors.append(records.error(row, str(error), slot.key))
+                errors.append(records.error(row, str(error), stored_name.key))
     found.faults.add(sorted(errors, key=lambda error: error.record or 0))

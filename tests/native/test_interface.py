@@ -10,7 +10,7 @@ import pytest
 
 from prefetchd import Fixed, Ragged
 from prefetchd.codec.columns.cells import cell_field
-from prefetchd.codec.example import INT, Slot
+from prefetchd.codec.example import INT, StoredName
 from prefetchd.native import ext
 from tests.support import decode, example, framed, in_block, ints, numbered
 
@@ -22,7 +22,7 @@ def table(*row):
 
 
 def parse(ref, out):
-    return ext.parse(ext.compile((cell_field(Slot("a")),), False), [PAYLOAD], ref, [out])
+    return ext.parse(ext.compile((cell_field(StoredName("a")),), False), [PAYLOAD], ref, [out])
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_pick_outside_its_block():
 def test_calls_keep_no_references_or_memory():
     payloads, content = numbered(20), framed(*numbered(20))
     features = {"id": Fixed("int64"), "text": Ragged("bytes")}
-    records, schema = in_block(payloads), ext.compile((cell_field(Slot("id")),), False)
+    records, schema = in_block(payloads), ext.compile((cell_field(StoredName("id")),), False)
     block, out = records.blocks[0].data, np.empty((20, 5), np.int64)
 
     def work():

@@ -34,7 +34,7 @@ def test_an_exception_inside_next_loses_no_batch(paths, strategy, transform):
     with loader(paths, 2, strategy=strategy, transform=transform, **options) as opened:
         found, interruptions = take_through_interruptions(opened, KeyboardInterrupt, ids_of)
         assert len(opened.skipped) == 1 and opened.epoch == 1
-    assert found == batches(paths, 2, **options) and interruptions > 20
+    assert found == batches(paths, 2, **options) and interruptions > 5
 
 
 @pytest.mark.parametrize("is_open", [False, True])

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from prefetchd.codec.example import BYTES, FLOAT, INT, Slot
+from prefetchd.codec.example import BYTES, FLOAT, INT, StoredName
 from prefetchd.codec.outline import outline
 from prefetchd.codec.records import SIZE
 from prefetchd.codec.summary import Summary
@@ -62,13 +62,16 @@ def test_an_outline_counts_values_however_the_pieces_fall():
     for size in (1, 5, 1000):
         pieces = [memoryview(record[at : at + size]) for at in range(0, len(record), size)]
         found = outline(len(record), pieces)
-        assert {slot: (o.kind, o.values, o.steps, o.most_values) for slot, o in found.items()} == {
-            Slot("a"): (INT, 3, 1, 3),
-            Slot("b"): (FLOAT, 2, 1, 2),
-            Slot("c"): (BYTES, 2, 1, 2),
-            Slot("frames", True): (INT, 5, 2, 3),
+        assert {
+            stored_name: (o.kind, o.values, o.steps, o.most_values)
+            for stored_name, o in found.items()
+        } == {
+            StoredName("a"): (INT, 3, 1, 3),
+            StoredName("b"): (FLOAT, 2, 1, 2),
+            StoredName("c"): (BYTES, 2, 1, 2),
+            StoredName("frames", True): (INT, 5, 2, 3),
         }
-        assert found[Slot("c")].head == b"xy"
+        assert found[StoredName("c")].head == b"xy"
     assert outline(len(record), [memoryview(record[:-1])]) is None
     assert outline(9, [memoryview(bytes(9))]) is None
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Allocator, Array, Batch
-from ..example import ABSENT, BYTES, DTYPE_OF_KIND, UNSET, Slot
+from ..example import ABSENT, BYTES, DTYPE_OF_KIND, UNSET, StoredName
 from ..records import Records
 from .cells import Cells, NativeField
 
@@ -76,9 +76,9 @@ class Column(ABC):
     # Whether its size depends on the records, so that only `weigh` tells.
     varies = True
 
-    def __init__(self, name: str, slot: Slot | None) -> None:
+    def __init__(self, name: str, stored_name: StoredName | None) -> None:
         self.name = name
-        self.slot = slot
+        self.stored_name = stored_name
         # Each array's name, and what fills a row of it that has no record.
         self.blanks: dict[str, Any] = {name: 0}
 

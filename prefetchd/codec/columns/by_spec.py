@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import specs
 from ..arrays import Batch, object_array
-from ..example import ABSENT, Slot
+from ..example import ABSENT, StoredName
 from .base import MISSING, Column, Rows, Sizes, Unfit, Weight, filled, refuse
 from .cells import Cells
 from .images import ImageColumn
@@ -18,27 +18,27 @@ _BYTES_TO_FIND_A_STEP = 64
 
 
 def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
-    slot = Slot(name if spec.key is None else spec.key)
+    stored_name = StoredName(name if spec.key is None else spec.key)
     if in_lists and isinstance(spec, specs.Ragged):
         spec = specs.Padded(spec.dtype)
     match spec:
         case specs.Fixed():
-            return FixedColumn(name, slot, spec)
+            return FixedColumn(name, stored_name, spec)
         case specs.Ragged():
-            return RaggedColumn(name, slot, spec)
+            return RaggedColumn(name, stored_name, spec)
         case specs.Padded():
             lengths = f"{name}_step_length" if in_lists else f"{name}_length"
-            return PaddedColumn(name, slot, spec, lengths)
+            return PaddedColumn(name, stored_name, spec, lengths)
         case specs.Raw():
-            return RawColumn(name, slot, spec)
+            return RawColumn(name, stored_name, spec)
         case specs.SerializedTensor():
-            return TensorColumn(name, slot, spec)
+            return TensorColumn(name, stored_name, spec)
         case specs.EncodedImage():
-            return ImageColumn(name, slot, spec)
+            return ImageColumn(name, stored_name, spec)
         case specs.Text():
-            return TextColumn(name, slot)
+            return TextColumn(name, stored_name)
         case specs.FeatureList():
-            return ListColumn(name, Slot(slot.key, True), spec)
+            return ListColumn(name, StoredName(stored_name.key, True), spec)
         case specs.Key():
             return KeyColumn(name)
         case specs.Payload():
@@ -47,8 +47,8 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
 
 
 class ListColumn(Column):
-    def __init__(self, name: str, slot: Slot, spec: specs.FeatureList) -> None:
-        super().__init__(name, slot)
+    def __init__(self, name: str, stored_name: StoredName, spec: specs.FeatureList) -> None:
+        super().__init__(name, stored_name)
         self._step = column_for(name, spec.spec, in_lists=True)
         self._lengths = f"{name}_length"
         self.is_optional = spec.allow_missing or self._step.is_optional

@@ -8,7 +8,7 @@ import numpy as np
 from ... import native
 from .. import example
 from ..arrays import Array, byte_view
-from ..example import ABSENT, BYTES, STEPS, Slot, Stored
+from ..example import ABSENT, BYTES, STEPS, Stored, StoredName
 from ..records import BLOCK, SIZE, Records
 
 # The columns of a native table of cells, after a ref's block, start and size.
@@ -121,30 +121,39 @@ def _string_bytes(cell: Stored) -> int:
     return sum(map(len, cell.values)) if cell.kind == BYTES else 0
 
 
-def cell_field(slot: Slot) -> NativeField:
-    return slot.key.encode("utf-8", "surrogatepass"), slot.in_lists, 0, 0, 1, False, b"", None
+def cell_field(stored_name: StoredName) -> NativeField:
+    return (
+        stored_name.key.encode("utf-8", "surrogatepass"),
+        stored_name.in_lists,
+        0,
+        0,
+        1,
+        False,
+        b"",
+        None,
+    )
 
 
 class CellFinder:
     """Finds the cells of some features in sound records that are in memory."""
 
-    def __init__(self, slots: Sequence[Slot]) -> None:
-        self._slots = list(slots)
-        self._with_lists = any(slot.in_lists for slot in slots)
+    def __init__(self, stored_names: Sequence[StoredName]) -> None:
+        self._stored_names = list(stored_names)
+        self._with_lists = any(stored_name.in_lists for stored_name in stored_names)
         self._schema = None
         if native.enabled():
-            self._schema = native.ext.compile(tuple(map(cell_field, slots)), False)
+            self._schema = native.ext.compile(tuple(map(cell_field, stored_names)), False)
 
-    def find(self, records: Records) -> tuple[dict[Slot, Cells], list[int]]:
-        """Each slot's cells, and the rows that are not Examples, whose cells are empty."""
-        if not self._slots:
+    def find(self, records: Records) -> tuple[dict[StoredName, Cells], list[int]]:
+        """Each name's cells, and the rows that are not Examples, whose cells are empty."""
+        if not self._stored_names:
             return {}, []
         return self._find_natively(records) or self._find_portably(records)
 
-    def _find_natively(self, records: Records) -> tuple[dict[Slot, Cells], list[int]] | None:
+    def _find_natively(self, records: Records) -> tuple[dict[StoredName, Cells], list[int]] | None:
         if self._schema is None:
             return None
-        tables = [np.empty((len(records), CELL_WIDTH), np.int64) for _ in self._slots]
+        tables = [np.empty((len(records), CELL_WIDTH), np.int64) for _ in self._stored_names]
         buffers, broken = records.buffers(), []
         if irregular := native.ext.parse(self._schema, buffers, records.refs, tables):
             # Protobuf reads any layout, and writes the usual one.
@@ -163,15 +172,18 @@ class CellFinder:
             buffers += usual.buffers()
             if native.ext.parse(self._schema, buffers, refs, tables):
                 return None
-        found = zip(self._slots, tables, strict=True)
-        return {slot: NativeCells(buffers, table) for slot, table in found}, broken
+        found = zip(self._stored_names, tables, strict=True)
+        return {stored_name: NativeCells(buffers, table) for stored_name, table in found}, broken
 
-    def _find_portably(self, records: Records) -> tuple[dict[Slot, Cells], list[int]]:
+    def _find_portably(self, records: Records) -> tuple[dict[StoredName, Cells], list[int]]:
         messages = [example.parse_message(data, self._with_lists) for data in records.payloads()]
-        cells: dict[Slot, Cells] = {
-            slot: PortableCells(
-                [example.NOTHING if m is None else example.stored_in(m, slot) for m in messages]
+        cells: dict[StoredName, Cells] = {
+            stored_name: PortableCells(
+                [
+                    example.NOTHING if m is None else example.stored_in(m, stored_name)
+                    for m in messages
+                ]
             )
-            for slot in self._slots
+            for stored_name in self._stored_names
         }
         return cells, [row for row, message in enumerate(messages) if message is None]

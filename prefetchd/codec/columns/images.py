@@ -12,7 +12,7 @@ import numpy as np
 
 from ... import native
 from ..arrays import Allocator, Array, Batch
-from ..example import Slot
+from ..example import StoredName
 from ..hashing import derive
 from ..images.crops import crop_box, is_flipped
 from ..images.decoding import BadImage, ImageDecoder, stated_pixels
@@ -32,8 +32,8 @@ _SHARE_BYTES, _MOST_SHARES = 256 << 10, 64
 class ImageColumn(Column):
     is_slow = True
 
-    def __init__(self, name: str, slot: Slot, spec: EncodedImage) -> None:
-        super().__init__(name, slot)
+    def __init__(self, name: str, stored_name: StoredName, spec: EncodedImage) -> None:
+        super().__init__(name, stored_name)
         self._filler = ImageFiller(spec)
         self._is_random = spec.flip or spec.crop == "random"
         self._pixel_bytes = spec.channels * np.dtype(spec.dtype).itemsize

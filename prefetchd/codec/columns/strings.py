@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import tensors
 from ..arrays import Batch, object_array
-from ..example import BYTES, Slot
+from ..example import BYTES, StoredName
 from ..sniffing import recognise
 from ..specs import Raw, SerializedTensor
 from .base import Column, Direct, Rows, Unfit, check_one_string, refuse
@@ -20,13 +20,13 @@ _LIKELY_DTYPES = {1: "uint8", 2: "float16", 4: "float32", 8: "float64"}
 class RawColumn(Column):
     varies = False
 
-    def __init__(self, name: str, slot: Slot, spec: Raw) -> None:
-        super().__init__(name, slot)
+    def __init__(self, name: str, stored_name: StoredName, spec: Raw) -> None:
+        super().__init__(name, stored_name)
         self._spec = spec
         self._stored = np.dtype(spec.dtype)
         self.row_bytes = math.prod(spec.shape) * self._stored.itemsize
         if self._stored.isnative and self._stored.kind in "biufc":
-            field = (*cell_field(slot)[:2], BYTES, self.row_bytes, 1, False, b"", None)
+            field = (*cell_field(stored_name)[:2], BYTES, self.row_bytes, 1, False, b"", None)
             self.direct = Direct(field, spec.shape, self._stored)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
@@ -69,8 +69,8 @@ def raw_fits(size: int, dtype: str, shape: tuple[int, ...]) -> list[Raw]:
 
 
 class TensorColumn(Column):
-    def __init__(self, name: str, slot: Slot, spec: SerializedTensor) -> None:
-        super().__init__(name, slot)
+    def __init__(self, name: str, stored_name: StoredName, spec: SerializedTensor) -> None:
+        super().__init__(name, stored_name)
         self._spec = spec
         self._dtype = np.dtype(object if spec.dtype == "bytes" else spec.dtype)
         self.row_bytes = math.prod(spec.shape) * self._dtype.itemsize
@@ -79,7 +79,15 @@ class TensorColumn(Column):
             self.blanks[name] = b""
         else:
             self._prefix = tensors.usual_prefix(spec.dtype, spec.shape)
-            field = (*cell_field(slot)[:2], BYTES, self.row_bytes, 1, False, self._prefix, None)
+            field = (
+                *cell_field(stored_name)[:2],
+                BYTES,
+                self.row_bytes,
+                1,
+                False,
+                self._prefix,
+                None,
+            )
             self.direct = Direct(field, spec.shape, self._dtype)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
@@ -98,8 +106,8 @@ class TensorColumn(Column):
 
 
 class TextColumn(Column):
-    def __init__(self, name: str, slot: Slot) -> None:
-        super().__init__(name, slot)
+    def __init__(self, name: str, stored_name: StoredName) -> None:
+        super().__init__(name, stored_name)
         self.blanks[name] = ""
 
     def build(self, cells: Cells, rows: Rows) -> Batch:

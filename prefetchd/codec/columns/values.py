@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Allocator, Array, Batch, object_array
-from ..example import BYTES, FLOAT, INT, Slot
+from ..example import BYTES, FLOAT, INT, StoredName
 from ..specs import Fixed, Padded, Ragged, fitted
 from .base import Column, Direct, Rows, Sizes, Weight, check_kinds, filled, refuse
 from .cells import Cells, cell_field
@@ -18,8 +18,8 @@ INT64 = np.dtype(np.int64)
 
 
 class ValueColumn(Column):
-    def __init__(self, name: str, slot: Slot, dtype: str) -> None:
-        super().__init__(name, slot)
+    def __init__(self, name: str, stored_name: StoredName, dtype: str) -> None:
+        super().__init__(name, stored_name)
         self.dtype: np.dtype[Any] = np.dtype(object if dtype == "bytes" else dtype)
         self.kind = {"O": BYTES, "f": FLOAT}.get(self.dtype.kind, INT)
         self.blanks[name] = b"" if self.kind == BYTES else 0
@@ -92,8 +92,8 @@ class ValueColumn(Column):
 
 
 class FixedColumn(ValueColumn):
-    def __init__(self, name: str, slot: Slot, spec: Fixed) -> None:
-        super().__init__(name, slot, spec.dtype)
+    def __init__(self, name: str, stored_name: StoredName, spec: Fixed) -> None:
+        super().__init__(name, stored_name, spec.dtype)
         self._shape, self._count = spec.shape, math.prod(spec.shape)
         self.row_bytes = self._count * self.dtype.itemsize
         self.varies = self.kind == BYTES
@@ -107,7 +107,7 @@ class FixedColumn(ValueColumn):
             default = None if self._default is None else _period(self._default, spec.shape)
             layout = (self.kind, self._count, self.dtype.itemsize, self.dtype.kind == "i")
             self.direct = Direct(
-                (*cell_field(slot)[:2], *layout, b"", default), spec.shape, self.dtype
+                (*cell_field(stored_name)[:2], *layout, b"", default), spec.shape, self.dtype
             )
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
@@ -130,8 +130,8 @@ class FixedColumn(ValueColumn):
 class RaggedColumn(ValueColumn):
     is_optional = True
 
-    def __init__(self, name: str, slot: Slot, spec: Ragged) -> None:
-        super().__init__(name, slot, spec.dtype)
+    def __init__(self, name: str, stored_name: StoredName, spec: Ragged) -> None:
+        super().__init__(name, stored_name, spec.dtype)
         self._offsets = f"{name}_offsets"
         self.blanks[self._offsets] = 0
 
@@ -158,8 +158,8 @@ class RaggedColumn(ValueColumn):
 class PaddedColumn(ValueColumn):
     is_optional = True
 
-    def __init__(self, name: str, slot: Slot, spec: Padded, lengths: str) -> None:
-        super().__init__(name, slot, spec.dtype)
+    def __init__(self, name: str, stored_name: StoredName, spec: Padded, lengths: str) -> None:
+        super().__init__(name, stored_name, spec.dtype)
         self._sizes: list[int] = [] if spec.length is None else np.ravel(spec.length).tolist()
         self._truncate = spec.truncate
         self._lengths = lengths

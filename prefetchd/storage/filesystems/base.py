@@ -18,7 +18,7 @@ REMOTE_THREADS = 32
 _SHORT_DOWNLOAD_BYTES = 16 << 20
 
 
-class Stream(Protocol):
+class ByteStream(Protocol):
     def readinto(self, out: memoryview, /) -> int:
         """Reads at least one byte, or returns 0 at the end."""
 
@@ -78,7 +78,7 @@ class File(ABC):
         return not self.takes_ranges and self.size > _SHORT_DOWNLOAD_BYTES
 
     @abstractmethod
-    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
+    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> ByteStream:
         """The bytes from `start` to `stop`. It may fetch `ahead_bytes` in advance."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ...codec import framing
 from ...codec.records import Origin
 from ...errors import DataError
-from .base import FINGERPRINT_BYTES, File, Found, Sink, Store, Stream
+from .base import FINGERPRINT_BYTES, ByteStream, File, Found, Sink, Store
 
 _NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
@@ -52,7 +52,7 @@ class LocalFile(File):
         """For the C extension: the path, and the size and modification time that it must have."""
         return os.fsencode(self.path), self.size, self.modified_ns
 
-    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
+    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> ByteStream:
         return LocalStream(Descriptor(self), start, self.size if stop is None else stop)
 
     def read(self, offset: int, size: int) -> bytes:

@@ -10,7 +10,7 @@ from ...codec import encoding, specs
 from ...codec.arrays import Allocator, Array, byte_view
 from ...codec.columns.by_spec import column_for
 from ...codec.columns.typed_arrays import typed_array
-from ...codec.example import BYTES, FLOAT, INT, Slot
+from ...codec.example import BYTES, FLOAT, INT, StoredName
 from ...codec.records import ROW, SIZE, START, Block, Origin, Records
 from ...codec.spec_dicts import nearest
 from ...codec.specs import Features, Spec
@@ -50,7 +50,9 @@ class Table(RecordSource):
 
     def sample(self, with_keys: bool = False) -> Sample:
         mean = self._row_bytes()
-        return Sample(mean, self._rows, mean * self._rows, [Slot(key) for key in self._keys()])
+        return Sample(
+            mean, self._rows, mean * self._rows, [StoredName(key) for key in self._keys()]
+        )
 
     def stored_features(self) -> Features:
         return {name: self._natural_spec(name) for name in self._columns}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from ...codec.arrays import Allocator, Array
-from ...codec.example import Slot
+from ...codec.example import StoredName
 from ...codec.records import Records
 from ...codec.specs import Features
 from ...codec.summary import Summary
@@ -23,7 +23,7 @@ class Sample(NamedTuple):
     payload_bytes: int  # the mean
     least_records: int  # that the whole source seems to have
     stored_bytes: int  # of the whole source
-    slots: list[Slot]  # that were seen, if they were asked for
+    stored_names: list[StoredName]  # that were seen, if they were asked for
     # Of the largest record that was too large for `memory` when features were inferred. If there
     # is one, the features are only good enough to word the refusal.
     unheld_bytes: int = 0
@@ -101,7 +101,7 @@ class RecordSource(ABC):
 
     def read_outlines(
         self, numbers: Array, allocator: Allocator
-    ) -> tuple[Records, dict[Slot, Array]]:
+    ) -> tuple[Records, dict[StoredName, Array]]:
         """Records to weigh. A string that is costly to read may be cut short by so many bytes."""
         return self.read_numbers(numbers, allocator), {}
 

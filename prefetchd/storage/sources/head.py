@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
-from ...codec.example import Slot
+from ...codec.example import StoredName
 from ...codec.outline import Outline, outline, slots_in
 from ...codec.records import NO_RECORDS, SIZE, Records
 from ...codec.specs import MAX_FEATURES
@@ -29,7 +29,7 @@ class Head:
         self._options = ReadOptions(
             max(block_bytes, _SMALLEST_BLOCK), most_held_bytes=most_held_bytes
         )
-        self._outline: dict[Slot, Outline] | None = None
+        self._outline: dict[StoredName, Outline] | None = None
 
     def blocks(self, with_outlines: bool) -> Iterator[Records]:
         """`summarise` needs the outlines of those that are skimmed."""
@@ -50,24 +50,24 @@ class Head:
             _add_outline(self._outline, summary)
             return NO_RECORDS
         # With its keys known, a record is tallied where it lies.
-        tallies, expected = summary.tallies, list[Slot]()
+        tallies, expected = summary.tallies, list[StoredName]()
         large = records.refs[records.refs[:, SIZE] > _LARGEST_PARSED_BYTES]
         for _, start, size, _ in large.tolist():
-            for slot in slots_in(records.blocks[0].data[start : start + size]):
-                if slot not in tallies and len(tallies) < MAX_FEATURES:
-                    tallies[slot] = Tally()
-                    expected.append(slot)
+            for stored_name in slots_in(records.blocks[0].data[start : start + size]):
+                if stored_name not in tallies and len(tallies) < MAX_FEATURES:
+                    tallies[stored_name] = Tally()
+                    expected.append(stored_name)
         others = summary.add_records(records)
-        for slot in expected:
-            if not tallies[slot].records:
-                del tallies[slot]
+        for stored_name in expected:
+            if not tallies[stored_name].records:
+                del tallies[stored_name]
         return others
 
 
-def _add_outline(outlines: dict[Slot, Outline], summary: Summary) -> None:
+def _add_outline(outlines: dict[StoredName, Outline], summary: Summary) -> None:
     summary.records += 1
-    for slot, found in outlines.items():
-        tally = summary.tallies.setdefault(slot, Tally())
+    for stored_name, found in outlines.items():
+        tally = summary.tallies.setdefault(stored_name, Tally())
         tally.records += 1
         if found.steps:
             tally.add(found.kind, found.values // found.steps)

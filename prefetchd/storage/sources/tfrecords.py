@@ -11,7 +11,7 @@ import numpy as np
 
 from ...codec import example, spec_dicts
 from ...codec.arrays import Allocator, Array
-from ...codec.example import Slot
+from ...codec.example import StoredName
 from ...codec.framing import FRAME_BYTES
 from ...codec.records import NO_RECORDS, SIZE, Records
 from ...codec.specs import Features
@@ -102,7 +102,7 @@ class TFRecords(RecordSource):
         sampled = spread_over(self._filled(), SAMPLED_FILES)
         share = (self._memory or sys.maxsize) // (4 * min(self._threads, SAMPLED_FILES))
 
-        def look_at(shard: Shard) -> tuple[list[int], list[Slot]]:
+        def look_at(shard: Shard) -> tuple[list[int], list[StoredName]]:
             sizes: list[int] = []
             head = Head(shard, SAMPLED_BYTES_A_FILE, min(share, _MOST_HELD_OF_A_SAMPLE))
             summary = Summary()
@@ -116,9 +116,9 @@ class TFRecords(RecordSource):
         looks = parallel_map(look_at, sampled, self._threads)
         sizes = [size for some, _ in looks for size in some]
         mean = sum(sizes) // len(sizes) if sizes else GUESSED_PAYLOAD_BYTES
-        slots = list(dict.fromkeys(slot for _, some in looks for slot in some))
+        stored_names = list(dict.fromkeys(stored_name for _, some in looks for stored_name in some))
         least_records = -(-self.size // (mean + FRAME_BYTES))
-        return Sample(mean, least_records, self.size, slots, self._unheld_bytes)
+        return Sample(mean, least_records, self.size, stored_names, self._unheld_bytes)
 
     def stored_features(self) -> Features | None:
         def stored_dicts(shard: Shard) -> object:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...codec import specs
 from ...codec.arrays import Allocator, Array
-from ...codec.example import Slot
+from ...codec.example import StoredName
 from ...codec.framing import MAX_RECORD_BYTES
 from ...codec.outline import HEAD_BYTES
 from ...codec.records import Origin, Records
@@ -62,7 +62,7 @@ class WholeFiles(Table):
 
     def read_outlines(
         self, numbers: Array, allocator: Allocator
-    ) -> tuple[Records, dict[Slot, Array]]:
+    ) -> tuple[Records, dict[StoredName, Array]]:
         if self._data_key not in self._kinds:
             return super().read_outlines(numbers, allocator)
         files = parallel_map(self._file, numbers.tolist(), self.costs().requests_at_once)
@@ -71,7 +71,7 @@ class WholeFiles(Table):
         unread[0] -= len(head)
         outlined = copy.copy(self)
         outlined._heads = {int(numbers[0]): head}
-        return outlined.read_numbers(numbers, allocator), {Slot(self._data_key): unread}
+        return outlined.read_numbers(numbers, allocator), {StoredName(self._data_key): unread}
 
     def _keys(self) -> list[str]:
         return ["path", self._data_key, *self._columns]

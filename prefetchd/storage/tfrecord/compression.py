@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...codec import framing
-from ..filesystems.base import Stream
+from ..filesystems.base import ByteStream
 
 Compression = Literal["gzip", "zlib"] | None
 
@@ -72,11 +72,11 @@ class InflatingStream:
 
     def __init__(
         self,
-        source: Stream,
+        source: ByteStream,
         compression: str,
         piece_bytes: int,
         most_inflated_bytes: int,
-        reopen: Callable[[], Stream] | None,
+        reopen: Callable[[], ByteStream] | None,
     ) -> None:
         from isal import isal_zlib
 

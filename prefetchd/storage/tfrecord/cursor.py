@@ -8,7 +8,7 @@ import numpy as np
 from ... import native
 from ...codec.arrays import Allocator, Array
 from ...errors import DataError
-from ..filesystems.base import FINGERPRINT_BYTES, Stream
+from ..filesystems.base import FINGERPRINT_BYTES, ByteStream
 from ..filesystems.local import LocalStream
 from . import compression
 from .compression import CompressionError, InflatingStream
@@ -23,7 +23,7 @@ _LARGEST_TRIAL_BYTES = 8 << 20
 class _Prefixed:
     """A stream whose first bytes were read to judge it."""
 
-    def __init__(self, head: memoryview, rest: Stream) -> None:
+    def __init__(self, head: memoryview, rest: ByteStream) -> None:
         self._head = head
         self._rest = rest
 
@@ -41,7 +41,7 @@ class _Prefixed:
 class _Compared:
     """A whole remote file, whose ends give its fingerprint as they go by."""
 
-    def __init__(self, shard: Shard, stream: Stream) -> None:
+    def __init__(self, shard: Shard, stream: ByteStream) -> None:
         self._shard = shard
         self._stream = stream
         self._left = shard.file.size

@@ -23,7 +23,7 @@ from ...order.state import ResumePoint
 from ...pipeline.options import Options
 from ...pipeline.pipeline import Pipeline
 from ...pipeline.stats import Stopwatch
-from ...storage.filesystems.base import File, Stream
+from ...storage.filesystems.base import ByteStream, File
 from ...storage.filesystems.remote.ranges import RangedStream
 from ...storage.tfrecord import discovery
 
@@ -60,7 +60,7 @@ class SlowFile(File):
         super().__init__(file.store, file.path, file.name, file.size, file.version)
         self._file = file
 
-    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
+    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> ByteStream:
         return RangedStream(self, start, stop, ahead_bytes)
 
     def read(self, offset: int, size: int) -> bytes:
@@ -107,7 +107,7 @@ def measure(trial: Trial) -> Measurement:
     with contextlib.closing(Pipeline(options)) as pipeline:
         for file in slow_files:
             file.latency = trial.latency_ms / 1000
-        meters, computing = pipeline.meters, Stopwatch()
+        meters, computing = pipeline.counters, Stopwatch()
         stages = {"read": meters.reading, "decode": meters.decoding, "compute": computing}
         for stopwatch in stages.values():
             stopwatch.trace = []

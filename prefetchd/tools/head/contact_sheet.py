@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ...codec import example, tensors
 from ...codec.arrays import Array
-from ...codec.example import BYTES, FLOAT, STEPS, Slot, Stored
+from ...codec.example import BYTES, FLOAT, STEPS, Stored, StoredName
 from ...codec.images.decoding import decode_image
 from ...codec.images.formats import image_format
 from ...codec.specs import FeatureList, Raw, SerializedTensor
@@ -59,8 +59,12 @@ def contact_sheet(
     inputs.refuse_pipes("finding images")
     found = examine(inputs)
     choices = dict(_image_features(found))
-    if not (slot := next((slot for slot in choices if feature in (None, slot.key)), None)):
-        named = ", ".join(repr(slot.key) for slot in choices)
+    if not (
+        stored_name := next(
+            (stored_name for stored_name in choices if feature in (None, stored_name.key)), None
+        )
+    ):
+        named = ", ".join(repr(stored_name.key) for stored_name in choices)
         cause = f"{feature!r} is not one of the image features: {named}"
         raise ValueError(cause if choices else "no feature seems to hold images")
     tiles, captions, faults = [], [], []
@@ -69,24 +73,28 @@ def contact_sheet(
         label = _label(stored, found.classes)
         captions.append(f"{record.origin.record}: {label}" if label else str(record.origin.record))
         try:
-            tiles.append(_tile(_pixels(stored.get(slot, example.NOTHING), choices[slot])))
+            tiles.append(
+                _tile(_pixels(stored.get(stored_name, example.NOTHING), choices[stored_name]))
+            )
         except ValueError as error:
-            faults.append(DataError(str(error), *record.origin, slot.key))
+            faults.append(DataError(str(error), *record.origin, stored_name.key))
             tiles.append(_cross())
-    return Sheet(_arranged(tiles, captions), slot.key, captions, faults)
+    return Sheet(_arranged(tiles, captions), stored_name.key, captions, faults)
 
 
-def _image_features(found: Inspection) -> Iterator[tuple[Slot, Raw | SerializedTensor | None]]:
+def _image_features(
+    found: Inspection,
+) -> Iterator[tuple[StoredName, Raw | SerializedTensor | None]]:
     """The features with pixels, and for those that are not encoded, their spec."""
     for feature in found.contents:
         if feature.holds_images:
-            yield Slot(feature.name, feature.is_list), None
+            yield StoredName(feature.name, feature.is_list), None
     for name, spec in found.features.items():
         step = spec.spec if isinstance(spec, FeatureList) else spec
         if isinstance(step, Raw | SerializedTensor) and step.dtype != "bytes":
             is_picture = len(step.shape) > 1 and step.shape[2:] in ((), (1,), (3,), (4,))
             if is_picture and all(step.shape) and np.dtype(step.dtype).kind in "biuf":
-                yield Slot(spec.key or name, step is not spec), step
+                yield StoredName(spec.key or name, step is not spec), step
 
 
 def _pixels(stored: Stored, spec: Raw | SerializedTensor | None) -> Array:
@@ -112,10 +120,10 @@ def _pixels(stored: Stored, spec: Raw | SerializedTensor | None) -> Array:
     return np.ascontiguousarray(np.broadcast_to(colours, (*colours.shape[:2], 3)))
 
 
-def _label(stored: Mapping[Slot, Stored], classes: Sequence[str] | None) -> str:
+def _label(stored: Mapping[StoredName, Stored], classes: Sequence[str] | None) -> str:
     for ending in _LABELS:
-        for slot, (kind, values) in stored.items():
-            if slot.key.lower().endswith(ending) and kind != STEPS and len(values):
+        for stored_name, (kind, values) in stored.items():
+            if stored_name.key.lower().endswith(ending) and kind != STEPS and len(values):
                 if kind == BYTES:
                     names = [as_text(value) or "?" for value in values[:8]]
                 elif kind != FLOAT and classes:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...codec import example
-from ...codec.example import UNSET, Slot, Stored
+from ...codec.example import UNSET, Stored, StoredName
 from ...codec.records import Origin
 from ...storage.filesystems.base import StorageOptions
 from ...storage.tfrecord.discovery import Paths
@@ -18,7 +18,7 @@ from ..inspect.features import is_plausible_name
 class Record(NamedTuple):
     origin: Origin
     payload: bytes
-    features: dict[Slot, Stored] | None  # None if it is no Example
+    features: dict[StoredName, Stored] | None  # None if it is no Example
 
 
 def head(
@@ -39,11 +39,12 @@ def records_of(inputs: Inputs) -> Iterator[Record]:
                 yield Record(records.origin(row), payload, _features(payload))
 
 
-def _features(payload: bytes) -> dict[Slot, Stored] | None:
+def _features(payload: bytes) -> dict[StoredName, Stored] | None:
     stored = example.parse_all(payload)
     if not stored:
         return stored if example.is_empty(payload) else None
     is_nonsense = all(
-        value.kind == UNSET and not is_plausible_name(slot.key) for slot, value in stored.items()
+        value.kind == UNSET and not is_plausible_name(stored_name.key)
+        for stored_name, value in stored.items()
     )
     return None if is_nonsense else stored

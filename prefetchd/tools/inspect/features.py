@@ -11,7 +11,7 @@ from ...codec import example, sortedness
 from ...codec.arrays import Array, Batch, object_array
 from ...codec.columns.by_spec import column_for
 from ...codec.columns.cells import CellFinder, Cells
-from ...codec.example import ABSENT, BYTES, DTYPE_OF_KIND, FLOAT, INT, STEPS, Slot
+from ...codec.example import ABSENT, BYTES, DTYPE_OF_KIND, FLOAT, INT, STEPS, StoredName
 from ...codec.records import Records
 from ...codec.specs import FeatureList, Features, Fixed, Spec
 from ...codec.summary import Summary, Tally
@@ -42,39 +42,53 @@ def describe_features(
     records: Records, summary: Summary, notes: list[str]
 ) -> tuple[list[Feature], Features]:
     inferred = summary.features()
-    described: dict[Slot, Feature] = {}
+    described: dict[StoredName, Feature] = {}
     features: Features = {}
     # Numbers go first, since they may state the shape of raw pixels.
-    slots = sorted(summary.tallies, key=lambda slot: (summary.tallies[slot].kind == BYTES, slot))
-    for slot, cells in _cells(records, slots):
-        tally, name = summary.tallies[slot], example.column_name(slot, summary.tallies)
-        described[slot] = feature = _measure(slot, tally, cells)
+    stored_names = sorted(
+        summary.tallies,
+        key=lambda stored_name: (summary.tallies[stored_name].kind == BYTES, stored_name),
+    )
+    for stored_name, cells in _cells(records, stored_names):
+        tally, name = (
+            summary.tallies[stored_name],
+            example.column_name(stored_name, summary.tallies),
+        )
+        described[stored_name] = feature = _measure(stored_name, tally, cells)
         spec = inferred[name]
-        if tally.kind == BYTES and (strings := [value for _, value in strings_by_row(slot, cells)]):
+        if tally.kind == BYTES and (
+            strings := [value for _, value in strings_by_row(stored_name, cells)]
+        ):
             guessed = guess(strings, _stated_sides(list(described.values())))
             sizes = list(map(len, strings))
             feature.sizes, feature.seems = (min(sizes), max(sizes)), guessed.seems
             feature.holds_images = guessed.are_images
             spec = _refined(spec, guessed.spec)
-        kinds = set(np.unique((cells.steps() if slot.in_lists else cells).kinds).tolist())
+        kinds = set(np.unique((cells.steps() if stored_name.in_lists else cells).kinds).tolist())
         if len(seen := sorted(DTYPE_OF_KIND[kind] for kind in kinds & DTYPE_OF_KIND.keys())) > 1:
-            notes.append(f"No spec fits {slot.key!r}, which holds both {' and '.join(seen)}.")
+            notes.append(
+                f"No spec fits {stored_name.key!r}, which holds both {' and '.join(seen)}."
+            )
         else:
             features[name] = spec
-    return [described[slot] for slot in sorted(described)], _without_collisions(features)
+    return [described[stored_name] for stored_name in sorted(described)], _without_collisions(
+        features
+    )
 
 
-def _cells(records: Records, slots: Sequence[Slot]) -> Iterator[tuple[Slot, Cells]]:
+def _cells(
+    records: Records, stored_names: Sequence[StoredName]
+) -> Iterator[tuple[StoredName, Cells]]:
     step = max(1, _MOST_CELLS // len(records))
-    for at in range(0, len(slots), step):
-        yield from CellFinder(slots[at : at + step]).find(records)[0].items()
+    for at in range(0, len(stored_names), step):
+        yield from CellFinder(stored_names[at : at + step]).find(records)[0].items()
 
 
-def _measure(slot: Slot, tally: Tally, cells: Cells) -> Feature:
+def _measure(stored_name: StoredName, tally: Tally, cells: Cells) -> Feature:
     lengths = (min(tally.fewest, tally.most), tally.most)
     kind = DTYPE_OF_KIND.get(tally.kind)
-    feature = Feature(slot.key, slot.in_lists, kind, tally.records, lengths)
-    if slot.in_lists:
+    feature = Feature(stored_name.key, stored_name.in_lists, kind, tally.records, lengths)
+    if stored_name.in_lists:
         steps = cells.counts[cells.kinds != ABSENT]
         feature.steps, cells = (int(steps.min()), int(steps.max())), cells.steps()
     if kind in (None, "bytes"):
@@ -130,9 +144,9 @@ def _without_collisions(features: Features) -> Features:
 def sorted_feature(records: Records, summary: Summary) -> str | None:
     """A feature of classes by which the records are sorted."""
     kinds = {
-        slot.key: tally.kind
-        for slot, tally in summary.tallies.items()
-        if not slot.in_lists
+        stored_name.key: tally.kind
+        for stored_name, tally in summary.tallies.items()
+        if not stored_name.in_lists
         and tally.kind in (INT, BYTES)
         and tally.most == 1
         and 2 * tally.records > len(records)
@@ -140,10 +154,10 @@ def sorted_feature(records: Records, summary: Summary) -> str | None:
     names = sortedness.class_columns(kinds)
     if not names or len(records) < _SORTING_GROUPS:
         return None
-    finder, groups = CellFinder([Slot(name) for name in names]), []
+    finder, groups = CellFinder([StoredName(name) for name in names]), []
     for rows in np.array_split(np.arange(len(records)), _SORTING_GROUPS):
         found, _ = finder.find(records[rows[:: max(1, len(rows) // _SORTING_ROWS)]])
-        group: Batch = {name: _scalars(found[Slot(name)], kinds[name]) for name in names}
+        group: Batch = {name: _scalars(found[StoredName(name)], kinds[name]) for name in names}
         groups.append(sortedness.count_classes(group, names))
     return sortedness.sorted_column(groups, names)
 
@@ -162,10 +176,10 @@ def _scalars(cells: Cells, kind: int) -> Array:
     return column
 
 
-def strings_by_row(slot: Slot, cells: Cells) -> list[tuple[int, bytes]]:
+def strings_by_row(stored_name: StoredName, cells: Cells) -> list[tuple[int, bytes]]:
     """All of a feature's strings, each with the row of its record."""
     rows = np.arange(len(cells.counts))
-    if slot.in_lists:
+    if stored_name.in_lists:
         rows = rows.repeat(cells.counts * (cells.kinds == STEPS))
         cells = cells.steps()
     chosen = np.flatnonzero(cells.kinds == BYTES)

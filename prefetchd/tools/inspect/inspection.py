@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...codec import sortedness
-from ...codec.example import DTYPE_OF_KIND, Slot
+from ...codec.example import DTYPE_OF_KIND, StoredName
 from ...codec.records import SIZE
 from ...codec.specs import MAX_FEATURES, EncodedImage, FeatureList, Features, Fixed, Payload
 from ...codec.summary import Summary
@@ -56,8 +56,8 @@ def examine(inputs: Inputs) -> Inspection:
     if len(summary.tallies) > MAX_FEATURES:
         raise DataError(f"there are over {MAX_FEATURES} features", inputs.files[0].name)
     is_other = all(
-        tally.kind not in DTYPE_OF_KIND and not is_plausible_name(slot.key)
-        for slot, tally in summary.tallies.items()
+        tally.kind not in DTYPE_OF_KIND and not is_plausible_name(stored_name.key)
+        for stored_name, tally in summary.tallies.items()
     )
     notes: list[str] = []
     described, features = ([], {}) if is_other else describe_features(records, summary, notes)
@@ -104,17 +104,17 @@ def _stored(inputs: Inputs) -> tuple[Features | None, list[str] | None]:
     return some.stored_features(), (classes[0] or None) if is_agreed else None
 
 
-def image_slots(inputs: Inputs) -> list[Slot]:
+def image_stored_names(inputs: Inputs) -> list[StoredName]:
     """The features that are declared to hold encoded images, or in which most strings are."""
     try:
         found = examine(inputs)
     except DataError:
         return []
-    slots = [Slot(f.name, f.is_list) for f in found.contents if f.holds_images]
+    stored_names = [StoredName(f.name, f.is_list) for f in found.contents if f.holds_images]
     for name, spec in found.features.items():
         if isinstance(spec.spec if isinstance(spec, FeatureList) else spec, EncodedImage):
-            slots.append(Slot(spec.key or name, isinstance(spec, FeatureList)))
-    return list(dict.fromkeys(slots))
+            stored_names.append(StoredName(spec.key or name, isinstance(spec, FeatureList)))
+    return list(dict.fromkeys(stored_names))
 
 
 def _best(stored: Features | None, seen: Features) -> Features:

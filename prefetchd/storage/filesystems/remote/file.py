@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..base import File, Store, Stream
+from ..base import ByteStream, File, Store
 from .disk_cache import BLOCK_BYTES, DiskCache
 from .failures import Failure, Kind, guarded, interruptibly, retried, stop_if_cancelled
 from .ranges import RangedStream
@@ -54,7 +54,7 @@ class RemoteFile(File):
     def address(self) -> str:
         return self.store.address(self.path)
 
-    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> Stream:
+    def open(self, start: int = 0, stop: int | None = None, ahead_bytes: int = 0) -> ByteStream:
         if not self.takes_ranges:
             return _OnePass(self, start, self.size if stop is None else min(stop, self.size))
         return RangedStream(self, start, stop, ahead_bytes)
