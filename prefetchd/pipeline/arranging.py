@@ -65,6 +65,8 @@ class Arranger:
 
     async def records_of(self, epoch: Epoch) -> Chunks:
         self.bookmarks = collections.deque([epoch.bookmarks] if epoch.bookmarks else [])
+        if not epoch.segments:
+            await self._pass_over_the_rest()
         for segment in epoch.segments:
             async for records in self._segment(segment):
                 yield records
@@ -101,7 +103,7 @@ class Arranger:
         return queued
 
     async def _pass_over_the_rest(self) -> None:
-        """Of a segment that ends before its passes do."""
+        """Takes each queue as far as the segment's end, past any passes that were not needed."""
         for queue in range(len(self._queues)):
             while self._begun.get(queue, True):
                 await self._next_pass(queue)

@@ -77,7 +77,7 @@ class Consumers:
             if dropped := list(records.in_memory().faults().values()):
                 yield [Delivery(skipped=dropped)]
             return
-        if not self._options.transform and (
+        if self._options.transform is None and (
             batches := self._decoder.decode_at_once(records, sizes, self._allocator)
         ):
             self._shuffle_check.see(batches, sizes)
@@ -89,7 +89,7 @@ class Consumers:
             budget.see_batch(nbytes := batch_bytes(batch))
             if faults:
                 yield [Delivery(skipped=faults)]
-            if self._options.transform and len(faults) <= self._options.max_skipped:
+            if self._options.transform is not None and len(faults) <= self._options.max_skipped:
                 key = self._key(TRANSFORM, job, at)
                 batch = self._stats.transforming.timed(self._transformed, batch, key)
             rows, steps = sizes[at] - len(faults), job.first_step + at + 1
@@ -100,7 +100,7 @@ class Consumers:
                 yield None
 
     def _transformed(self, batch: Batch, key: int) -> Any:
-        assert self._options.transform
+        assert self._options.transform is not None
         try:
             with self._engine.usual_scheduling():
                 result = self._options.transform(batch, np.random.Generator(np.random.PCG64(key)))

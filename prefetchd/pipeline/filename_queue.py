@@ -39,6 +39,8 @@ class FilenameQueue:
     def __iter__(self) -> Iterator[tuple[Pass, list[LaneSpans]] | None]:
         """Each pass with the spans of each of its lanes, and None at each segment's end."""
         for epoch in self._epochs:
+            if not epoch.segments:  # an empty share: without an end to queue, this would spin
+                yield None
             for segment in epoch.segments:
                 for each in segment.passes(self._number):
                     if isinstance(each, SpanPass):

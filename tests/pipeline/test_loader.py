@@ -232,3 +232,23 @@ def test_a_failing_transform_never_looks_like_the_end(tmp_path, transform, error
         next(stream)
     with pytest.raises(RuntimeError, match="failed"):
         next(stream)
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "global"])
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_rank_with_no_records_pads_endless_epochs(tmp_path, shuffle, is_mixed):
+    paths = shards(tmp_path, [1, 1])
+    source = Mix(paths, [1, 1]) if is_mixed else paths
+    options = {"rank": 2, "world_size": 3, "remainder": "pad", "epochs": None}
+    with loader(source, 4, shuffle=shuffle, **options) as opened:
+        steps = iter(opened)
+        assert [ids_of(next(steps)) for _ in range(20)] == [[]] * 20
+        assert opened.epoch == 19
+
+
+def test_a_transform_that_is_an_empty_container_still_runs(tmp_path):
+    class Memo(dict):
+        def __call__(self, batch, rng):
+            return {"id": -batch["id"]}
+
+    assert batches(shards(tmp_path, [3]), 3, transform=Memo()) == [[0, -1, -2]]
