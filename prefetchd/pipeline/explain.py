@@ -5,19 +5,29 @@ from collections.abc import Mapping
 from typing import Any
 
 _NEGLIGIBLE_WAIT = 0.05
+_BUSY = 0.9  # of the cores' time
 
 
 def slow_stage(stats: Mapping[str, Any]) -> str:
     """ "reading", "decoding" or "transform" if the compute loop waits on it, else "compute"."""
     if stats["compute_loop"]["wait_share"] < _NEGLIGIBLE_WAIT:
         return "compute"
-    consumers, loop = stats["consumers"], stats["compute_loop"]
-    # However many consumers are at work, it is reading if they mostly had no records to work on.
-    waited = loop["first_batch_seconds"] + loop["wait_seconds"]
-    if consumers["wait_for_records_seconds"] > waited / 2:
+    producers, consumers = stats["producers"], stats["consumers"]
+    if _waits_for_reads(stats):
         return "reading"
-    is_transform = consumers["transform_seconds"] > consumers["work_seconds"] / 2
-    return "transform" if is_transform else "decoding"
+    if consumers["transform_seconds"] > consumers["work_seconds"] / 2:
+        return "transform"
+    # A record that was only listed is read by a consumer, and that is nearly all of its work.
+    return "reading" if producers.get("listed", 0) > producers["records"] / 2 else "decoding"
+
+
+def _waits_for_reads(stats: Mapping[str, Any]) -> bool:
+    """Records are also late while buckets are sorted, or while decoding has every core."""
+    consumers, loop = stats["consumers"], stats["compute_loop"]
+    waited = loop["first_batch_seconds"] + loop["wait_seconds"]
+    reading = min(consumers["wait_for_records_seconds"], stats["producers"]["work_seconds"])
+    decoding = consumers["work_seconds"] - consumers["transform_seconds"]
+    return bool(reading > waited / 2 and decoding < _BUSY * stats["cores"] * stats["seconds"])
 
 
 def explain(stats: Mapping[str, Any]) -> str:

@@ -99,7 +99,7 @@ class Producers:
             lane.finish_span(buffer, error)
             return
         nbytes, inner = records.nbytes, reader.inner
-        self._stats.count_read(len(records), nbytes)
+        self._stats.count_read(records, nbytes)
         lane.put(buffer, records, nbytes, Bookmark(number, inner.record, inner.offset))
         if inner.is_done:
             lane.finish_span(buffer)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..codec.framing import FRAME_BYTES
-from ..codec.records import RECORD_OVERHEAD
+from ..codec.records import RECORD_OVERHEAD, Records
 
 T = TypeVar("T")
 
@@ -90,11 +90,15 @@ class Stats:
         self.waiting_for_records, self.waiting_for_room = Stopwatch(), Stopwatch()
         self.record_queue, self.batch_queue = Gauge(), Gauge()
         self.records_read = self.bytes_read = 0
+        self.records_listed = 0  # of those: left in their files, for the consumers to read
         self.compute_loop = ComputeLoop()
 
-    def count_read(self, records: int, nbytes: int) -> None:
-        self.records_read += records
-        self.bytes_read += nbytes - records * (RECORD_OVERHEAD - FRAME_BYTES)
+    def count_read(self, records: Records, nbytes: int) -> None:
+        count = len(records.refs)
+        self.records_read += count
+        self.bytes_read += nbytes - count * (RECORD_OVERHEAD - FRAME_BYTES)
+        if count and records.blocks[0].unread:
+            self.records_listed += count
 
     def report(self, producers: int, consumers: int) -> dict[str, Any]:
         delivered = self.compute_loop.report()
@@ -103,6 +107,7 @@ class Stats:
                 "tasks": producers,
                 "reads": self.reading.calls,
                 "records": self.records_read,
+                "listed": self.records_listed,
                 "bytes": self.bytes_read,
                 "work_seconds": self.reading.seconds,
                 "wait_seconds": max(0.0, delivered["seconds"] * producers - self.reading.seconds),

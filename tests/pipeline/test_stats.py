@@ -3,6 +3,8 @@ import time
 
 import pytest
 
+from prefetchd import native
+from prefetchd.pipeline.explain import slow_stage
 from tests.pipeline.helpers import loader, shards
 from tests.support import before_each_read
 
@@ -44,3 +46,36 @@ def test_explain_names_slow_reading_and_a_better_strategy(paths, monkeypatch):
 
 def test_explain_does_not_guess(paths):
     assert "Too few batches" in loader(paths, 10).explain()
+
+
+@pytest.mark.parametrize(
+    ("stage", "reading", "decoding", "transform", "listed"),
+    [
+        pytest.param("reading", 80, 1, 0, 0, id="slow storage"),
+        pytest.param("reading", 9, 15, 0, 0, id="one gzip file that cannot feed two cores"),
+        pytest.param("reading", 80, 300, 299, 0, id="a sleeping transform with workers to spare"),
+        pytest.param("reading", 1, 19, 0, 100, id="consumers that read the records"),
+        pytest.param("decoding", 2, 10, 0, 0, id="sorting into buckets"),
+        pytest.param("decoding", 9, 90, 0, 0, id="reads that queue for a core"),
+        pytest.param("transform", 3, 40, 38, 100, id="reads that queue for the GIL"),
+    ],
+)
+def test_late_records_are_not_always_slow_reads(stage, reading, decoding, transform, listed):
+    stats = {
+        "cores": 2,
+        "seconds": 10,
+        "compute_loop": {"wait_share": 1, "first_batch_seconds": 0, "wait_seconds": 10},
+        "producers": {"work_seconds": reading, "records": 100, "listed": listed},
+        "consumers": {
+            "wait_for_records_seconds": 9,
+            "work_seconds": decoding,
+            "transform_seconds": transform,
+        },
+    }
+    assert slow_stage(stats) == stage
+
+
+@pytest.mark.skipif(not native.enabled(), reason="only the C reads records into a batch")
+@pytest.mark.parametrize(("shuffle", "listed"), [("global", 120), (True, 0)])
+def test_stats_count_the_records_that_consumers_read_themselves(paths, shuffle, listed):
+    assert finished(paths, shuffle=shuffle).stats()["producers"]["listed"] == listed
