@@ -53,14 +53,15 @@ class Iteration:
 
     async def __anext__(self) -> Any:
         await asyncio.sleep(0)
-        # `__next__` does not block if a batch is ready, past any skips that are ready before it.
-        while not any(delivery.resume_points for delivery in self._run.ready):
-            if delivery := self._run.poll():
+        # It does not look before it takes: another thread could take or add in between.
+        while (delivery := self._run.poll()) is None or delivery.resume_points is None:
+            if delivery is not None:
                 self._skipped += delivery.skipped
                 _log_skips(delivery)
             elif not await self._fill_async():
                 raise StopAsyncIteration
-        return next(self)
+        self._progress.delivered = delivery.resume_points, delivery.number
+        return delivery.batch
 
     def _fill(self) -> bool:
         try:

@@ -35,7 +35,8 @@ class PipelineRun(Run):
                 self._skips, self._error, self._is_whole = skips, error, outcome is END
                 self._is_over = self._is_whole or error is not None
                 ticket.outcome, handoff.has_untold_room = None, True
-                if outcome.is_last and handoff.tickets:
+                # A stage that fails replaces the whole line with its error, which must stay.
+                if outcome.is_last and handoff.tickets and handoff.tickets[0] is ticket:
                     del handoff.tickets[0]
             handoff.tell_of_room()
         return self._is_over

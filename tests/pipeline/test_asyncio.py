@@ -1,6 +1,7 @@
 """Guarantee 9: the caller's loop is never blocked, and never needed."""
 
 import asyncio
+import itertools
 import os
 import threading
 
@@ -9,6 +10,7 @@ import pytest
 from prefetchd import DataError
 from prefetchd.pipeline.engine import Engine
 from prefetchd.pipeline.options import STRATEGIES
+from tests.interruptions import handler_at_call
 from tests.pipeline.helpers import batches, eventually, flat, ids_of, loader, shards
 from tests.support import before_each_read
 
@@ -128,3 +130,15 @@ async def test_errors_come_bare(paths):
         async with loader(paths, 8) as opened:
             async for _ in opened:
                 pass
+
+
+async def test_a_batch_that_another_thread_takes_at_any_moment_costs_no_other(tmp_path):
+    paths = shards(tmp_path, [12])
+    for moment in range(12):
+        async with loader(paths, 2) as opened:
+            steps, taken = aiter(opened), []
+            other = threading.Thread(target=taken.extend, args=[itertools.islice(steps, 1)])
+            with handler_at_call(moment, lambda other=other: (other.start(), other.join())):
+                taken.append(await anext(steps))
+            taken += [batch async for batch in steps]
+            assert sorted(flat(map(ids_of, taken))) == list(range(12))
