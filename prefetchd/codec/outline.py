@@ -27,6 +27,7 @@ class Outline(NamedTuple):
     steps: int = 1
     most_values: int = 0  # in one step
     head: bytes = b""  # of the first string
+    is_exact: bool = True  # whether a parser would find the same kind and counts
 
 
 class _NotAnExample(Exception):
@@ -62,12 +63,15 @@ def _walk(
                 entries += 1
     except (_NotAnExample, UnicodeDecodeError):
         return None
+    if wire.has_skipped:
+        return {name: value._replace(is_exact=False) for name, value in found.items()}
     return found
 
 
 class _Wire:
     def __init__(self, pieces: Iterable[memoryview]) -> None:
         self.at = 0
+        self.has_skipped = False  # fields, for being too many
         self._pieces = iter(pieces)
         self._piece = memoryview(b"")
 
@@ -100,6 +104,7 @@ class _Wire:
             yield number, form, stop
             for _ in self.until(stop):
                 pass
+        self.has_skipped |= self.at < end
 
     def _varint(self) -> int:
         value = 0
@@ -117,7 +122,9 @@ def _entry(wire: _Wire, end: int, read: Callable[[_Wire, int], Outline]) -> tupl
         if number == 1:
             key = wire.read(stop).decode()
         elif number == 2:
+            is_first = value == Outline()  # a parser would merge them
             value = read(wire, stop)
+            value = value._replace(is_exact=value.is_exact and is_first)
     return key, value
 
 
@@ -137,17 +144,25 @@ def _feature(wire: _Wire, end: int) -> Outline:
                 parts = (np.frombuffer(part, np.uint8) for part in wire.until(stop))
                 count += sum(int(np.count_nonzero(part < 128)) for part in parts)
         count = count * (list_end - start) // max(1, wire.at - start)
-        found = Outline(kind, count, list_end - start, 1, count, head)
+        found = Outline(kind, count, list_end - start, 1, count, head, found.kind == UNSET)
     return found
 
 
 def _steps(wire: _Wire, end: int) -> Outline:
     start, first, steps, values, most = wire.at, Outline(), 0, 0, 0
+    is_exact = True
     for _, _, stop in wire.fields(end, _MOST_ITEMS_WALKED):
         step = _feature(wire, stop)
         first = step if first.kind == UNSET else first
+        is_exact &= step.is_exact and step.kind == first.kind != UNSET
         steps, values, most = steps + 1, values + step.values, max(most, step.values)
     scale = (end - start) / max(1, wire.at - start)
     return Outline(
-        first.kind, round(values * scale), end - start, round(steps * scale), most, first.head
+        first.kind,
+        round(values * scale),
+        end - start,
+        round(steps * scale),
+        most,
+        first.head,
+        is_exact,
     )

@@ -1,11 +1,25 @@
 """Guarantee 4 holds for the sample, inference, counting, and the search past damage."""
 
+import itertools
 import sys
 
 import pytest
 
+from prefetchd import Loader
 from tests.pipeline.helpers import record, run_script
-from tests.support import example, field, flipped, framed, header, ints, packed, strings
+from tests.support import (
+    example,
+    field,
+    flipped,
+    floats,
+    framed,
+    header,
+    ints,
+    packed,
+    steps,
+    strings,
+    write_file,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -80,3 +94,30 @@ def test_a_large_record_is_inflated_into_one_buffer(tmp_path):
     expression = "[batch['id'].tolist() for batch in opened(path, '1GB')]"
     found = outcomes(tmp_path / "a.tfrecord", content, expression, most_bytes=1.5 * LARGE)
     assert found == ["[[7]]"]
+
+
+@pytest.mark.parametrize(
+    ("lists", "features", "is_refused"),
+    [
+        ({}, {"x": ints(1, 2)}, False),
+        ({}, {"x": ints(1, 2, 3), "new": floats(0.5), "blank": b""}, False),
+        ({"y": steps(ints(1), ints(2))}, {}, False),
+        ({"y": steps(ints(1), ints(2, 3)), "none": steps()}, {}, False),
+        ({}, {"x": ints(1) + ints(2)}, True),
+        ({}, {"x": strings(*[b"a"] * 3000)}, True),
+    ],
+)
+def test_a_large_record_stops_inference_only_if_in_doubt(tmp_path, lists, features, is_refused):
+    small = [example(x=ints(1, 2), data=strings(bytes(1000)))] * 2000
+    large = example(lists or None, **features, data=strings(bytes(4_000_000)))
+    path = write_file(tmp_path / "a.tfrecord", [*small, large])
+
+    def first_of_two_ranks(memory):
+        with Loader(path, 1, memory=memory, rank=0, world_size=2, remainder="drop") as loader:
+            return loader.features, sum(1 for _ in itertools.islice(loader, 100))
+
+    if is_refused:
+        with pytest.raises(ValueError, match="memory is too small"):
+            first_of_two_ranks("10MB")
+    else:
+        assert first_of_two_ranks("10MB") == first_of_two_ranks("1GB")

@@ -22,6 +22,6 @@ def sizes_of_cells(cells: Cells, in_lists: bool) -> Sizes:
 
 
 def sizes_of_outline(outline: Outline | None, in_lists: bool) -> Sizes:
-    _, values, nbytes, steps, most_values, head = outline or Outline(steps=0)
+    _, values, nbytes, steps, most_values, head, _ = outline or Outline(steps=0)
     counts = np.array([steps if in_lists else values])
     return Sizes(counts, np.array([nbytes]), most_values, steps, lambda: head)

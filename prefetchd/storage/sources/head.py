@@ -22,7 +22,7 @@ class Head:
     """The records that start in a file's first `most_bytes`, however the blocks fall."""
 
     def __init__(self, shard: Shard, most_bytes: int, most_held_bytes: int) -> None:
-        self.largest_skimmed = 0
+        self.largest_guessed = 0  # of the skimmed records whose outlines leave doubt
         self._shard = shard
         self._most_bytes = most_bytes
         block_bytes = min(most_bytes + _SMALLEST_BLOCK, _USUAL_BLOCK, most_held_bytes // 4)
@@ -42,9 +42,10 @@ class Head:
             yield from FirstRecords(reader, self._most_bytes)
 
     def summarise(self, records: Records, summary: Summary) -> Records:
-        """Like `Summary.add_records`, for the latest block. Of a skimmed record, it guesses."""
+        """Like `Summary.add_records`, for the latest block. Of a skimmed record, it may guess."""
         if is_skimmed(records):
-            self.largest_skimmed = max(self.largest_skimmed, records.refs.item(0, SIZE))
+            if self._outline is None or not all(each.is_exact for each in self._outline.values()):
+                self.largest_guessed = max(self.largest_guessed, records.refs.item(0, SIZE))
             if self._outline is None:
                 return records
             _add_outline(self._outline, summary)

@@ -146,7 +146,8 @@ class TFRecords(RecordSource):
             shards = spread_over(shards, _INFERRED_FILES)
             most_bytes = _INFERRED_BYTES // max(1, len(shards))
         before, first_error = summary.records, None
-        # A run needs three times its largest record, so it would refuse a larger one too.
+        # A larger record is outlined. If that leaves doubt, the budget refuses it, since it needs
+        # three times its largest record. So the features never depend on `memory`.
         most_held = self._memory // 3 if self._memory else sys.maxsize
         for shard in shards:
             head = Head(shard, most_bytes, most_held)
@@ -159,7 +160,7 @@ class TFRecords(RecordSource):
                     )
             except DataError as error:
                 first_error = first_error or error
-            self._unheld_bytes = max(self._unheld_bytes, head.largest_skimmed)
+            self._unheld_bytes = max(self._unheld_bytes, head.largest_guessed)
         # Otherwise damage is met, and raised, in its turn.
         if summary.records == before and first_error:
             raise first_error
