@@ -173,7 +173,30 @@ class Catalog:
             )
         elif not change.is_cut:
             self.doubt(stale.metadata, "more files have changed; `prefetchd verify` lists them")
+        elif twin := self._twin(file, stale.metadata):
+            logger.warning(
+                "%s has changed since it was written: it seems to be a copy of %s, whose records "
+                "then come twice; %s",
+                printable(file.name),
+                printable(twin),
+                change.advice,
+            )
         return change
+
+    def _twin(self, file: File, metadata: str) -> str | None:
+        """Another shard with its size and fingerprint. If records are of one size, a shorter shard
+        that was copied over it looks like a cut."""
+
+        def by_size() -> dict[int, dict[str, str]]:
+            names: dict[int, dict[str, str]] = {}
+            described = self._beside(file, metadata, index.read_index)
+            for name, entry in described.entries.items() if described else ():
+                names.setdefault(entry.size, {})[entry.fingerprint] = name
+            return names
+
+        key = file.store.split(file.path)[0], f"{metadata} by size"
+        alike = self._once(key, by_size).get(file.size)
+        return alike.get(file.fingerprint()) if alike and file.size else None
 
     def cached(self, file: File, probe: bool) -> Known | None:
         entry = self.cache.load(file)

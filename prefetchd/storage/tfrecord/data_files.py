@@ -35,6 +35,9 @@ class Verdict(NamedTuple):
     seems: str | None = None
 
 
+COPY = Verdict(Kind.OTHER, "a copy")
+
+
 def is_bookkeeping(name: str) -> bool:
     """Hidden files, indexes and metadata, which no glob takes."""
     return name.startswith(".") or name.endswith(_INDEXES) or name in _METADATA
@@ -45,7 +48,7 @@ def judge_name(name: str, is_asked_for: bool) -> Verdict | None:
     if is_bookkeeping(name) or name.endswith(".spec"):
         return Verdict(Kind.QUIET)
     if names.original_of(name) != name:
-        return Verdict(Kind.OTHER, "a copy")
+        return COPY
     if names.is_named_like_records(name) or names.is_hadoop_part(name):
         return Verdict(Kind.DATA)
     if name.startswith("events.out.") or _MARKER.fullmatch(name):

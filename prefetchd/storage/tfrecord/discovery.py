@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import errno
+import fnmatch
+import itertools
 import logging
 import os
 import re
@@ -13,9 +15,10 @@ from ...errors import NothingMatches, printable
 from ...threads import parallel_map
 from ..filesystems.base import REMOTE_THREADS, File, Found, StorageOptions, Store
 from ..filesystems.locating import PathLike, locate
-from .data_files import Kind, is_bookkeeping, judge_content, judge_name
+from ..index.catalog import Catalog
+from .data_files import COPY, Kind, Verdict, is_bookkeeping, judge_content, judge_name
 from .names import ShardSet, is_named_like_records, original_of, parse_shard, split_extension
-from .shard_sets import Gap, gap_in, sets_among, several_sets
+from .shard_sets import Gap, gap_in, missing_numbers, sets_among, several_sets
 
 Paths = PathLike | File | Iterable[PathLike | File]
 
@@ -27,6 +30,7 @@ _AT = re.compile(r"(.+)@(\d+)((?:\.[^@]*)?)", re.DOTALL | re.ASCII)
 _PARTITION = re.compile(r"[^.=][^=]*=.*", re.DOTALL)
 _UNCOMMITTED = "_temporary"
 _NAMES_SHOWN = 10
+_MOST_MISSING_TRIED = 100_000
 
 
 @dataclass
@@ -142,6 +146,7 @@ class _Search:
     def __init__(self, store: Store, every_set: bool) -> None:
         self._store = store
         self._every_set = every_set
+        self._catalog = Catalog()
         self._threads = REMOTE_THREADS if store.is_remote else 1
 
     def expand(self, path: str) -> Selection:
@@ -219,10 +224,14 @@ class _Search:
         for file in matched.files:
             if not is_committed(file.name):
                 selection.passed_over[file.name] = "uncommitted"
-        self._warn_of_gaps(selection.files)
+        selection.gaps = self._gaps_in_glob(last, selection.files)
         data = set(selection.files)
         if last != "**":  # which has matched the folders' files too
             self._descend(selection, folders)
+            # With `**`, a glob can match both a folder and what is in it.
+            selection.files = list({file.path: file for file in selection.files}.values())
+            for path in (*(file.path for file in matched.files), *matched.folders):
+                selection.passed_over.pop(f"{store.shown(store.split(path)[0])}/", None)
         others = [file for file in files if not is_bookkeeping(file.basename)]
         if not selection.files:  # such as `events.out.*` or `*.bak`
             wanted = (f for f in others if is_asked_for or original_of(f.name) == f.name)
@@ -234,7 +243,7 @@ class _Search:
 
     def _judged(self, files: list[File], is_asked_for: bool) -> Selection:
         names = [file.basename for file in files]
-        verdicts = [judge_name(name, is_asked_for) for name in names]
+        verdicts = [self._judge_name(file, is_asked_for) for file in files]
         unsure, beside = [f for f, v in zip(files, verdicts, strict=True) if not v], set(names)
         by_content = iter(parallel_map(lambda f: judge_content(f, beside), unsure, self._threads))
         selection = Selection()
@@ -245,6 +254,17 @@ class _Search:
             elif kind is Kind.OTHER:
                 selection.passed_over[file.name] = seems
         return selection
+
+    def _judge_name(self, file: File, is_asked_for: bool) -> Verdict | None:
+        """What a Writer was told to name like a copy is none."""
+        verdict, catalog = judge_name(file.basename, is_asked_for), self._catalog
+        if (
+            verdict == COPY
+            and catalog.may_be_written(file, probe=True)
+            and any(catalog.descriptions(file))
+        ):
+            return Verdict(Kind.DATA)
+        return verdict
 
     def _prefixed(self, folder: str, prefix: str) -> Selection:
         def is_shard(name: str) -> bool:
@@ -275,20 +295,31 @@ class _Search:
             raise gaps[0].as_error()
         return gaps
 
-    def _warn_of_gaps(self, chosen: list[File]) -> None:
+    def _gaps_in_glob(self, pattern: str, chosen: list[File]) -> list[Gap]:
+        """Warns of all. Returns those with a shard whose name `pattern` would have matched."""
         store, by_folder = self._store, collections.defaultdict(list)
         for file in chosen:
             by_folder[store.split(file.path)[0]].append(file)
-        gaps = []
+        gaps, asked_for = [], []
         for folder, files in by_folder.items():
             sets = sets_among(file.basename for file in files)
             if partial := [item[0] for item in sets.items() if gap_in(store, folder, *item)]:
                 there = sets_among(files[0].neighbours or store.names_in(folder))
-                gaps += [gap for s in partial if (gap := gap_in(store, folder, s, there[s]))]
+                for shards in partial:
+                    if gap := gap_in(store, folder, shards, there[shards]):
+                        gaps.append(gap)
+                        if self._every_set and _matches_missing(pattern, shards, there[shards]):
+                            asked_for.append(gap)
         if gaps:
             logger.warning(
                 "a glob chose from an incomplete set: %s", first_names([*map(str, gaps)])
             )
+        return asked_for
+
+
+def _matches_missing(pattern: str, shards: ShardSet, present: dict[int, str]) -> bool:
+    numbers = itertools.islice(missing_numbers(shards, present), _MOST_MISSING_TRIED)
+    return any(fnmatch.fnmatchcase(shards.name(number), pattern) for number in numbers)
 
 
 def _numbered(store: Store, folder: str, shards: ShardSet) -> list[File]:

@@ -95,6 +95,7 @@ class SpanReader:
         self.shard = span.shard
         self.record = 0  # the next one's number
         self.is_done = False
+        self.ended_inside_record = False  # which has a number, like any damaged one
         self._options = options
         self._ahead_bytes = ahead_bytes
         self._cursor: Cursor | None = None
@@ -372,6 +373,7 @@ class SpanReader:
             self._refuse_if_foreign(bytes(cursor.data))
         if self._stop_offset is not None and self._stop_offset < self.shard.file.size:
             raise self.shard.contradicts("a record runs on from here", *origin[1:])
+        self.ended_inside_record = True
         part = "record" if needed > HEADER_BYTES else "record's header"
         cause = f"the file is truncated: it ends after {present} of this {part}'s {needed} bytes"
         if self.shard.is_cut and (change := self.shard.change):

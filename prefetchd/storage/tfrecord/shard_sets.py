@@ -3,7 +3,7 @@
 import collections
 import errno
 import glob
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...errors import printable
@@ -36,12 +36,20 @@ def sets_among(names: Iterable[str]) -> dict[ShardSet, dict[int, str]]:
     return sets
 
 
-def gap_in(store: Store, folder: str, shards: ShardSet, present: dict[int, str]) -> Gap | None:
+def _numbers(shards: ShardSet, present: dict[int, str]) -> range:
     first = int(shards.total in present and 0 not in present)  # some tools count from 1
-    wanted = range(first, first + shards.total)
+    return range(first, first + shards.total)
+
+
+def missing_numbers(shards: ShardSet, present: dict[int, str]) -> Iterator[int]:
+    return (number for number in _numbers(shards, present) if number not in present)
+
+
+def gap_in(store: Store, folder: str, shards: ShardSet, present: dict[int, str]) -> Gap | None:
+    wanted = _numbers(shards, present)
     if not (missing := shards.total - sum(number in wanted for number in present)):
         return None
-    number = next(number for number in wanted if number not in present)
+    number = next(missing_numbers(shards, present))
     return Gap(missing, shards.total, store.shown(store.join(folder, shards.name(number))))
 
 

@@ -33,7 +33,7 @@ class Inputs(TFRecords):
         self.files = selection.files if with_blanks else selection.data
         super().__init__(self.files, compression)
         self.passed_over = list(selection.passed_over)
-        self.gaps = selection.gaps
+        self.gaps = list(dict.fromkeys(selection.gaps))
 
     def refuse_pipes(self, purpose: str) -> None:
         for file in self.files:

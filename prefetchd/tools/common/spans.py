@@ -78,6 +78,7 @@ class CheckingReader(SpanReader):
     def _check_end(self) -> None:
         _, _, end_offset, counted, change = self._task
         is_last, records = self.span.stop is None, self.record
+        held = f"{records - 1} whole records" if self.ended_inside_record else f"{records} records"
         advice = "remove that if it is out of date"
         if (
             is_last
@@ -86,10 +87,10 @@ class CheckingReader(SpanReader):
             and (change.is_cut or self._refuse_short)
         ):
             how = "was cut" if change.is_cut else "has changed"
-            finding = f"the file {how}: it has {records} records, but had {change.records}"
+            finding = f"the file {how}: it has {held}, but had {change.records}"
             authority, advice = change.metadata, change.advice
         elif counted and is_last and records != counted.records:
-            finding = f"the file has {records} records, but it has {counted.records}"
+            finding = f"the file has {held}, but it has {counted.records}"
             authority = counted.authority
         elif counted and not is_last and self.offset != end_offset:
             finding = f"the records before this one end here, but at offset {end_offset}"

@@ -177,3 +177,23 @@ def test_files_that_are_no_shards_cost_no_request_either(s3, folder, server):
         write_file(folder / f"{number}.tfrecord", [b"x"])
     assert len(list(read_records(s3))) == 30
     assert len(server.requests) < 33
+
+
+@pytest.mark.parametrize(("left", "held"), [(160, "5"), (170, "5 whole"), (180, "5 whole")])
+def test_verify_counts_only_whole_records(tmp_path, left, held):
+    os.truncate(write_set(tmp_path, 1)[0], left)
+    checked = verify(tmp_path)
+    assert checked.records == 5 and f"has {held} records, but had 10" in checked.faults[-1].cause
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "global"])
+def test_a_shorter_neighbour_copied_over_a_shard_is_named(place, caplog, shuffle):
+    rows = ({"id": 1000 + number} for number in range(24))
+    paths = write(place.folder / "t.tfrecord", rows, shard_bytes=10 * RECORD_BYTES).paths
+    os.truncate(paths[0], 4 * RECORD_BYTES)
+    assert len(ids(place.url, shuffle=shuffle, max_skipped=6)) == 18
+    assert "has changed" not in caplog.text
+    shutil.copy(paths[2], paths[0])
+    assert ids(place.url, shuffle=shuffle, max_skipped=6).count(20) == 2
+    [warning] = [message for message in caplog.messages if "has changed" in message]
+    assert f"a copy of {Path(paths[2]).name}" in warning

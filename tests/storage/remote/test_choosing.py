@@ -193,3 +193,43 @@ def test_a_folder_named_as_audioset_is(tmp_path, path_kind):
         write_file(tmp_path / f"{name}.tfrecord", [example(frames, labels=ints(number))])
     with Loader(tmp_path, 64) as loader:
         assert next(iter(loader))["labels"].tolist() == list(range(len(names)))
+
+
+@pytest.mark.parametrize("source", ["/**/*", "/**", "/*/**/*"])
+def test_a_folder_that_a_glob_entered_was_not_passed_over(place, caplog, source):
+    names = make(place.folder, "robot/1.0.0/a.tfrecord", "robot/1.0.0/more/b.tfrecord")
+    assert read(place.url + source) == names and not caplog.text
+
+
+def test_a_glob_that_matches_nested_partitions_reads_each_once(place):
+    parts = make(place.folder, "dt=1/h=0/part-0", "dt=1/h=1/part-0", "dt=2/part-0")
+    assert read(f"{place.url}/**/*=*") == parts
+
+
+@pytest.mark.parametrize("name", ["out.tmp", "out.bak", "out.tfrecord~"])
+@pytest.mark.parametrize("shard_bytes", [None, 17])
+def test_what_a_writer_named_like_a_copy_is_data(place, caplog, name, shard_bytes):
+    write(place.folder / name, [b"a", b"b"], shard_bytes=shard_bytes)
+    assert read(place.url) == read(f"{place.url}/*") == ["a", "b"] and not caplog.text
+
+
+def test_another_files_metadata_does_not_make_a_copy_data(place, caplog):
+    write(place.folder / "out_bak", [b"a"])
+    (metadata,) = place.folder.glob("*.prefetchd")
+    metadata.rename(place.folder / "out_bak.prefetchd")
+    make(place.folder, "out.bak")
+    assert read(place.url) == ["a"] and "out.bak (a copy)" in caplog.text
+
+
+def test_verify_never_passes_a_source_that_stands_for_a_missing_shard(place):
+    names = make(place.folder, *(f"t-0000{n}-of-00003" for n in range(3)))
+    assert verify(f"{place.url}/t-0000[01]*").ok
+    (place.folder / names[2]).unlink()
+    assert verify(f"{place.url}/t-0000[01]*").ok
+    for source in ("", "/t", "/t@3"):
+        with pytest.raises(FileNotFoundError, match=names[2]):
+            verify(place.url + source)
+    make(place.folder, "u-00000-of-00001")
+    for source in ("", "/*", "/**", "/t-*", "/t-0000[12]*"):
+        [fault] = verify(place.url + source).faults
+        assert fault.path.endswith(names[2]) and "1 of the set's 3 shards" in fault.cause
