@@ -83,13 +83,13 @@ class Arranger:
 
     async def _passes_of(self, number: int) -> Chunks:
         while queued := await self._next_pass(number):
-            plan, lanes = queued
-            if not isinstance(plan, SpanPass):
+            the_pass, lanes = queued
+            if not isinstance(the_pass, SpanPass):
                 chunks = _as_it_is(lanes[0])
-            elif plan.windows:
-                chunks = _part(self._shuffled(lanes, plan, plan.windows), plan.skip)
-            elif plan.bookmarks:
-                chunks = _part(self._bookmarked(lanes[0], plan), plan.skip)
+            elif the_pass.windows:
+                chunks = _part(self._shuffled(lanes, the_pass, the_pass.windows), the_pass.skip)
+            elif the_pass.bookmarks:
+                chunks = _part(self._bookmarked(lanes[0], the_pass), the_pass.skip)
             else:
                 chunks = _as_it_is(lanes[0])
             async for records in chunks:
@@ -104,26 +104,28 @@ class Arranger:
 
     async def _pass_over_the_rest(self) -> None:
         """Takes each queue as far as the segment's end, past any passes that were not needed."""
-        for queue in range(len(self._queues)):
-            while self._begun.get(queue, True):
-                await self._next_pass(queue)
+        for number in range(len(self._queues)):
+            while self._begun.get(number, True):
+                await self._next_pass(number)
         self._begun.clear()
 
-    async def _bookmarked(self, lane: Lane, plan: SpanPass) -> Chunks:
-        position, interval = plan.position, plan.bookmark_interval
+    async def _bookmarked(self, lane: Lane, the_pass: SpanPass) -> Chunks:
+        position, interval = the_pass.position, the_pass.bookmark_interval
         while len(records := await lane.take(interval - position % interval)):
             position += len(records)
             if position % interval == 0:
                 self.bookmarks.append(Bookmarks(position, (lane.bookmark(),)))
             yield records
 
-    async def _shuffled(self, lanes: list[Lane], plan: SpanPass, windows: ShuffleWindows) -> Chunks:
-        position = plan.position
+    async def _shuffled(
+        self, lanes: list[Lane], the_pass: SpanPass, windows: ShuffleWindows
+    ) -> Chunks:
+        position = the_pass.position
         # An error loses the whole window, as part of one would change once the file was mended.
-        while len(window := await self._window(lanes, windows.size_at(position), plan.source)):
+        while len(window := await self._window(lanes, windows.size_at(position), the_pass.source)):
             windows.permute(window.refs, position)
             position += len(window)
-            if plan.bookmarks:
+            if the_pass.bookmarks:
                 self.bookmarks.append(Bookmarks(position, tuple(map(Lane.bookmark, lanes))))
             yield window
 

@@ -4,7 +4,6 @@ A signal handler's exception can come at any call or loop, but not between two p
 So whatever moves a batch on first makes all its calls, and then commits with none.
 """
 
-import asyncio
 import collections
 import itertools
 import time
@@ -106,12 +105,6 @@ class Run(ABC):
     def take(self) -> Delivery | None:
         """The next delivery, or None at the end."""
         while (delivery := self.poll()) is None and self.fill():
-            pass
-        return delivery
-
-    async def take_async(self) -> Delivery | None:
-        await asyncio.sleep(0)
-        while (delivery := self.poll()) is None and await self.fill_async():
             pass
         return delivery
 

@@ -49,15 +49,15 @@ class FilenameQueue:
                         yield each, [enumerate(self._numbered_spans(each))]
                 yield None
 
-    def _file_spans(self, of_pass: SpanPass) -> list[LaneSpans]:
-        firsts = [at.span for at in of_pass.bookmarks.lanes] if of_pass.bookmarks else []
-        lanes = itertools.zip_longest(of_pass.lanes, firsts, fillvalue=0)
+    def _file_spans(self, the_pass: SpanPass) -> list[LaneSpans]:
+        firsts = [at.span for at in the_pass.bookmarks.lanes] if the_pass.bookmarks else []
+        lanes = itertools.zip_longest(the_pass.lanes, firsts, fillvalue=0)
         return list(itertools.starmap(enumerate, lanes))
 
-    def _numbered_spans(self, of_pass: NumberedPass) -> Iterator[NumberedSpan]:
+    def _numbered_spans(self, the_pass: NumberedPass) -> Iterator[NumberedSpan]:
         """They start at one batch, so that the first comes quickly, and grow to a block."""
-        positions, count = of_pass.positions, self._batch_size
+        positions, count = the_pass.positions, self._batch_size
         while positions:
             count = min(count, self._budget.numbers_a_read)
-            yield NumberedSpan(positions[:count], of_pass.draws)
+            yield NumberedSpan(positions[:count], the_pass.draws)
             positions, count = positions[count:], 2 * count

@@ -46,14 +46,14 @@ class Producers:
             if pulled is None:
                 await queue.passes.put(None)
                 continue
-            plan, spans = pulled
-            lanes = await queue.put_pass(plan, len(spans))
-            source = plan.source if isinstance(plan, SpanPass) else 0
+            the_pass, spans = pulled
+            lanes = await queue.put_pass(the_pass, len(spans))
+            source = the_pass.source if isinstance(the_pass, SpanPass) else 0
             # Several for each lane, so that its later spans can be read early.
             width = max(1, 2 * self._count // len(lanes))
             async with asyncio.TaskGroup() as producers:
                 for number, lane in enumerate(lanes):
-                    most = len(plan.lanes[number]) if isinstance(plan, SpanPass) else width
+                    most = len(the_pass.lanes[number]) if isinstance(the_pass, SpanPass) else width
                     count = max(1, min(width, most))
                     producers.create_task(self._fill(queue, lane, spans[number], source, count))
 

@@ -40,7 +40,7 @@ class SpanBuffer:
 
 
 class QueuedPass(NamedTuple):
-    plan: Pass
+    the_pass: Pass
     lanes: list["Lane"]
 
 
@@ -55,10 +55,10 @@ class RecordQueue:
         self._reads_under_way = 0
         self._waiting: dict[asyncio.Future[None], tuple[Lane, SpanBuffer]] = {}
 
-    async def put_pass(self, plan: Pass, lanes: int) -> list["Lane"]:
-        noted = plan.bookmarks if isinstance(plan, SpanPass) else None
+    async def put_pass(self, the_pass: Pass, lanes: int) -> list["Lane"]:
+        noted = the_pass.bookmarks if isinstance(the_pass, SpanPass) else None
         starts = noted.lanes if noted else [Bookmark()] * lanes
-        queued = QueuedPass(plan, [Lane(self, start, lanes) for start in starts])
+        queued = QueuedPass(the_pass, [Lane(self, start, lanes) for start in starts])
         await self.passes.put(queued)
         return queued.lanes
 
@@ -95,11 +95,11 @@ class RecordQueue:
 class Lane:
     """Spans whose records come out one after another, however their reads overlap."""
 
-    def __init__(self, queue: RecordQueue, start: Bookmark, lanes: int) -> None:
+    def __init__(self, queue: RecordQueue, start: Bookmark, lane_count: int) -> None:
         self.ready_bytes = 0
         self.is_closed = False  # to the producers, as nothing more will be taken
         self._queue = queue
-        self._lanes = lanes  # of its pass, which share the queue's room evenly
+        self._lane_count = lane_count  # of its pass, which share the queue's room evenly
         self._spans: collections.deque[SpanBuffer] = collections.deque()
         self._has_last_span = False
         self._ready: collections.deque[Read] = collections.deque()
@@ -140,7 +140,7 @@ class Lane:
         before = self.ready_bytes
         for earlier in itertools.islice(self._spans, _MOST_SPANS_AHEAD):
             if earlier is span:
-                return before + span.held_bytes < capacity / self._lanes
+                return before + span.held_bytes < capacity / self._lane_count
             before += max(earlier.held_bytes, earlier.expected_bytes)
         return False
 
