@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from prefetchd import Fixed, Loader, native, read_records
+from prefetchd.storage.index import extents
 from tests.support import flipped, numbered, open_files, picked, write, write_file
 
 SHARDS = 300
@@ -68,14 +69,18 @@ def test_later_picks_open_no_file_from_python(folder, opens):
     assert not opens or not native.enabled()
 
 
+@pytest.mark.parametrize("kept_bytes", [0, 10**6])
 @pytest.mark.parametrize("harm", ["flip", "remove"])
-def test_a_harmed_index_costs_a_scan_and_no_record(folder, path_kind, harm):
+def test_a_harmed_index_costs_a_scan_and_no_record(
+    folder, path_kind, harm, kept_bytes, monkeypatch
+):
+    monkeypatch.setattr(extents, "_MOST_KEPT_BYTES", kept_bytes)
     dataset, expected = open_files(folder), list(read_records(folder))
     cached = Path(os.environ["PREFETCHD_CACHE_DIR"]).glob("*/*.prefetchd")
     index = next(folder.glob("*.prefetchd"), None) or next(cached)
     if harm == "flip":
         index.write_bytes(flipped(index.read_bytes(), index.stat().st_size - 16))
-    dataset.prepare_picks()
+    dataset.prepare_numbers()
     if harm == "remove":
         index.unlink()
     for _ in range(2):

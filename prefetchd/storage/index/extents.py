@@ -13,8 +13,8 @@ from ..tfrecord.shard import Shard
 from .index_file import StoredOffsets
 from .scan import sure_offsets
 
-# The offsets of up to this many records and files are kept in memory. More are read when wanted.
-_MOST_KEPT_OFFSETS, _MOST_KEPT_FILES = 1 << 20, 256
+# Offsets are kept in memory if they fit in this. Otherwise they are read when they are wanted.
+_MOST_KEPT_BYTES = 16 << 20
 # With fewer records from each file, reading their entries is quicker than mapping the tables.
 _LEAST_ROWS_TO_MAP = 32
 _ENTRY_BYTES = 16
@@ -30,8 +30,13 @@ class Extents:
         self._is_prepared = np.zeros(len(shards), bool)
         self._kept: Array | None = None
         self._kept_from = np.cumsum(counts + 1) - counts - 1
-        if is_local and counts.sum() <= _MOST_KEPT_OFFSETS and len(shards) <= _MOST_KEPT_FILES:
-            self._kept = np.empty(counts.sum() + len(shards), np.int64)
+        dtype = np.min_scalar_type(max(shard.file.size for shard in shards))
+        entries = int(counts.sum()) + len(shards)
+        # A cut file's offsets run past its end.
+        if any(shard.is_cut for shard in shards):
+            dtype = np.dtype(np.int64)
+        if is_local and entries * dtype.itemsize <= _MOST_KEPT_BYTES:
+            self._kept = np.empty(entries, dtype)
         # Of each table in a local index file: that file, and where the table starts. Else -1.
         self._index_files = np.empty(len(shards), object)
         self._index_numbers = np.zeros(len(shards), np.int64)
@@ -47,7 +52,7 @@ class Extents:
         parallel_map(self._prepare, used[~self._is_prepared[used]].tolist(), self._threads)
         if self._kept is not None:
             at = self._kept_from[files] + rows
-            return self._kept[at], self._kept[at + 1]
+            return self._kept[at].astype(np.int64), self._kept[at + 1].astype(np.int64)
         is_sparse = len(rows) < _LEAST_ROWS_TO_MAP * len(used)
         if is_sparse and not check and native.enabled() and (self._positions[used] >= 0).all():
             return self._read_entries(files, rows)
