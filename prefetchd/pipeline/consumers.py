@@ -80,6 +80,7 @@ class Consumers:
         if self._options.transform is None and (
             batches := self._decoder.decode_at_once(records, sizes, self._allocator)
         ):
+            budget.see_batch(sizes[0] * self._decoder.row_bytes)
             self._shuffle_check.see(batches, sizes)
             yield deliveries_of(batches, sizes, job.resume_points, job.first_step + 1)
             return

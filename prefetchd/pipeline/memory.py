@@ -59,6 +59,8 @@ class MemoryBudget:
         self._batch_records_bytes = demand.batch_records_bytes
         self.batch_bytes = demand.batch_bytes
         self._reads_only_list = False
+        # Padding can make batches far larger than a sample suggests, so the first is made alone.
+        self._awaits_first_batch = memory is not None
         self._divide()
 
     @property
@@ -98,8 +100,8 @@ class MemoryBudget:
             self._divide()
 
     def see_batch(self, nbytes: int) -> None:
-        if nbytes > self.batch_bytes:
-            self.batch_bytes = nbytes
+        if nbytes > self.batch_bytes or self._awaits_first_batch:
+            self.batch_bytes, self._awaits_first_batch = max(nbytes, self.batch_bytes), False
             self._divide()
 
     @functools.cached_property
@@ -159,8 +161,8 @@ class MemoryBudget:
         if not (costs.requests_at_once or costs.inflates) and free >= 10 * lanes * _USUAL_BLOCK:
             self.block_bytes *= 2
         self.read_bytes = max(self.block_bytes, demand.record_bytes)
-        # A lane has a block at each edge of a window, and may have an inflater's buffers.
-        held += (2 + costs.inflates) * lanes * self.read_bytes
+        # A lane has a block at each edge of a window, and may have an inflater's input and output.
+        held += 2 * (1 + costs.inflates) * lanes * self.read_bytes
         self.bytes_for_all_workers = _with_slack(held + self._spare_for_all_workers(batch))
         self.limit = self._memory or max(
             DEFAULT_BYTES,
@@ -187,10 +189,11 @@ class MemoryBudget:
         wanted_jobs = 2 * schedule.consumers + 1
         own = int(spare * self._jobs_share) + 2 * batch
         # The records of the jobs are mostly those of a window, which is allowed for already.
+        # Under a bound that was asked for, counting them twice is the margin for the allocators.
         in_window = min(
             windows * 3 // 4, own * self._batch_records_bytes // max(1, self.batch_bytes)
         )
-        for_jobs = own + in_window
+        for_jobs = own if self._memory else own + in_window
         # The compute loop has one more job in hand, whose batches it is going through.
         per_job = min(_JOB_BYTES, for_jobs // (schedule.consumers + 3))
         by_records = _JOB_BYTES // 2 // max(1, self._batch_records_bytes)
@@ -200,6 +203,8 @@ class MemoryBudget:
         self.most_jobs = min(wanted_jobs, for_jobs // job - (self.batches_a_job > 1))
         self.busy_workers = min(schedule.consumers, self.most_jobs * schedule.workers_a_batch)
         spare -= min(own, (self.most_jobs + (self.batches_a_job > 1)) * job) - 2 * batch
+        if self._awaits_first_batch:
+            self.batches_a_job = self.most_jobs = 1
         self.is_tight = spare < min(windows, 4 * _USUAL_BLOCK) or self.block_bytes < 128 << 10
         if not schedule.runs_ahead:
             self.ahead_bytes = self.fetch_bytes = 0

@@ -6,7 +6,7 @@ from ..machine import cores_of_this_rank
 from .opened_source import OpenedSource
 from .options import Options
 
-_LEAST_PRODUCERS, _MOST_BUSY_PRODUCERS = 8, 16
+_LEAST_PRODUCERS, _MOST_BUSY_PRODUCERS = 4, 16
 # One that reads by number has many requests under way by itself.
 _REQUESTS_A_NUMBERED_PRODUCER = 5
 # Fewer rows than this are not worth another worker's while.
@@ -34,7 +34,9 @@ def schedule_for(options: Options, source: OpenedSource) -> Schedule:
     if options.strategy == "memory_queue":
         return Schedule(cores, 1, 1, 2, one_at_a_time=is_slow)
     threads = workers = options.workers or cores
-    producers = max(_LEAST_PRODUCERS, min(workers, _MOST_BUSY_PRODUCERS))
+    # Plain reads are quick, so more must be in line. Each may get a thread, which takes memory.
+    is_roomy = not source.costs.inflates and options.memory is None
+    producers = max(_LEAST_PRODUCERS * (1 + is_roomy), min(workers, _MOST_BUSY_PRODUCERS))
     if requests := source.costs.requests_at_once:
         is_numbered = options.shuffle == "global" or not any(s.files for s in source.plan.sources)
         producers = requests // _REQUESTS_A_NUMBERED_PRODUCER if is_numbered else requests
