@@ -34,9 +34,9 @@ def schedule_for(options: Options, source: OpenedSource) -> Schedule:
     if options.strategy == "memory_queue":
         return Schedule(cores, 1, 1, 2, one_at_a_time=is_slow)
     threads = workers = options.workers or cores
-    # Plain reads are quick, so more must be in line. Each may get a thread, which takes memory.
-    is_roomy = not source.costs.inflates and options.memory is None
-    producers = max(_LEAST_PRODUCERS * (1 + is_roomy), min(workers, _MOST_BUSY_PRODUCERS))
+    # More reads in line keep the threads busier, but each may get a thread, which takes memory.
+    least = _LEAST_PRODUCERS if options.memory else 2 * _LEAST_PRODUCERS
+    producers = max(least, min(workers, _MOST_BUSY_PRODUCERS))
     if requests := source.costs.requests_at_once:
         is_numbered = options.shuffle == "global" or not any(s.files for s in source.plan.sources)
         producers = requests // _REQUESTS_A_NUMBERED_PRODUCER if is_numbered else requests
