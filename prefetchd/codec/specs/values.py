@@ -1,0 +1,122 @@
+"""Specs for numbers, strings and arrays."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .base import Spec
+from .checks import checked_shape, fitted, means_bytes, numpy_dtype, value_dtype
+
+_MOST_EXPANDED_VALUES = 4096
+
+
+@dataclass(frozen=True, repr=False)
+class Fixed(Spec):
+    """The same number of values in every record: a column of `(B, *shape)`.
+
+    `dtype` is a NumPy integer or float type, or "bytes". `default` stands in for a missing feature.
+    """
+
+    dtype: Any
+    shape: Any = ()
+    default: Any = None
+
+    def _normalised(self) -> dict[str, Any]:
+        dtype, shape = value_dtype(self.dtype), checked_shape(self.shape)
+        default = self.default
+        if default is not None:
+            default = _default(default, dtype, shape)
+        return {"dtype": dtype, "shape": shape, "default": default}
+
+
+@dataclass(frozen=True, repr=False)
+class Ragged(Spec):
+    """Any number of values: all of them end to end, and a column `<name>_offsets` of B + 1."""
+
+    dtype: Any
+
+    def _normalised(self) -> dict[str, Any]:
+        return {"dtype": value_dtype(self.dtype, "biuf")}
+
+
+@dataclass(frozen=True, repr=False)
+class Padded(Spec):
+    """Any number of values, padded with `value`: `(B, length)` and a column `<name>_length`.
+
+    `length` is None for the batch's longest, an int, or a list of sizes to round up to. A longer
+    row is an error unless `truncate`.
+    """
+
+    dtype: Any
+    length: Any = None
+    value: Any = 0
+    truncate: bool = False
+
+    def _normalised(self) -> dict[str, Any]:
+        dtype, length, value = value_dtype(self.dtype, "biuf"), self.length, self.value
+        if length is not None:
+            sizes = tuple(sorted({checked_shape(size, "length")[0] for size in np.ravel(length)}))
+            if not sizes:
+                raise ValueError("length must list at least one size")
+            length = sizes if np.ndim(length) else sizes[0]
+        if not (isinstance(value, int) and value == 0):
+            if (values := fitted(value, dtype, "value")).ndim:
+                raise ValueError(f"value must be a single value, not {value!r}")
+            value = values.item()
+        return {"dtype": dtype, "length": length, "value": value, "truncate": bool(self.truncate)}
+
+
+@dataclass(frozen=True, repr=False)
+class Raw(Spec):
+    """One string of `array.tobytes()` data: a column of `(B, *shape)`."""
+
+    dtype: Any
+    shape: Any
+
+    def _normalised(self) -> dict[str, Any]:
+        dtype = numpy_dtype(self.dtype)
+        if dtype.hasobject or dtype.kind in "VT" or not dtype.itemsize:
+            raise ValueError(f"Raw needs a dtype of a fixed size, not {self.dtype!r}")
+        name = dtype.name if dtype.isnative and dtype.kind not in "SU" else dtype.str
+        return {"dtype": name, "shape": checked_shape(self.shape, item_bytes=dtype.itemsize)}
+
+
+@dataclass(frozen=True, repr=False)
+class SerializedTensor(Spec):
+    """One string of `tf.io.serialize_tensor` data: a column of `(B, *shape)`."""
+
+    dtype: Any
+    shape: Any
+
+    def _normalised(self) -> dict[str, Any]:
+        if means_bytes(self.dtype):
+            return {"dtype": "bytes", "shape": checked_shape(self.shape)}
+        dtype = numpy_dtype(self.dtype)
+        if dtype.kind not in "biufc" or dtype.char in "gG":
+            raise ValueError(f"a tensor cannot hold {self.dtype!r}")
+        return {"dtype": dtype.name, "shape": checked_shape(self.shape, item_bytes=dtype.itemsize)}
+
+
+@dataclass(frozen=True, repr=False)
+class Text(Spec):
+    """One string as a str, as the paths of `Files` are."""
+
+
+def _default(default: Any, dtype: str, shape: tuple[int, ...]) -> Any:
+    """One value, or all of a row's. For a long row, a default that broadcasts keeps its shape."""
+    values = fitted(default, dtype, "default")
+    if values.ndim and values.size != math.prod(shape):
+        try:
+            whole = np.broadcast_to(values, shape)
+        except ValueError:
+            raise ValueError(f"default {default!r} does not fit shape {shape}") from None
+        if whole.size > _MOST_EXPANDED_VALUES:
+            return _as_tuples(values.tolist())
+        values = whole
+    return tuple(values.reshape(-1).tolist()) if values.ndim else values.item()
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
