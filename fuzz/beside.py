@@ -6,7 +6,7 @@ import shutil
 
 from prefetchd import DataError
 from prefetchd.codec.decoder import Decoder
-from prefetchd.storage.tfrecord.reader import Span
+from prefetchd.storage.tfrecord.reader import ShardSpan
 from tests.support import environment, numbered, open_files, picked, read_span, write_file
 
 from .scratch import put, scratch
@@ -32,8 +32,8 @@ def check_beside(target, name, content):
             _check_usable(features)
         half = known.records // 2
         if known.records < 100:
-            first, error = read_span(Span(dataset.shards[0], 0, half))
-            second, later = read_span(Span(dataset.shards[0], half))
+            first, error = read_span(ShardSpan(dataset.shards[0], 0, half))
+            second, later = read_span(ShardSpan(dataset.shards[0], half))
             _check_whole([*first, error, *second, later])
             with contextlib.suppress(DataError):
                 if not known.compression:

@@ -1,6 +1,8 @@
-"""Checks of the numbers that users pass."""
+"""Checks of the numbers and names that users pass."""
 
+import difflib
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 MAX_COUNT = 2**31 - 1
@@ -15,3 +17,11 @@ def whole_number(value: Any, name: str, least: int, most: int = MAX_COUNT) -> in
         bound = f"at least {least}" if number < least else f"at most {most}"
         raise ValueError(f"{name} must be {bound}, not {number}")
     return number
+
+
+def nearest(name: object, choices: Iterable[str]) -> str:
+    """A sentence's ending that offers the closest of `choices`, or else lists them."""
+    known = sorted(choices)
+    if close := difflib.get_close_matches(str(name), known, 1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(map(repr, known))}"

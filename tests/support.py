@@ -16,7 +16,7 @@ from prefetchd.codec.decoder import Decoder
 from prefetchd.codec.records import Origin, Records
 from prefetchd.storage.sources.tfrecords import TFRecords
 from prefetchd.storage.tfrecord.discovery import resolve
-from prefetchd.storage.tfrecord.reader import ReadOptions, Span, SpanReader
+from prefetchd.storage.tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 
 COMPRESSIONS = (None, "gzip", "zlib")
 
@@ -171,7 +171,7 @@ def read_span(span, **options):
 
 
 def read_past_damage(path, **options):
-    return read_span(Span(open_files(path).shards[0]), **options)
+    return read_span(ShardSpan(open_files(path).shards[0]), **options)
 
 
 def picked(dataset, numbers):

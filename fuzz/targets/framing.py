@@ -16,7 +16,7 @@ from prefetchd.native import ext
 from prefetchd.storage.filesystems.local import LOCAL, Descriptor
 from prefetchd.storage.index.catalog import Catalog
 from prefetchd.storage.tfrecord.compression import WINDOW_BITS
-from prefetchd.storage.tfrecord.reader import Span
+from prefetchd.storage.tfrecord.reader import ShardSpan
 from prefetchd.storage.tfrecord.shard import Shard
 from tests.support import COMPRESSIONS, flipped, framed, header, on_path, packed, read_span
 
@@ -99,7 +99,7 @@ def _check_reader(content, compression, block_bytes, recipe):
     for kind, size in (("native", block_bytes + len(content) // 20), ("portable", 1 << 16)):
         shard = Shard(file, "auto" if is_spoilt else compression, Catalog(), look=False)
         with on_path(kind):
-            found, error = read_span(Span(shard), block_bytes=size)
+            found, error = read_span(ShardSpan(shard), block_bytes=size)
         outcomes.append((list(map(repr, found)), error and error.record))
         failures += error is not None
         payloads = [item for item in found if isinstance(item, bytes)]

@@ -1,10 +1,10 @@
 """Specs as plain dicts, the form they take in config files, metadata and messages."""
 
 import dataclasses
-import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from ..arguments import nearest
 from . import specs
 from .specs import Features, Spec
 
@@ -21,14 +21,6 @@ _TYPES: dict[str, type[Spec]] = {
     "text": specs.Text,
 }
 _NAMES = {spec_type: name for name, spec_type in _TYPES.items()}
-
-
-def nearest(name: object, choices: Iterable[str]) -> str:
-    """A sentence's ending that offers the closest of `choices`, or else lists them."""
-    known = sorted(choices)
-    if close := difflib.get_close_matches(str(name), known, 1):
-        return f"did you mean {close[0]!r}?"
-    return f"choose from {', '.join(map(repr, known))}"
 
 
 def to_dict(spec: Spec) -> dict[str, Any]:

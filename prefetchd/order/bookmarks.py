@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .spans import FileSpan
+from .spans import Span
 
 
 class Bookmark(NamedTuple):
@@ -12,7 +12,7 @@ class Bookmark(NamedTuple):
     record: int = 0
     offset: int = 0
 
-    def rest_of(self, spans: list[FileSpan]) -> list[FileSpan]:
+    def rest_of(self, spans: list[Span]) -> list[Span]:
         if self.span >= len(spans):
             raise ValueError("the state is damaged: its mark is past the last file")
         first, *rest = spans[self.span :]

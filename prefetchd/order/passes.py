@@ -9,14 +9,14 @@ from ..codec.arrays import Array
 from .bookmarks import Bookmarks
 from .mix import Draws
 from .shuffle import ShuffleWindows, quotas
-from .spans import FileSpan
+from .spans import Span
 
 
 class SpanPass(NamedTuple):
     """Its lanes are drawn on in windows. Without `windows` there is one lane, taken as it is."""
 
     source: int
-    lanes: list[list[FileSpan]]
+    lanes: list[list[Span]]
     windows: ShuffleWindows | None = None
     position: int = 0  # in the pass, where the lanes start
     skip: int = 0  # records that were delivered before a resume

@@ -20,7 +20,7 @@ from .mix import Draws, MixOrder
 from .passes import NumberedPass, Pass, SpanPass
 from .permutations import Permutation
 from .shuffle import ShuffleWindows
-from .spans import FileSpan, after_records, dealt_into_lanes, spans_of
+from .spans import Span, after_records, dealt_into_lanes, spans_of
 from .state import ResumePoint
 
 
@@ -118,7 +118,7 @@ class Plan:
         position = start.split_history(self.batching)[1] * batch_size
         sorting = self._buckets(start.epoch, 0, batch_size, position)
         wanted = sorting.position if sorting else position
-        spans = [FileSpan(file) for file in self._file_order(0, start.epoch)]
+        spans = [Span(file) for file in self._file_order(0, start.epoch)]
         lanes = dealt_into_lanes(spans, self.most_lanes)
         bookmarks = Bookmarks.from_flat(start.bookmarks, len(lanes), wanted)
         only = SpanPass(
@@ -192,7 +192,7 @@ class Plan:
             return self._numbered_pass(source, cycle, part[skip:])
         files, counts = self._file_order(source, cycle), self._counts(source)
         if is_whole:
-            spans = [FileSpan(file) for file in files]
+            spans = [Span(file) for file in files]
         else:
             rotation = self._key(frozen.ROTATION, source, cycle) if self.shuffle else 0
             spans = spans_of(part, files, counts, rotation)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class FileSpan(NamedTuple):
+class Span(NamedTuple):
     """Records `start` to `stop` of one of a source's files, or to its end."""
 
     file: int
@@ -18,9 +18,7 @@ class FileSpan(NamedTuple):
         return (counts[self.file] if self.stop is None else self.stop) - self.start
 
 
-def spans_of(
-    part: range, files: Sequence[int], counts: Sequence[int], rotation: int
-) -> list[FileSpan]:
+def spans_of(part: range, files: Sequence[int], counts: Sequence[int], rotation: int) -> list[Span]:
     """The spans of `part`, in a pass that starts `rotation` records into `files` and wraps."""
     ends = list(itertools.accumulate(counts[file] for file in files))
     spans, left = [], len(part)
@@ -31,18 +29,18 @@ def spans_of(
         start = position - ends[turn] + count
         stop = min(count, start + left)
         # A span that runs to the file's end checks the count against it.
-        spans.append(FileSpan(files[turn], start, None if stop == count else stop))
+        spans.append(Span(files[turn], start, None if stop == count else stop))
         left -= stop - start
         position = (position + stop - start) % ends[-1]
     return spans
 
 
-def dealt_into_lanes(spans: list[FileSpan], most_lanes: int) -> list[list[FileSpan]]:
+def dealt_into_lanes(spans: list[Span], most_lanes: int) -> list[list[Span]]:
     lanes = max(1, min(most_lanes, len(spans)))
     return [spans[lane::lanes] for lane in range(lanes)]
 
 
-def after_records(spans: list[FileSpan], skip: int, counts: Sequence[int]) -> list[FileSpan]:
+def after_records(spans: list[Span], skip: int, counts: Sequence[int]) -> list[Span]:
     if not skip:
         return spans
     for number, span in enumerate(spans):

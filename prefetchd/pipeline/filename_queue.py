@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..order.epoch import Epoch
 from ..order.mix import Draws
 from ..order.passes import NumberedPass, Pass, SpanPass
-from ..order.spans import FileSpan
+from ..order.spans import Span
 from .memory import MemoryBudget
 
 
@@ -19,7 +19,7 @@ class NumberedSpan(NamedTuple):
 
 
 # A lane's spans, each with its number in the lane. Several producers may pull from one.
-LaneSpans = Iterator[tuple[int, FileSpan | NumberedSpan]]
+LaneSpans = Iterator[tuple[int, Span | NumberedSpan]]
 
 
 class FilenameQueue:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..arguments import MAX_COUNT, whole_number
+from ..arguments import MAX_COUNT, nearest, whole_number
 from ..codec.decoder import Decoder
 from ..codec.sizes import parse_bytes
-from ..codec.spec_dicts import nearest
 from ..codec.specs import FeatureList, Features, Padded, checked_features
 from ..order.batching import REMAINDERS, Batching
 from ..storage.filesystems.base import StorageOptions

@@ -10,7 +10,7 @@ from ..codec.records import NO_RECORDS, Records, woven
 from ..errors import DataError
 from ..order.bookmarks import Bookmark
 from ..order.passes import SpanPass
-from ..order.spans import FileSpan
+from ..order.spans import Span
 from ..storage.sources.base import BlockReader, RecordSource
 from ..storage.tfrecord.reader import ReadOptions
 from .engine import Engine
@@ -76,7 +76,7 @@ class Producers:
         lane: Lane,
         source: int,
         number: int,
-        span: FileSpan | NumberedSpan,
+        span: Span | NumberedSpan,
     ) -> None:
         reader = _GuardedReader(self._reader_of(source, span))
         buffer = lane.add_span(reader.expected_bytes)
@@ -104,7 +104,7 @@ class Producers:
         if inner.is_done:
             lane.finish_span(buffer)
 
-    def _reader_of(self, source: int, span: FileSpan | NumberedSpan) -> BlockReader:
+    def _reader_of(self, source: int, span: Span | NumberedSpan) -> BlockReader:
         options, budget = self._read_options, self._budget
         if isinstance(span, NumberedSpan):
             return _NumberedReader(span, self._sources, options, budget)

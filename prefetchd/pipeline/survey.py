@@ -17,7 +17,7 @@ from ..codec.framing import FRAME_BYTES
 from ..codec.outline import Outline, outline
 from ..codec.records import RECORD_OVERHEAD, SIZE, Records
 from ..errors import DataError
-from ..order.spans import FileSpan
+from ..order.spans import Span
 from ..storage.sources.base import RecordSource
 from ..storage.tfrecord.reader import ReadOptions, is_skimmed
 
@@ -107,7 +107,7 @@ class Survey:
                 first = self.weights.count
                 self._check_time()
                 if self._varying or self._add_stored_sizes(file, 0, 0) is None:
-                    for stored, decoded in self._weigh_span(FileSpan(file)):
+                    for stored, decoded in self._weigh_span(Span(file)):
                         self.weights.add(stored, decoded)
         except (_TimeUp, OSError):
             self.is_whole = False
@@ -123,7 +123,7 @@ class Survey:
             size, record = self._add_stored_sizes(file, start, decoded / (stored or 1)) or (0, 0)
             if self._varying and size > 1.1 * largest:  # which is likely to set the padding
                 largest = size
-                list(self._weigh_span(FileSpan(file, record, record + 1)))
+                list(self._weigh_span(Span(file, record, record + 1)))
 
     def _add_stored_sizes(self, file: int, start: int, ratio: float) -> tuple[int, int] | None:
         """Returns the largest size and its record's number, or None if none are stored."""
@@ -138,7 +138,7 @@ class Survey:
             largest = max(largest, (int(sizes.max()), at + int(sizes.argmax())))
         return largest
 
-    def _weigh_span(self, span: FileSpan) -> Iterator[tuple[Array, Array]]:
+    def _weigh_span(self, span: Span) -> Iterator[tuple[Array, Array]]:
         def on_skim(size: int, pieces: Iterator[memoryview]) -> None:
             self._outline = (outline(size, pieces) if self._stored_names else None) or {}
 

@@ -15,7 +15,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..codec.spec_dicts import from_dict, nearest
+from ..arguments import nearest
+from ..codec.spec_dicts import from_dict
 from ..errors import printable
 from ..pipeline.options import Options, checked_options
 from ..storage.filesystems.local import absolute

@@ -19,7 +19,7 @@ from .sources.opening import open_source
 from .sources.tfrecords import TFRecords
 from .tfrecord import discovery
 from .tfrecord.compression import checked_compression
-from .tfrecord.reader import ReadOptions, Span, SpanReader
+from .tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 
 _AHEAD_BYTES = 16 << 20
 
@@ -56,7 +56,7 @@ def _blocks(
     compression = checked_compression(compression, auto=True)
     shards = TFRecords(discovery.resolve(source, storage), compression).shards
     options = ReadOptions(allocator=BufferPool(4 << 20))
-    readers = (SpanReader(Span(shard), options, _AHEAD_BYTES) for shard in shards)
+    readers = (SpanReader(ShardSpan(shard), options, _AHEAD_BYTES) for shard in shards)
     return (records for reader in readers for records in reader)
 
 

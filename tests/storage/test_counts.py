@@ -15,7 +15,7 @@ from prefetchd.storage.filesystems.local import LOCAL
 from prefetchd.storage.index import index_file
 from prefetchd.storage.index import scan as scanning
 from prefetchd.storage.index.other_tools import MAX_TFDS_INFO_BYTES
-from prefetchd.storage.tfrecord.reader import Span
+from prefetchd.storage.tfrecord.reader import ShardSpan
 from tests.support import (
     COMPRESSIONS,
     failing,
@@ -95,7 +95,7 @@ def test_any_span(path, path_kind, compression, block_bytes):
     dataset = open_files(write_file(path, PAYLOADS, compression))
     assert dataset.counts().tolist() == [30]
     for start, stop in [(0, 0), (0, 1), (7, 19), (29, 30), (12, None), (30, None)]:
-        found = read_span(Span(dataset.shards[0], start, stop), block_bytes=block_bytes)
+        found = read_span(ShardSpan(dataset.shards[0], start, stop), block_bytes=block_bytes)
         assert found == (PAYLOADS[start:stop], None)
 
 
@@ -104,7 +104,7 @@ def test_a_span_of_a_plain_file_reads_only_its_own_bytes(path, monkeypatch):
     dataset.total()
     monkeypatch.setattr(os, "preadv", lambda *args: sizes.append(preadv(*args)) or sizes[-1])
     with reads_in_python():
-        read_span(Span(dataset.shards[0], 10, 20))
+        read_span(ShardSpan(dataset.shards[0], 10, 20))
     assert sum(sizes) == offsets_of(PAYLOADS[10:20])[-1]
 
 
@@ -265,7 +265,7 @@ def tfds_folder(folder, counts, **more):
 def test_tfds_counts_save_the_scan(tmp_path, scans):
     dataset = tfds_folder(tmp_path, [15, 15], numBytes=str(sum(map(len, PAYLOADS))))
     assert (dataset.counts().tolist(), scans) == ([15, 15], [])
-    assert read_span(Span(dataset.shards[1], 4, 6)) == (PAYLOADS[1::2][4:6], None)
+    assert read_span(ShardSpan(dataset.shards[1], 4, 6)) == (PAYLOADS[1::2][4:6], None)
 
 
 @pytest.mark.parametrize(
@@ -278,10 +278,10 @@ def test_tfds_counts_that_cannot_be_right_are_passed_over(tmp_path, counts, more
 def test_a_count_is_checked_against_the_files_end(tmp_path):
     dataset = tfds_folder(tmp_path, [14, 17])
     dataset.total()
-    found, error = read_span(Span(dataset.shards[0]))
+    found, error = read_span(ShardSpan(dataset.shards[0]))
     assert len(found) == 14
     assert "more data follows, which contradicts dataset_info.json" in error.cause
-    found, error = read_span(Span(dataset.shards[1]))
+    found, error = read_span(ShardSpan(dataset.shards[1]))
     assert (found[:15], error) == (PAYLOADS[1::2], None)
     assert [fault.record for fault in found[15:]] == [15, 16]
 

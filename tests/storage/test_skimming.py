@@ -11,7 +11,7 @@ from prefetchd.codec.summary import Summary
 from prefetchd.errors import DataError
 from prefetchd.storage.sources import head
 from prefetchd.storage.tfrecord import reader
-from prefetchd.storage.tfrecord.reader import ReadOptions, Span, SpanReader
+from prefetchd.storage.tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 from tests.support import (
     example,
     flipped,
@@ -30,7 +30,7 @@ def sizes_and_faults(path, compression, **options):
     found = []
     try:
         shard = open_files(path, compression).shards[0]
-        for records in SpanReader(Span(shard), ReadOptions(**options)):
+        for records in SpanReader(ShardSpan(shard), ReadOptions(**options)):
             faults, sizes = records.faults(), records.refs[:, SIZE].tolist()
             found += [
                 (records.origin(row), size, str(faults.get(row))) for row, size in enumerate(sizes)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import uvloop
 
 from ... import __version__
-from ...codec.spec_dicts import nearest
+from ...arguments import nearest
 from ...errors import DataError, SidecarError, printable
 from ...order.state import checked_resume_point
 from ...pipeline.options import Options, checked_ranks

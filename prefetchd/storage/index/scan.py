@@ -11,7 +11,7 @@ from ...codec.records import START
 from ...machine import usable_cores
 from ...threads import parallel_map
 from ..filesystems.base import threads_for
-from ..tfrecord.reader import ReadOptions, Span, SpanReader
+from ..tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 from ..tfrecord.shard import Shard
 
 logger = logging.getLogger("prefetchd")
@@ -81,7 +81,7 @@ def scan(shard: Shard, block_bytes: int = _USUAL_BLOCK) -> Array:
     blank = Shard(shard.file, shard.compression, shard.catalog, shard.probe, look=False)
     pool = BufferPool(4 * block_bytes)
     options = ReadOptions(block_bytes, pool, direct=native.enabled(), most_held_bytes=block_bytes)
-    offsets = find_offsets(SpanReader(Span(blank), options, _BLOCKS_AHEAD * block_bytes))
+    offsets = find_offsets(SpanReader(ShardSpan(blank), options, _BLOCKS_AHEAD * block_bytes))
     shard.learn(shard.catalog.remember(shard.file, blank.judge_compression(), offsets))
     return offsets
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ...arguments import nearest
 from ...codec import encoding, specs
 from ...codec.arrays import Allocator, Array, byte_view
 from ...codec.columns.by_spec import column_for
 from ...codec.columns.typed_arrays import typed_array
 from ...codec.example import BYTES, FLOAT, INT, StoredName
 from ...codec.records import ROW, SIZE, START, Block, Origin, Records
-from ...codec.spec_dicts import nearest
 from ...codec.specs import Features, Spec
 from ...errors import DataError
 from ...threads import parallel_map

@@ -10,7 +10,7 @@ from ...codec.example import StoredName
 from ...codec.records import Records
 from ...codec.specs import Features
 from ...codec.summary import Summary
-from ...order.spans import FileSpan
+from ...order.spans import Span
 from ..filesystems.base import REMOTE_THREADS
 from ..tfrecord.reader import ReadOptions
 
@@ -89,7 +89,7 @@ class RecordSource(ABC):
     def costs(self) -> ReadCosts:
         return ReadCosts()
 
-    def read_span(self, span: FileSpan, options: ReadOptions, ahead_bytes: int) -> BlockReader:
+    def read_span(self, span: Span, options: ReadOptions, ahead_bytes: int) -> BlockReader:
         """It does not block. The reader may fetch `ahead_bytes` in advance."""
         raise NotImplementedError
 

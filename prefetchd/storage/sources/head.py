@@ -9,7 +9,7 @@ from ...codec.outline import Outline, outline, slots_in
 from ...codec.records import NO_RECORDS, SIZE, Records
 from ...codec.specs import MAX_FEATURES
 from ...codec.summary import Summary, Tally
-from ..tfrecord.reader import ReadOptions, Span, SpanReader, is_skimmed
+from ..tfrecord.reader import ReadOptions, ShardSpan, SpanReader, is_skimmed
 from ..tfrecord.sampling import FirstRecords
 from ..tfrecord.shard import Shard
 
@@ -38,7 +38,7 @@ class Head:
             self._outline = outline(size, pieces) if with_outlines else None
 
         options = dataclasses.replace(self._options, on_skim=on_skim)
-        with contextlib.closing(SpanReader(Span(self._shard), options)) as reader:
+        with contextlib.closing(SpanReader(ShardSpan(self._shard), options)) as reader:
             yield from FirstRecords(reader, self._most_bytes)
 
     def summarise(self, records: Records, summary: Summary) -> Records:

@@ -6,7 +6,7 @@ from ...codec.arrays import Allocator, Array
 from ...codec.records import Records
 from ...codec.specs import Features
 from ...errors import DataError
-from ...order.spans import FileSpan
+from ...order.spans import Span
 from ..tfrecord.reader import ReadOptions
 from .base import BlockReader, RecordSource, Sample
 
@@ -34,7 +34,7 @@ class InMemory(RecordSource):
         options, parts = ReadOptions(block_bytes=64 << 10, admit=admit), []
         try:
             for file in range(source.file_count):
-                with contextlib.closing(source.read_span(FileSpan(file), options, 0)) as reader:
+                with contextlib.closing(source.read_span(Span(file), options, 0)) as reader:
                     admit(reader.expected_bytes)
                     while not reader.is_done:
                         parts.append(reader.read())
@@ -53,7 +53,7 @@ class InMemory(RecordSource):
     def read_numbers(self, numbers: Array, allocator: Allocator) -> Records:
         return self._records[numbers]
 
-    def read_span(self, span: FileSpan, options: ReadOptions, ahead_bytes: int) -> BlockReader:
+    def read_span(self, span: Span, options: ReadOptions, ahead_bytes: int) -> BlockReader:
         return self._source.read_span(span, options, ahead_bytes)
 
     def sample(self, with_keys: bool = False) -> Sample:

@@ -18,13 +18,13 @@ from ...codec.specs import Features
 from ...codec.summary import Summary
 from ...errors import DataError, printable
 from ...order.frozen import GUESSED_PAYLOAD_BYTES, SAMPLED_BYTES_A_FILE, SAMPLED_FILES
-from ...order.spans import FileSpan
+from ...order.spans import Span
 from ...threads import parallel_map
 from ..filesystems.base import File, threads_for
 from ..index.catalog import Catalog
 from ..index.scan import index_shards
 from ..tfrecord.picking import Picker
-from ..tfrecord.reader import ReadOptions, Span, SpanReader
+from ..tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 from ..tfrecord.shard import Shard
 from .base import REMOTE_COSTS, ReadCosts, RecordSource, Sample, spread_over
 from .head import Head
@@ -76,9 +76,9 @@ class TFRecords(RecordSource):
             reads_once=any(shard.file.is_pipe for shard in self.shards),
         )
 
-    def read_span(self, span: FileSpan, options: ReadOptions, ahead_bytes: int) -> SpanReader:
+    def read_span(self, span: Span, options: ReadOptions, ahead_bytes: int) -> SpanReader:
         file, start, stop, offset = span
-        return SpanReader(Span(self.shards[file], start, stop, offset), options, ahead_bytes)
+        return SpanReader(ShardSpan(self.shards[file], start, stop, offset), options, ahead_bytes)
 
     def stored_offsets(self, file: int) -> Array | None:
         # On a shard of its own, so that a run finds the files as it would have otherwise.

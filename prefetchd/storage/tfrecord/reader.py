@@ -78,19 +78,19 @@ class _Pause(NamedTuple):
     cursor: Cursor
 
 
-class Span(NamedTuple):
-    """Records `start` to `stop` of a file. `offset` is that of `start`, if the planner knows it."""
+class ShardSpan(NamedTuple):
+    """A `Span` that is ready to be read: it has the shard itself, where a plan has its number."""
 
     shard: Shard
     start: int = 0
     stop: int | None = None
-    offset: int | None = None
+    offset: int | None = None  # of record `start`, if that is known
 
 
 class SpanReader:
     """A damaged record comes out as a place with a fault. `read` raises only if it cannot go on."""
 
-    def __init__(self, span: Span, options: ReadOptions, ahead_bytes: int = 0) -> None:
+    def __init__(self, span: ShardSpan, options: ReadOptions, ahead_bytes: int = 0) -> None:
         self.span = span
         self.shard = span.shard
         self.record = 0  # the next one's number

@@ -8,7 +8,7 @@ import numpy as np
 from ...codec.arrays import Array
 from ...codec.framing import FRAME_BYTES
 from ...codec.records import SIZE, Records
-from .reader import ReadOptions, Span, SpanReader
+from .reader import ReadOptions, ShardSpan, SpanReader
 
 SEARCH_BYTES = 16 << 20
 _BLOCK_BYTES = 256 << 10
@@ -38,7 +38,7 @@ class FirstRecords:
 class _SearchLimit:
     """Cuts short the search for the next record after damage, which could go on for a terabyte."""
 
-    def __init__(self, span: Span) -> None:
+    def __init__(self, span: ShardSpan) -> None:
         self.left = SEARCH_BYTES
         self.is_spent = False
         options = ReadOptions(block_bytes=_BLOCK_BYTES, allocator=self, admit=self._admit)
@@ -55,7 +55,7 @@ class _SearchLimit:
         self.left += 4 * record_bytes
 
 
-def browse(span: Span) -> Iterator[Records]:
+def browse(span: ShardSpan) -> Iterator[Records]:
     """A file's blocks, each in bounded time. It may give up after a damaged record."""
     limit = _SearchLimit(span)
     for records in limit.reader:

@@ -13,7 +13,7 @@ from ...codec.records import Records
 from ...errors import DataError, printable
 from ...storage.index.catalog import Catalog, Change, Known
 from ...storage.index.scan import find_offsets
-from ...storage.tfrecord.reader import ReadOptions, Span, SpanReader
+from ...storage.tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 from ...storage.tfrecord.shard import Shard
 from .faults import Faults
 from .inputs import inflated_size
@@ -25,7 +25,7 @@ _AHEAD_BYTES = 8 << 20
 class SpanTask(NamedTuple):
     """A span, and what reading it should find. Its shard knows nothing, so it is small to send."""
 
-    span: Span
+    span: ShardSpan
     stored_bytes: int  # its share of the file's
     end_offset: int | None  # once inflated
     counted: Known | None  # the whole file's records, without their offsets
@@ -106,7 +106,7 @@ def whole_file(shard: Shard) -> SpanTask:
     counted = Known(known.records, known.authority) if known and not known.is_cut else None
     # The file has been compared with its metadata here, so the task need not do that again.
     blank = Shard(shard.file, shard.compression, Catalog(), look=not change, compare=False)
-    return SpanTask(Span(blank, offset=0), shard.file.size, None, counted, change)
+    return SpanTask(ShardSpan(blank, offset=0), shard.file.size, None, counted, change)
 
 
 def split_before(shard: Shard, records: Sequence[int]) -> list[SpanTask]:
@@ -121,7 +121,7 @@ def split_before(shard: Shard, records: Sequence[int]) -> list[SpanTask]:
         begin, end, total = offsets[[start, stop, last]].tolist()
         task, size = whole_file(shard), shard.file.size
         # The last span reads on to the file's end, and so checks that.
-        span = Span(task.span.shard, start, None if stop == last else stop, begin)
+        span = ShardSpan(task.span.shard, start, None if stop == last else stop, begin)
         stored_bytes = end * size // total - begin * size // total
         return task._replace(span=span, stored_bytes=stored_bytes, end_offset=end)
 

@@ -10,7 +10,7 @@ from ...storage.filesystems.base import threads_for
 from ...storage.index.other_tools import idx_names
 from ...storage.sources.base import spread_over
 from ...storage.tfrecord.compression import Compression
-from ...storage.tfrecord.reader import Span
+from ...storage.tfrecord.reader import ShardSpan
 from ...storage.tfrecord.sampling import SEARCH_BYTES, FirstRecords, browse
 from ...storage.tfrecord.shard import Shard
 from ...threads import parallel_map
@@ -55,7 +55,7 @@ def take_sample(inputs: Inputs) -> Sample:
         spans += _spans_of(shard, 1 if is_small else _MOST_SPANS // len(chosen))
     budget = (2 * _WHOLE_BYTES if is_small else _SAMPLE_BYTES) // max(1, len(spans))
 
-    def sample_span(span: Span) -> _SpanSample:
+    def sample_span(span: ShardSpan) -> _SpanSample:
         most_bytes = max(budget, span.shard.file.size + 1) if is_small else budget
         return _sample_span(span, most_bytes, _MOST_RECORDS // (1 if is_small else len(spans)))
 
@@ -94,8 +94,8 @@ def _look_up_some(shards: list[Shard], size: int, threads: int) -> None:
         parallel_map(written, shards, threads)
 
 
-def _spans_of(shard: Shard, count: int) -> list[Span]:
-    whole = Span(shard)
+def _spans_of(shard: Shard, count: int) -> list[ShardSpan]:
+    whole = ShardSpan(shard)
     if count < 2 or shard.compression or shard.is_cut or shard.file.is_remote:
         return [whole]
     # Unchecked, since the table may be gigabytes long. A wrong offset fails its record's CRC.
@@ -104,12 +104,12 @@ def _spans_of(shard: Shard, count: int) -> list[Span]:
     starts = sorted({step * (len(offsets) - 1) // count for step in range(count)})
     stops: list[int | None] = [*starts[1:], None]
     return [
-        Span(shard, start, stop, int(offsets[start]))
+        ShardSpan(shard, start, stop, int(offsets[start]))
         for start, stop in zip(starts, stops, strict=True)
     ]
 
 
-def _sample_span(span: Span, most_bytes: int, most_records: int) -> _SpanSample:
+def _sample_span(span: ShardSpan, most_bytes: int, most_records: int) -> _SpanSample:
     blocks, faults, size = [], Faults(), span.shard.file.size
     # A cut file's missing records are one fault, which the caller adds.
     present = itertools.takewhile(
