@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from prefetchd import DataError, Fixed, Loader, Raw, read_records
-from prefetchd.storage.tfrecord.reader import MOST_FALSE_HEADERS
+from prefetchd.storage.tfrecord.recovery import MOST_FALSE_HEADERS
 from tests.support import (
     COMPRESSIONS,
     example,

@@ -9,8 +9,8 @@ from prefetchd.codec.outline import outline
 from prefetchd.codec.records import SIZE
 from prefetchd.codec.summary import Summary
 from prefetchd.errors import DataError
-from prefetchd.storage.sources import head
-from prefetchd.storage.tfrecord import reader
+from prefetchd.storage.sources import summarising
+from prefetchd.storage.tfrecord import recovery
 from prefetchd.storage.tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 from tests.support import (
     example,
@@ -52,7 +52,7 @@ def test_every_cut_and_flip_is_found_alike(tmp_path, monkeypatch, compression):
         path.write_bytes(content)
         held = sizes_and_faults(path, compression)
         with monkeypatch.context() as patch:
-            patch.setattr(reader, "_LARGEST_HELD_GUESS", 0)
+            patch.setattr(recovery, "_LARGEST_HELD_GUESS", 0)
             assert sizes_and_faults(path, compression, block_bytes=32, most_held_bytes=0) == held
 
 
@@ -90,7 +90,7 @@ def test_large_records_are_summarised_as_protobuf_would(tmp_path, monkeypatch):
         files = open_files(write_file(tmp_path / f"{number}.tfrecord", [record() for _ in "123"]))
         found = []
         for largest_parsed in (1000, 0):
-            monkeypatch.setattr(head, "_LARGEST_PARSED_BYTES", largest_parsed)
+            monkeypatch.setattr(summarising, "_LARGEST_PARSED_BYTES", largest_parsed)
             summary = Summary()
             try:
                 files.summarise(summary)

@@ -165,9 +165,6 @@ class Store(ABC):
     def walk(self, folder: str) -> Iterable[str]:
         """The paths of all files below a folder, relative to it. A folder may end in `/`."""
 
-    def files_in(self, folder: str) -> list[File]:
-        return self.contents(folder).files
-
     def files_starting(self, folder: str, prefix: str) -> list[File]:
         return self.contents(folder, prefix).files
 

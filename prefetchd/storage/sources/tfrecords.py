@@ -25,9 +25,10 @@ from ..index.catalog import Catalog
 from ..index.scan import index_shards
 from ..tfrecord.picking import Picker
 from ..tfrecord.reader import ReadOptions, ShardSpan, SpanReader
+from ..tfrecord.sampling import FirstRecords
 from ..tfrecord.shard import Shard
 from .base import REMOTE_COSTS, ReadCosts, RecordSource, Sample, spread_over
-from .head import Head
+from .summarising import Summariser
 
 # Released behaviour: these decide the inferred features, and what a state knows its data by.
 _INFERRED_WHOLE_BYTES = 32_000_000
@@ -35,6 +36,7 @@ _INFERRED_FILES, _INFERRED_BYTES = 16, 16 << 20
 _IDENTIFYING_FILES = 16
 _MOST_FILES_GLANCED_AT = 64
 _MOST_HELD_OF_A_SAMPLE = 4 << 20
+_SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 1 << 20
 
 
 class TFRecords(RecordSource):
@@ -101,16 +103,17 @@ class TFRecords(RecordSource):
     def sample(self, with_keys: bool = False) -> Sample:
         sampled = spread_over(self._filled(), SAMPLED_FILES)
         share = (self._memory or sys.maxsize) // (4 * min(self._threads, SAMPLED_FILES))
+        most_held = min(share, _MOST_HELD_OF_A_SAMPLE)
 
         def look_at(shard: Shard) -> tuple[list[int], list[StoredName]]:
             sizes: list[int] = []
-            head = Head(shard, SAMPLED_BYTES_A_FILE, min(share, _MOST_HELD_OF_A_SAMPLE))
             summary = Summary()
+            summariser = Summariser(summary) if with_keys else None
             with contextlib.suppress(DataError):
-                for records in head.blocks(with_outlines=with_keys):
+                for records in _first_records(shard, SAMPLED_BYTES_A_FILE, most_held, summariser):
                     sizes += [size for size in records.refs[:, SIZE].tolist() if size >= 0]
-                    if with_keys:
-                        head.summarise(records, summary)
+                    if summariser:
+                        summariser.add(records)
             return sizes, list(summary.tallies)
 
         looks = parallel_map(look_at, sampled, self._threads)
@@ -149,18 +152,18 @@ class TFRecords(RecordSource):
         # A larger record is outlined. If that leaves doubt, the budget refuses it, since it needs
         # three times its largest record. So the features never depend on `memory`.
         most_held = self._memory // 3 if self._memory else sys.maxsize
+        summariser = Summariser(summary)
         for shard in shards:
-            head = Head(shard, most_bytes, most_held)
             try:
-                for records in head.blocks(with_outlines=True):
-                    others = head.summarise(records, summary)
+                for records in _first_records(shard, most_bytes, most_held, summariser):
+                    others = summariser.add(records)
                     errors = [others.error(0, example.NOT_AN_EXAMPLE)] if len(others) else []
                     first_error = first_error or next(
                         iter([*records.faults().values(), *errors]), None
                     )
             except DataError as error:
                 first_error = first_error or error
-            self._unheld_bytes = max(self._unheld_bytes, head.largest_guessed)
+        self._unheld_bytes = max(self._unheld_bytes, summariser.largest_guessed)
         # Otherwise damage is met, and raised, in its turn.
         if summary.records == before and first_error:
             raise first_error
@@ -193,3 +196,13 @@ class TFRecords(RecordSource):
                     f"make a plain copy with `prefetchd convert {shlex.quote(name)} plain.tfrecord "
                     "--compression none`"
                 )
+
+
+def _first_records(
+    shard: Shard, most_bytes: int, most_held_bytes: int, summariser: Summariser | None
+) -> FirstRecords:
+    block_bytes = min(most_bytes + _SMALLEST_BLOCK, _USUAL_BLOCK, most_held_bytes // 4)
+    options = ReadOptions(max(block_bytes, _SMALLEST_BLOCK), most_held_bytes=most_held_bytes)
+    if summariser:
+        options.on_skim = summariser.on_skim
+    return FirstRecords(ShardSpan(shard), options, most_bytes)

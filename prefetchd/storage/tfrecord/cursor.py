@@ -1,11 +1,14 @@
 """A moving view of a file's inflated bytes, filled a block at a time."""
 
+import collections
 import contextlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ... import native
+from ...codec import framing
 from ...codec.arrays import Allocator, Array
 from ...errors import DataError
 from ..filesystems.base import FINGERPRINT_BYTES, ByteStream
@@ -75,14 +78,16 @@ class Cursor:
     ) -> None:
         self.block_bytes = block_bytes
         self.is_closed = False
-        self._shard = shard
+        self.shard = shard
+        # Reading more than this closes it.
+        self.readable_bytes = sys.maxsize
         self._stop = stop
         self._allocator = allocator
         self._ahead_bytes = ahead_bytes
         self._open(start)
 
     def _open(self, start: int) -> None:
-        shard, stop = self._shard, self._stop
+        shard, stop = self.shard, self._stop
         block_bytes, ahead_bytes = self.block_bytes, self._ahead_bytes
         self.data = _NOTHING
         self.offset = start
@@ -133,6 +138,10 @@ class Cursor:
     def at_end(self) -> bool:
         return not self.data and not self._failure and (self._ended or self.offset == self.end)
 
+    def ends_within(self, size: int) -> bool:
+        """Whether fewer than `size` bytes are known to be left."""
+        return self.end is not None and self.offset + size > self.end
+
     def fill(self, least: int, stride: int = 1) -> bool:
         """Whether `data` now has `least` bytes. It reads on to a multiple of `stride`."""
         while len(self.data) < least:
@@ -149,7 +158,28 @@ class Cursor:
             self._read_block(size)
         return True
 
-    def pieces(self, size: int, piece_bytes: int) -> Iterator[memoryview]:
+    def check_in_pieces(
+        self,
+        length: int,
+        piece_bytes: int,
+        listener: Callable[[int, Iterator[memoryview]], None] = lambda size, pieces: None,
+    ) -> bool:
+        """Moves past the record of this length. Returns whether it is whole and sound."""
+        crc = 0
+
+        def payload() -> Iterator[memoryview]:
+            nonlocal crc
+            for piece in self._pieces(length, piece_bytes):
+                crc = framing.crc32c(piece, crc)
+                yield piece
+
+        self.skip(framing.HEADER_BYTES)
+        listener(length, pieces := payload())
+        collections.deque(pieces, maxlen=0)
+        footer = framing.footer(crc)
+        return b"".join(self._pieces(len(footer), len(footer))) == footer
+
+    def _pieces(self, size: int, piece_bytes: int) -> Iterator[memoryview]:
         """Moves through the next `size` bytes, or as many as there are."""
         while size and (self.data or self.fill(min(size, piece_bytes)) or self.data):
             piece = self.data[:size]
@@ -203,6 +233,9 @@ class Cursor:
             self._stream.close()
 
     def _read_block(self, size: int) -> None:
+        self.readable_bytes -= size
+        if self.readable_bytes < 0:
+            return self.close()
         block = self._allocator.empty((size,), _BYTE).data
         filled = 0
         try:

@@ -1,6 +1,5 @@
-"""Reads a span of a file as blocks of checked records, and finds the way past damage."""
+"""Reads a span of a file as blocks of checked records. A damaged one keeps its place."""
 
-import collections
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -21,18 +20,14 @@ from ..filesystems.local import Descriptor, LocalStream
 from ..index.catalog import Catalog
 from .compression import CompressionError, detect
 from .cursor import Cursor
+from .recovery import Search
 from .shard import Shard
 
 # A record this large is cheaper to read straight into its batch than to copy there.
 DIRECT_RECORD_BYTES = 64 << 10
 _DIRECT_SPAN_BYTES = 8 << 20
 _MOST_HELD_FILES = 48
-_LARGEST_UNCHECKED_LENGTH = 4 << 20
-# Of false starts while looking for the next record. Each costs a CRC of all that it claims.
-MOST_FALSE_HEADERS = 1000
 _MOST_MISSING_IN_BLOCK = 1024
-# What may only look like a record is held up to this size, or a block's. Going back is slow.
-_LARGEST_HELD_GUESS = 1 << 20
 _LARGEST_SKIMMED_PIECE = 4 << 20
 
 
@@ -49,6 +44,8 @@ class ReadOptions:
     most_held_bytes: int = sys.maxsize
     # Gets the size and the pieces of such a payload, before its CRC is known. It may stop early.
     on_skim: Callable[[int, Iterator[memoryview]], None] = lambda size, pieces: None
+    # A search for the next record after damage gives up beyond this, and the reading ends there.
+    most_searched_bytes: int = sys.maxsize
     # If not, a local file is closed between reads.
     keeps_files_open: bool = True
     held_files: weakref.WeakSet[Descriptor] = field(default_factory=weakref.WeakSet)
@@ -235,7 +232,7 @@ class SpanReader:
             needed = length + FRAME_BYTES
             if len(cursor.data) >= needed:
                 return self._fault(cursor, framing.BAD_PAYLOAD, lambda: cursor.skip(needed))  # noqa: B023
-            if cursor.end is not None and cursor.offset + needed > cursor.end:
+            if cursor.end is not None and cursor.ends_within(needed):
                 return self._pass_cut(cursor, cursor.end - cursor.offset, needed)
             if self._options.skims(length):
                 return self._skim(cursor, length)
@@ -256,8 +253,10 @@ class SpanReader:
 
     def _skim(self, cursor: Cursor, length: int) -> Records:
         origin, start, needed = self._here(), cursor.offset, length + FRAME_BYTES
+        options = self._options
+        piece_bytes = max(cursor.block_bytes, min(options.most_held_bytes, _LARGEST_SKIMMED_PIECE))
         try:
-            is_sound = self._check_in_pieces(cursor, length, self._options.on_skim)
+            is_sound = cursor.check_in_pieces(length, piece_bytes, options.on_skim)
         except BaseException:
             cursor.offset = start  # for the error to name; nothing more is read
             raise
@@ -268,28 +267,6 @@ class SpanReader:
         self.record += 1
         block = Block(memoryview(b""), lambda row, start: origin)
         return Records([block], np.array([[0, HEADER_BYTES, length, 0]], np.int64))
-
-    def _check_in_pieces(
-        self,
-        cursor: Cursor,
-        length: int,
-        listener: Callable[[int, Iterator[memoryview]], None] = lambda size, pieces: None,
-    ) -> bool:
-        """Moves past the record at the cursor. Returns whether it is whole and sound."""
-        most = self._options.most_held_bytes if self._options.skims(length) else 0
-        piece_bytes, crc = max(cursor.block_bytes, min(most, _LARGEST_SKIMMED_PIECE)), 0
-
-        def payload() -> Iterator[memoryview]:
-            nonlocal crc
-            for piece in cursor.pieces(length, piece_bytes):
-                crc = framing.crc32c(piece, crc)
-                yield piece
-
-        cursor.skip(HEADER_BYTES)
-        listener(length, pieces := payload())
-        collections.deque(pieces, maxlen=0)
-        footer = framing.footer(crc)
-        return b"".join(cursor.pieces(len(footer), len(footer))) == footer
 
     def _list_large(self, cursor: Cursor, most: int) -> Records:
         """Large records by their headers alone. Whatever is odd is left to the usual route."""
@@ -381,24 +358,16 @@ class SpanReader:
         return self._fault(cursor, cause, lambda: cursor.skip(0 if passed else present), origin)
 
     def _pass_bad_length(self, cursor: Cursor, length: int | None) -> Records:
-        origin, head = self._here(), bytes(cursor.data[:512])
+        cause, options = framing.BAD_LENGTH, self._options
         if length is not None:
             cause = f"its length, {length} bytes, is over the limit of {MAX_RECORD_BYTES}"
-            return self._fault(cursor, cause, lambda: self._resync(cursor, 1))
-        if origin.offset == 0:
-            self._refuse_if_foreign(head)
-
-        def move_on() -> None:
-            length = self._likely_length(cursor)
-            found = self._resync(cursor, 1 if length is None else length + FRAME_BYTES)
-            if origin.offset == 0 and length is None and not found:
-                raise DataError(
-                    "this is not a TFRecord file, or it is damaged beyond repair: its first "
-                    f"header fails its CRC (it starts {head[:12].hex(' ')}), and no record follows",
-                    *origin,
-                )
-
-        return self._fault(cursor, framing.BAD_LENGTH, move_on)
+        elif cursor.offset == 0:
+            self._refuse_if_foreign(bytes(cursor.data[:512]))
+        search = Search(cursor, self._here(), options.admit, options.most_searched_bytes)
+        place = self._fault(cursor, cause, search.run)
+        if cursor.is_closed:
+            self.close()
+        return place
 
     def _refuse_if_foreign(self, head: bytes) -> None:
         if not self.shard.compression and (packed := detect(head)):
@@ -407,60 +376,3 @@ class SpanReader:
             what += ", compressed"
         if what:
             raise DataError(f"this is not a TFRecord file: it is {what}", *self._here())
-
-    def _likely_length(self, cursor: Cursor) -> int | None:
-        """The true length behind a bad header, so that records nested in it are not mistaken."""
-        if (length := framing.mended_length(cursor.data)) is not None:
-            return length
-        length = int.from_bytes(cursor.data[:8], "little")
-        is_likely = length <= _LARGEST_UNCHECKED_LENGTH and self._payload_is_sound(cursor, length)
-        return length if is_likely else None
-
-    def _payload_is_sound(self, cursor: Cursor, length: int) -> bool:
-        """Of what may be a record at the cursor, which stays where it is."""
-        needed, start = length + FRAME_BYTES, cursor.offset
-        if cursor.end is not None and start + needed > cursor.end:
-            return False
-        if needed > max(cursor.block_bytes, _LARGEST_HELD_GUESS, len(cursor.data)):
-            if not self.shard.file.is_pipe:
-                try:
-                    is_sound = self._check_in_pieces(cursor, length)
-                except CompressionError:
-                    is_sound = False
-                cursor.move_to(start)
-                self._try_fill(cursor, HEADER_BYTES)
-                return is_sound
-            self._options.admit(needed)
-        self._try_fill(cursor, needed)
-        return framing.payload_is_sound(cursor.data, length)
-
-    def _try_fill(self, cursor: Cursor, least: int) -> bool:
-        """Like `fill`, but leaves a failure for later."""
-        try:
-            return cursor.fill(least)
-        except CompressionError:
-            return False
-
-    def _resync(self, cursor: Cursor, skip: int) -> bool:
-        """Moves to the next record with two good CRCs, or else to the end."""
-        origin, false_headers = self._here(), 0
-        cursor.skip(skip)
-        while self._try_fill(cursor, FRAME_BYTES):
-            found = framing.find_header(cursor.data)
-            if found < 0:
-                cursor.skip(len(cursor.data) - HEADER_BYTES + 1)
-                continue
-            cursor.skip(found)
-            length = int.from_bytes(cursor.data[:8], "little")
-            if cursor.end is None or cursor.offset + length + FRAME_BYTES <= cursor.end:
-                if self._payload_is_sound(cursor, length):
-                    return True
-                if (false_headers := false_headers + 1) > MOST_FALSE_HEADERS:
-                    raise DataError(
-                        "the file is damaged beyond repair: this header is bad, and over "
-                        f"{MOST_FALSE_HEADERS} after it lead to no sound record",
-                        *origin,
-                    )
-            cursor.skip(1)
-        cursor.skip(len(cursor.data))
-        return False

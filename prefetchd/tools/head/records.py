@@ -10,7 +10,7 @@ from ...codec.records import Origin
 from ...storage.filesystems.base import StorageOptions
 from ...storage.tfrecord.discovery import Paths
 from ...storage.tfrecord.reader import ShardSpan
-from ...storage.tfrecord.sampling import browse
+from ...storage.tfrecord.sampling import BROWSING, FirstRecords
 from ..common.inputs import Inputs
 from ..inspect.features import is_plausible_name
 
@@ -34,7 +34,7 @@ def head(
 
 def records_of(inputs: Inputs) -> Iterator[Record]:
     for shard in inputs.shards:
-        for records in browse(ShardSpan(shard)):
+        for records in FirstRecords(ShardSpan(shard), BROWSING):
             for row, payload in enumerate(records.payloads()):
                 yield Record(records.origin(row), payload, _features(payload))
 

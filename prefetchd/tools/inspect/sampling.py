@@ -1,6 +1,5 @@
 """A quick look at a data set of any size: some of its records, and how many there are in all."""
 
-import itertools
 from typing import NamedTuple
 
 from ...codec.framing import FRAME_BYTES
@@ -11,7 +10,7 @@ from ...storage.index.other_tools import idx_names
 from ...storage.sources.base import spread_over
 from ...storage.tfrecord.compression import Compression
 from ...storage.tfrecord.reader import ShardSpan
-from ...storage.tfrecord.sampling import SEARCH_BYTES, FirstRecords, browse
+from ...storage.tfrecord.sampling import BROWSING, FirstRecords
 from ...storage.tfrecord.shard import Shard
 from ...threads import parallel_map
 from ..common.faults import Faults, sound
@@ -111,13 +110,13 @@ def _spans_of(shard: Shard, count: int) -> list[ShardSpan]:
 
 def _sample_span(span: ShardSpan, most_bytes: int, most_records: int) -> _SpanSample:
     blocks, faults, size = [], Faults(), span.shard.file.size
-    # A cut file's missing records are one fault, which the caller adds.
-    present = itertools.takewhile(
-        lambda records: not span.shard.is_cut or records.origin(0).offset != size, browse(span)
-    )
-    first = FirstRecords(present, most_bytes)
+    first = FirstRecords(span, BROWSING, most_bytes)
+    is_all, is_searched = False, size < BROWSING.most_searched_bytes
     try:
         for records in first:
+            # A cut file's missing records are one fault, which the caller adds.
+            if is_all := span.shard.is_cut and records.origin(0).offset == size:
+                break
             faults.add(records.faults().values())
             blocks.append(sound(records))
             most_records -= len(records)
@@ -125,8 +124,10 @@ def _sample_span(span: ShardSpan, most_bytes: int, most_records: int) -> _SpanSa
                 break
     except DataError as error:
         faults.add([error])
-        return _SpanSample(blocks, faults, size < SEARCH_BYTES)
-    return _SpanSample(blocks, faults, first.is_all and (not faults.count or size < SEARCH_BYTES))
+        return _SpanSample(blocks, faults, is_searched)
+    return _SpanSample(
+        blocks, faults, (is_all or first.is_all) and (is_searched or not faults.count)
+    )
 
 
 def _count(
