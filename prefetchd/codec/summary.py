@@ -1,66 +1,27 @@
 """What a run of records holds, and the features that follow from it."""
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from .. import native
 from . import example
-from .arrays import Array
 from .columns.cells import CELL_WIDTH, Cells, NativeCells, cell_field
-from .encoding import Encoded
-from .example import ABSENT, DTYPE_OF_KIND, STEPS, UNSET, Stored, StoredName
+from .encoding import CheckedBatch, Encoded
+from .example import ABSENT, BYTES, DTYPE_OF_KIND, STEPS, UNSET, Stored, StoredName
 from .records import SIZE, Records
-from .specs import MAX_FEATURES, FeatureList, Features, Fixed, Ragged, Spec
+from .specs import MAX_FEATURES, FeatureList, Features, Fixed, Ragged
+from .tally import Tally as Tally
 
 _MOST_CELLS = 1 << 18
-
-
-@dataclass
-class Tally:
-    """One feature over many records, or over all the steps of a feature list."""
-
-    kind: int = UNSET  # the first seen
-    records: int = 0  # that have the key
-    kindless: bool = False
-    fewest: int = 2**63
-    most: int = 0
-    # Of the NumPy arrays written, with None for any other value. Two are enough to tell.
-    shapes: set[tuple[int, ...] | None] = field(default_factory=set)
-    dtypes: set[str | None] = field(default_factory=set)
-
-    def add(self, kind: int, count: int) -> None:
-        if kind == UNSET:
-            self.kindless = True
-        elif self.kind == UNSET:
-            self.kind = kind
-        self.fewest, self.most = min(self.fewest, count), max(self.most, count)
-
-    def add_many(self, kinds: Array, counts: Array) -> None:
-        if len(kinds):
-            known = kinds[kinds != UNSET]
-            self.add(int(known[0]) if len(known) else UNSET, int(counts.min()))
-            self.add(self.kind if len(known) == len(kinds) else UNSET, int(counts.max()))
-
-    def spec(self, always_present: bool) -> Spec:
-        dtype = (next(iter(self.dtypes)) if len(self.dtypes) == 1 else None) or DTYPE_OF_KIND.get(
-            self.kind, "float32"
-        )
-        if not always_present or self.kindless or self.fewest != self.most:
-            return Ragged(dtype)
-        if len(self.shapes) == 1 and None not in self.shapes:
-            with contextlib.suppress(ValueError):  # NumPy allows shapes that a spec does not
-                return Fixed(dtype, next(iter(self.shapes)))
-        return Fixed(dtype, () if self.most == 1 else (self.most,))
 
 
 class Summary:
     def __init__(self) -> None:
         self.records = 0
         self.tallies: dict[StoredName, Tally] = {}
+        self.string_keys: set[str] = set()  # under which strings have been written
 
     def add_written(self, encoded: Mapping[StoredName, Encoded]) -> list[str]:
         """Returns the keys that have changed their kind."""
@@ -70,14 +31,28 @@ class Summary:
             tally = self._tally(stored_name)
             tally.records += 1
             for step in value.steps if stored_name.in_lists else (value,):
-                tally.add(step.kind, step.size)
-                if len(tally.shapes) < 2:
-                    tally.shapes.add(step.shape)
-                if step.kind != UNSET:
-                    tally.dtypes.add(step.dtype)
-                    if step.kind != tally.kind:
-                        changed.append(stored_name.key)
+                tally.add_written(step.kind, step.size, step.shape, step.dtype)
+                if step.kind not in (UNSET, tally.kind):
+                    changed.append(stored_name.key)
+            self._note_written(stored_name)
         return changed
+
+    def add_batch(self, batch: CheckedBatch) -> list[tuple[str, int]]:
+        """Returns the keys that have changed their kind, each with the first record that does."""
+        changed = []
+        for column in batch.columns if batch.rows else ():
+            tally = self._tally(column.name)
+            tally.merge(column.tally)
+            if rows := [row for kind, row in column.first_rows.items() if kind != tally.kind]:
+                changed.append((column.name.key, self.records + min(rows)))
+            self._note_written(column.name)
+        self.records += batch.rows
+        return sorted(changed, key=lambda change: change[1])
+
+    def _note_written(self, stored_name: StoredName) -> None:
+        tally = self.tallies.get(stored_name)
+        if tally and not stored_name.in_lists and BYTES in tally.written_kinds:
+            self.string_keys.add(stored_name.key)
 
     def add_records(self, records: Records) -> Records:
         """Takes in the sound Examples among `records`. Returns the sound records that are none."""

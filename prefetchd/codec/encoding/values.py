@@ -1,18 +1,21 @@
 """Python and NumPy values to Example bytes, in the usual layout and in the order given."""
 
 import struct
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array
-from .example import BYTES, FLOAT, INT, STEPS, UNSET, StoredName
+from ..arrays import Array
+from ..example import BYTES, FLOAT, INT, STEPS, UNSET, StoredName
 
 _SMALL_VARINTS = [bytes([value]) for value in range(128)]
 _SHIFTS = np.arange(0, 70, 7, dtype=np.uint64)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _STRINGS = (bytes, bytearray, memoryview, str)
+
+REFUSALS = (TypeError, ValueError, OverflowError)
 
 
 class Encoded(NamedTuple):
@@ -21,9 +24,12 @@ class Encoded(NamedTuple):
     message: bytes
     kind: int
     size: int
-    shape: tuple[int, ...] | None = None  # of a NumPy array
+    shape: tuple[int, ...] | None = None  # of a NumPy array that has axes
     dtype: str | None = None  # of a NumPy array of integers
     steps: tuple["Encoded", ...] = ()
+
+
+NO_VALUES = Encoded(b"", UNSET, 0)
 
 
 def varint(value: int) -> bytes:
@@ -54,28 +60,56 @@ def entry(key: str, message: bytes) -> bytes:
 
 
 def encode_features(
-    features: Mapping[str, Any], feature_lists: Mapping[str, Iterable[Any]] | None = None
+    features: Mapping[str, Any],
+    feature_lists: Mapping[str, Iterable[Any]] | None = None,
+    string_keys: Container[str] = (),
 ) -> dict[StoredName, Encoded]:
+    """Under `string_keys`, a NaN is a missing string."""
     encoded = {}
     for in_lists, values in enumerate((features, feature_lists or {})):
         for key, value in values.items():
-            if not isinstance(key, str):
-                raise TypeError(f"a feature's name must be a str, not {key!r}")
+            name = StoredName(checked_key(key), bool(in_lists))
             try:
-                encoded[StoredName(key, bool(in_lists))] = (_steps if in_lists else encode_value)(
-                    value
-                )
-            except (TypeError, ValueError, OverflowError) as error:
-                kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"feature {key!r}: {error}") from None
+                encoded[name] = encode_named(name, value, key in string_keys)
+            except REFUSALS as error:
+                raise refusal(f"feature {key!r}", error) from None
     return encoded
 
 
+def checked_key(key: object) -> str:
+    if not isinstance(key, str):
+        raise TypeError(f"a feature's name must be a str, not {key!r}")
+    return key
+
+
+def refusal(place: str, error: Exception) -> Exception:
+    return (TypeError if isinstance(error, TypeError) else ValueError)(f"{place}: {error}")
+
+
+def encode_named(name: StoredName, value: Any, holds_strings: bool) -> Encoded:
+    if name.in_lists:
+        return _steps(value)
+    return NO_VALUES if holds_strings and is_nan(value) else encode_value(value)
+
+
+def is_nan(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and bool(value != value)
+
+
+def _is_pandas_null(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and (value is pandas.NA or value is pandas.NaT)
+
+
 def assemble(encoded: Mapping[StoredName, Encoded]) -> bytes:
+    return assemble_messages((name, value.message) for name, value in encoded.items())
+
+
+def assemble_messages(messages: Iterable[tuple[StoredName, bytes]]) -> bytes:
     """An Example, or a SequenceExample if there are feature lists."""
     parts: tuple[list[bytes], list[bytes]] = ([], [])
-    for stored_name, value in encoded.items():
-        parts[stored_name.in_lists].append(entry(stored_name.key, value.message))
+    for stored_name, message in messages:
+        parts[stored_name.in_lists].append(entry(stored_name.key, message))
     return field(1, b"".join(parts[0])) + (field(2, b"".join(parts[1])) if parts[1] else b"")
 
 
@@ -86,15 +120,15 @@ def encode_value(value: Any) -> Encoded:
         return _ints([value])
     if isinstance(value, float) and abs(value) <= _FLOAT32_MAX:
         return _packed(FLOAT, struct.pack("<f", value), 1)
-    if value is None:
-        return Encoded(b"", UNSET, 0)
+    if value is None or _is_pandas_null(value):
+        return NO_VALUES
     if isinstance(value, list | tuple | range):
         return _sequence(value)
     if not isinstance(value, float) and not hasattr(value, "__array__"):
         raise TypeError(f"cannot store a {type(value).__name__}: give numbers, text or bytes")
     array = np.asarray(value)
     narrow = array.dtype.name if array.dtype.kind in "iu" and array.ndim else None
-    return _array(array)._replace(shape=array.shape, dtype=narrow)
+    return _array(array)._replace(shape=array.shape or None, dtype=narrow)
 
 
 def _steps(steps: Iterable[Any]) -> Encoded:
@@ -110,7 +144,7 @@ def _steps(steps: Iterable[Any]) -> Encoded:
 
 def _sequence(items: Any) -> Encoded:
     if not len(items):
-        return Encoded(b"", UNSET, 0)
+        return NO_VALUES
     if all(isinstance(item, int) for item in items):
         return _ints(items)
     if all(isinstance(item, _STRINGS) for item in items):
