@@ -3,6 +3,7 @@ import itertools
 import os
 import random
 
+import numpy as np
 import pytest
 
 from prefetchd.storage.tfrecord.publish import Target
@@ -10,18 +11,16 @@ from prefetchd.storage.tfrecord.rollover import RollingShards
 from tests.support import failing, framed
 
 
-@pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize("shard_bytes", [None, 1, 64, 200])
-def test_runs_are_cut_where_single_records_are(tmp_path, shard_bytes, overlap):
+def test_runs_are_cut_where_single_records_are(tmp_path, shard_bytes):
     rng = random.Random(0)
     records = [framed(rng.randbytes(rng.choice([0, 16, 48, 300]))) for _ in range(40)]
-    singly, in_runs = (
-        RollingShards(Target(tmp_path / name), None, shard_bytes, overlap=overlap) for name in "ab"
-    )
+    singly, in_runs = (RollingShards(Target(tmp_path / name), None, shard_bytes) for name in "ab")
     for record in records:
         singly.write(record)
     for start, stop in itertools.pairwise([0, 1, 1, 8, 30, 40]):
-        in_runs.write(b"".join(records[start:stop]), list(map(len, records[start:stop])))
+        run = records[start:stop]
+        in_runs.write_run(b"".join(run), np.cumsum(list(map(len, run))))
     shards = in_runs.finish()
     assert [s.offsets.tolist() for s in shards] == [s.offsets.tolist() for s in singly.finish()]
     assert b"".join((tmp_path / s.name).read_bytes() for s in shards) == b"".join(records)
@@ -40,9 +39,9 @@ def test_an_empty_shard_is_kept_only_if_it_was_started(tmp_path):
 
 def test_the_error_of_an_overlapped_sync_is_not_lost(tmp_path):
     target = Target(tmp_path / "a")
-    shards = RollingShards(target, None, 1, overlap=True)
+    shards = RollingShards(target, None, 1)
     with failing("fsync", errno.ENOSPC, 1), pytest.raises(OSError, match="space"), shards:
-        shards.write(framed(b"", b""), [16, 16])
+        shards.write_run(framed(b"", b""), np.array([16, 32]))
         shards.finish()
     target.discard()
     assert not os.listdir(tmp_path)

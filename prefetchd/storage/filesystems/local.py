@@ -15,6 +15,7 @@ from ...errors import DataError
 from .base import FINGERPRINT_BYTES, ByteStream, File, Found, Sink, Store
 
 _NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
+_WRITE_BACK_BYTES = 4 << 20
 
 
 @contextlib.contextmanager
@@ -161,12 +162,16 @@ class LocalSink:
         self._path = path
         self._is_durable = is_durable
         self._file = io.FileIO(path, "x")
+        self._size = self._written_back = 0
 
     def write(self, data: bytes | memoryview, /) -> None:
         rest = memoryview(data).cast("B")
+        self._size += len(rest)
         with naming(self._path):
             while rest:
                 rest = rest[os.write(self._file.fileno(), rest) :]
+        if self._is_durable and self._size - self._written_back >= _WRITE_BACK_BYTES:
+            self._start_write_back()
 
     def finish(self) -> None:
         with naming(self._path), self._file:
@@ -176,6 +181,15 @@ class LocalSink:
     def abort(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
+
+    def _start_write_back(self) -> None:
+        """So that the sync finds little left to do."""
+        start, self._written_back = self._written_back, self._size
+        if sys.platform == "linux":
+            # Linux starts to write the dirty pages, and keeps them cached since they are in use.
+            with contextlib.suppress(OSError):
+                advice = os.POSIX_FADV_DONTNEED
+                os.posix_fadvise(self._file.fileno(), start, self._size - start, advice)
 
 
 class LocalStore(Store):

@@ -1,65 +1,85 @@
-"""Writes one shard: compresses its framed records, and notes what its metadata will say."""
+"""Writes one shard: gathers its framed records, and notes what its metadata will say."""
 
 import array
-from collections.abc import Iterable
-from typing import Any
+import weakref
 
 import numpy as np
 
-from ..filesystems.base import FINGERPRINT_BYTES, Sink, fingerprint
+from ...codec.arrays import Array
+from ...codec.framing import Bytes
+from ..filesystems.base import Sink
 from ..index.index_file import ShardFacts
-from .compression import WINDOW_BITS, Compression
+from .compression import Compression
+from .spool import Spool
 
-_FLUSH_BYTES = 1 << 20
+_PART_BYTES = 1 << 20
+_LEAST_UNCOPIED_BYTES = 256 << 10
 
 
 class ShardWriter:
+    """The bytes given to it must not change afterwards, since a thread stores them later.
+
+    A signal handler can raise after any call, so records and their offsets are added with no call
+    between them. An interrupted write has then added all of its records or none.
+    """
+
     def __init__(self, sink: Sink, name: str, compression: Compression) -> None:
         self._name = name
         self._compression = compression
-        self._compressor: Any = None
-        if compression:
-            from isal import isal_zlib
-
-            self._compressor = isal_zlib.compressobj(2, wbits=WINDOW_BITS[compression])
-        self._sink = sink
+        self.spool = Spool(sink, compression)
+        self.framed_bytes = 0
         self._offsets = array.array("q", [0])
-        self._pending: list[bytes | memoryview] = []
-        self._flushed = 0
-        self._size = 0
-        self._head = self._tail = b""
+        self._gathered = bytearray()
+        weakref.finalize(self, self.spool.parts.put, None).atexit = False
 
     @property
-    def framed_bytes(self) -> int:
-        return self._offsets[-1]
+    def records(self) -> int:
+        return len(self._offsets) - 1
 
-    def write(self, framed: bytes | memoryview, sizes: Iterable[int] | None = None) -> None:
-        """Adds one framed record, or a run of them with each one's size."""
-        for size in (len(framed),) if sizes is None else sizes:
-            self._offsets.append(self._offsets[-1] + size)
-        self._pending.append(framed)
-        if self.framed_bytes - self._flushed >= _FLUSH_BYTES:
-            self._flush()
+    def write(self, framed: Bytes) -> None:
+        """Adds one framed record."""
+        if self.spool.error:
+            raise self.spool.error
+        if (size := len(framed)) >= _LEAST_UNCOPIED_BYTES:
+            self.write_run(framed, np.array([size]))
+            return
+        self._gathered += framed
+        self.framed_bytes += size
+        self._offsets.append(self.framed_bytes)
+        if len(self._gathered) >= _PART_BYTES:
+            self._hand_over()
+            self.spool.catch_up(self.framed_bytes)
+
+    def write_run(self, framed: Bytes, ends: Array) -> None:
+        """Adds framed records, which end at these places in `framed`."""
+        if self.spool.error:
+            raise self.spool.error
+        size = len(framed)
+        offsets = array.array("q", np.add(ends, self.framed_bytes, dtype=np.int64).tobytes())
+        if size >= _LEAST_UNCOPIED_BYTES:
+            self._hand_over()
+            self._offsets += offsets
+            self.framed_bytes += size
+            self.spool.parts.put(framed)
+        else:
+            self._gathered += framed
+            self._offsets += offsets
+            self.framed_bytes += size
+            if len(self._gathered) < _PART_BYTES:
+                return
+            self._hand_over()
+        self.spool.catch_up(self.framed_bytes)
 
     def finish(self) -> ShardFacts:
-        self._flush()
-        if self._compressor:
-            self._store(self._compressor.flush())
-        self._sink.finish()
-        digest = fingerprint(self._size, self._head, self._tail)
+        self._hand_over()
+        digest = self.spool.finish()
         offsets = np.frombuffer(self._offsets, np.int64)
-        return ShardFacts(self._name, self._size, digest, self._compression, offsets)
+        return ShardFacts(self._name, self.spool.size, digest, self._compression, offsets)
 
     def abort(self) -> None:
-        self._sink.abort()
+        self.spool.abort()
 
-    def _flush(self) -> None:
-        data = b"".join(self._pending)
-        self._pending, self._flushed = [], self.framed_bytes
-        self._store(self._compressor.compress(data) if self._compressor else data)
-
-    def _store(self, data: bytes) -> None:
-        self._sink.write(data)
-        self._size += len(data)
-        self._head += data[: FINGERPRINT_BYTES - len(self._head)]
-        self._tail = (self._tail + data[-FINGERPRINT_BYTES:])[-FINGERPRINT_BYTES:]
+    def _hand_over(self) -> None:
+        if self._gathered:
+            part, self._gathered = self._gathered, bytearray()
+            self.spool.parts.put(part)

@@ -115,6 +115,6 @@ def write_frames(shard: ShardWriter, records: Records) -> None:
         firsts, lasts = np.append(0, breaks + 1), np.append(breaks, -1)
         extents = np.stack([numbers[firsts], starts[firsts], stops[lasts]], axis=1).tolist()
         parts = [records.blocks[number].data[start:end] for number, start, end in extents]
-        shard.write(b"".join(parts), sizes[at:stop].tolist())
+        shard.write_run(b"".join(parts), sizes[at:stop].cumsum())
         advance()
         at = stop

@@ -163,9 +163,8 @@ class _PackWriter(NamedTuple):
 
     def _write(self, shards: Iterable[Iterable[list[Packed | DataError]]]) -> _Written:
         written = _Written()
-        # Syncing a shard takes long enough for the workers to fall idle, so it overlaps.
         most_bytes = int(_OVERSIZE * self.shard_bytes)
-        with RollingShards(self.target, None, most_bytes, overlap=True) as output:
+        with RollingShards(self.target, None, most_bytes) as output:
             for chunks in shards:
                 for result in itertools.chain.from_iterable(chunks):
                     if isinstance(result, DataError):

@@ -7,6 +7,8 @@ import prefetchd
 from prefetchd.storage.filesystems.locating import locate
 from prefetchd.storage.filesystems.remote import bucket as buckets
 from prefetchd.storage.filesystems.remote import upload
+from prefetchd.storage.tfrecord import spool
+from tests.pipeline.helpers import eventually
 from tests.storage.remote.data import MIB, read, write_records
 from tests.storage.remote.server import Fault
 
@@ -29,7 +31,7 @@ def test_nothing_has_its_name_before_the_end_and_the_metadata_comes_last(bucket,
     with prefetchd.Writer(f"{bucket}/a.tfrecord", shard_bytes=1) as writer:
         for record in (b"1", b"2", b"3"):
             writer.write(record)
-        assert [name[0] for name in contents(folder)] == [".", "."]
+        assert {name[0] for name in contents(folder)} == {"."}
     assert writer.paths == [f"{bucket}/a-0000{n}-of-00003.tfrecord" for n in range(3)]
     assert [r.path for r in server.requests if r.method == "PUT"][-1].endswith(".prefetchd")
 
@@ -53,11 +55,12 @@ def test_a_file_too_large_to_copy_is_passed_through(s3, folder, server, monkeypa
 
 def test_an_exception_leaves_no_object_and_no_upload(bucket, folder, server, monkeypatch):
     monkeypatch.setattr(upload, "_ABORT_SECONDS", 60)
+    monkeypatch.setattr(spool, "_ABORT_SECONDS", 60)
     writer = prefetchd.Writer(f"{bucket}/a", shard_bytes=7 * MIB, storage_options=SMALL_PARTS)
     with pytest.raises(KeyError), writer:
         for _ in range(12):
             writer.write(bytes(MIB))
-        assert server.uploads and contents(folder)
+        assert eventually(lambda: server.uploads and contents(folder))
         raise KeyError
     assert not server.uploads and not contents(folder)
 
@@ -66,6 +69,7 @@ def test_a_forgotten_writer_ends_its_upload(s3, server):
     before = set(threading.enumerate())
     writer = prefetchd.Writer(f"{s3}/a", storage_options=SMALL_PARTS)
     writer.write(bytes(6 * MIB))
+    assert eventually(lambda: server.uploads)
     threads = [t for t in set(threading.enumerate()) - before if t.name.startswith("prefetchd")]
     with pytest.warns(UserWarning, match="never closed"):
         del writer
