@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 # Anything with the buffer protocol, C-contiguous.
@@ -8,6 +9,12 @@ _Field = tuple[bytes, bool, int, int, int, bool, bytes, bytes | None]
 _Box = tuple[int, int, int, int]
 # height, width, channels, antialias, channels first, 256 float32 a channel (none for bytes)
 _Layout = tuple[int, int, int, bool, bool, bytes]
+# kind, values, their width, offsets, steps, missing rows
+_Arrays = tuple[int, _Buffer, int, _Buffer | None, _Buffer | None, _Buffer | None]
+# each row's value, whether a NaN is a missing string, what gives an unusual value's message
+_Objects = tuple[list[Any], bool, Callable[[Any], bytes]]
+# NumPy's array, number and bool types, and pandas' NA and NaT
+_Specials = tuple[object, ...]
 
 def select_cpu(plain: bool, /) -> str:
     """Use the CPU's special instructions, or none if `plain`. Names the CRC's implementation."""
@@ -82,3 +89,33 @@ def jpegs(
     jobs: tuple[tuple[int, bytes, _Box, bool], ...], out: _Buffer, layout: _Layout, /
 ) -> list[int]:
     """Decode and resize each (row, file, box, flip) into its row. Lists the jobs that failed."""
+
+def encode_record(
+    features: object,
+    feature_lists: object,
+    tallies: dict[str, bytearray],
+    list_tallies: dict[str, bytearray],
+    specials: _Specials,
+    /,
+) -> bytes | None:
+    """The framed record, counted in its packed tallies. None if a value is unusual or new."""
+
+def measure_values(
+    values: list[Any],
+    start: int,
+    in_lists: bool,
+    tally: bytearray,
+    sizes: _Buffer,
+    specials: _Specials,
+    /,
+) -> int:
+    """Note the most that each message takes. Returns the first row that is unusual or new."""
+
+def encode_rows(
+    columns: tuple[tuple[bytes, bool, _Arrays | _Objects], ...],
+    out: _Buffer,
+    ends: _Buffer,
+    specials: _Specials,
+    /,
+) -> bool:
+    """Frame a record for each of `ends`. False if they do not fit, or change meanwhile."""

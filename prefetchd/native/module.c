@@ -1,9 +1,10 @@
-/* Only this file and `image_functions.c` speak the Python API. They check every index and size,
+/* Only this file and the `*_functions.c` speak the Python API. They check every index and size,
  * then release the GIL around the plain C. `_ext.pyi` describes the functions. */
 #include "arguments.h"
 
 #include "cells.h"
 #include "crc32c.h"
+#include "encode_functions.h"
 #include "framing.h"
 #include "image_functions.h"
 #include "order.h"
@@ -374,7 +375,8 @@ static PyMethodDef methods[] = {
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
-    METHOD(read_block), METHOD(is_switched_off), {NULL, NULL, 0, NULL}};
+    METHOD(read_block), METHOD(is_switched_off), METHOD(encode_record), METHOD(measure_values),
+    METHOD(encode_rows), {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef module = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};

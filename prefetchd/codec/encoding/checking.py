@@ -5,17 +5,18 @@ from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
+from ... import native
 from ..arrays import Array
 from ..example import BYTES, FLOAT, INT, UNSET, StoredName
 from ..framing import FRAME_BYTES, MAX_RECORD_BYTES
 from ..tally import Tally
 from .column import OBJECTS, Column
-from .values import REFUSALS, assemble_messages, encode_named, encode_value, is_nan, refusal
+from .familiar import packed_tally, special_objects
+from .values import REFUSALS, assemble_messages, encode_named, encode_value, refusal
 
 _ROWS_AT_ONCE = 1 << 12
 _NUMBERS_AT_ONCE = 1 << 18
-# The most that a tag and a length take, and that the C may write past a record's end.
-_FIELD_BYTES, _SLACK_BYTES = 6, 64
+_FIELD_BYTES = 6  # the most that a tag and a length take
 
 
 class CheckedColumn:
@@ -42,12 +43,9 @@ class CheckedColumn:
             self._check_numbers()
             self._tally_arrays(cells)
 
-    def part(self, start: int, stop: int) -> Column:
-        return self.column.part(start, stop)
-
     def messages(self, start: int, stop: int) -> list[bytes]:
         """Each row's Feature or FeatureList, by the portable path."""
-        part = self.part(start, stop)
+        part = self.column.part(start, stop)
         if part.kind == BYTES:
             values = np.asarray(part.values, part.raw_dtype)
             cells = Column(part.name, BYTES, values, part.offsets).row_values()
@@ -63,24 +61,31 @@ class CheckedColumn:
         return refusal(f"column {self.name.key!r}, row {row}", error)
 
     def _check_objects(self) -> None:
-        had_strings, self._has_nan = self.holds_strings, False
+        had_strings = self.holds_strings
         self.varying_bytes = sizes = np.empty(self.column.rows, np.int64)
         for start in range(0, len(sizes), _ROWS_AT_ONCE):
-            values = self.part(start, start + _ROWS_AT_ONCE).row_values()
-            for row, value in enumerate(values, start):
-                sizes[row] = self._check_object(row, value)
+            values = self.column.part(start, start + _ROWS_AT_ONCE).row_values()
+            some, at = sizes[start : start + len(values)], 0
+            while (at := self._pass_familiar(values, at, some)) < len(values):
+                some[at] = self._check_object(start + at, values[at])
+                at += 1
         if BYTES in self.first_rows and not had_strings and not self.name.in_lists:
             self.holds_strings = True
-            if self._has_nan:  # which was taken for a float
+            if FLOAT in self.first_rows:  # which may have been NaN
                 self.tally, self.first_rows = Tally(records=len(sizes)), {}
                 self._check_objects()
+
+    def _pass_familiar(self, values: list[object], at: int, sizes: Array) -> int:
+        if not native.enabled():
+            return at
+        tally, in_lists = packed_tally(self.tally, self.holds_strings), self.name.in_lists
+        return native.ext.measure_values(values, at, in_lists, tally, sizes, special_objects())
 
     def _check_object(self, row: int, value: object) -> int:
         try:
             encoded = encode_named(self.name, value, self.holds_strings)
         except REFUSALS as error:
             raise self._refusal(row, error) from None
-        self._has_nan |= is_nan(value)
         for cell in encoded.steps if self.name.in_lists else (encoded,):
             self.tally.add_written(cell.kind, cell.size, cell.shape, cell.dtype)
             if cell.kind != UNSET:
@@ -191,11 +196,11 @@ class CheckedBatch:
         """
         if self._ends is None:
             stop = min(self.rows, start + max(1, most_bytes // self.row_bytes))
-            return stop, (stop - start) * self.row_bytes + _SLACK_BYTES
+            return stop, (stop - start) * self.row_bytes
         before = int(self._ends[start - 1]) if start else 0
         reach = min(before + most_bytes, int(self._ends[-1]))
         stop = max(start + 1, int(self._ends.searchsorted(reach, "right")))
-        return stop, int(self._ends[stop - 1]) - before + _SLACK_BYTES
+        return stop, int(self._ends[stop - 1]) - before
 
     def payloads(self, start: int, stop: int) -> Iterator[bytes]:
         """By the portable path."""

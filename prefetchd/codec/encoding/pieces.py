@@ -1,15 +1,20 @@
 """A checked batch as framed records, a bounded piece at a time."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ... import native
 from .. import framing
-from ..arrays import Allocator, Array
-from .checking import CheckedBatch
+from ..arrays import Allocator, Array, byte_view
+from ..example import BYTES, FLOAT, INT
+from .checking import CheckedBatch, CheckedColumn
+from .column import OBJECTS
+from .familiar import special_objects
 
 PIECE_BYTES = 4 << 20
+_STORED_DTYPES = {INT: np.dtype(np.int64), FLOAT: np.dtype(np.float32)}
 
 
 class Piece(NamedTuple):
@@ -25,7 +30,33 @@ def framed_pieces(
     """Every row in order. Only a piece of one record may have more than `most_bytes`."""
     start = 0
     while start < batch.rows:
-        stop, _ = batch.rows_within(start, most_bytes)
-        records = list(map(framing.frame, batch.payloads(start, stop)))
-        yield Piece(memoryview(b"".join(records)), np.cumsum([0, *map(len, records)]))
+        stop, room = batch.rows_within(start, most_bytes)
+        if native.enabled():
+            yield _native_piece(batch, start, stop, allocator.empty((room,), np.dtype(np.uint8)))
+        else:
+            records = list(map(framing.frame, batch.payloads(start, stop)))
+            yield Piece(memoryview(b"".join(records)), np.cumsum([0, *map(len, records)]))
         start = stop
+
+
+def _native_piece(batch: CheckedBatch, start: int, stop: int, room: Array) -> Piece:
+    columns = tuple(
+        (column.key, column.name.in_lists, _described(column, start, stop))
+        for column in batch.columns
+    )
+    offsets = np.zeros(stop - start + 1, np.int64)
+    if not native.ext.encode_rows(columns, room, offsets[1:], special_objects()):
+        raise ValueError("the batch's values changed while it was being written")
+    return Piece(room[: offsets[-1]].data, offsets)
+
+
+def _described(column: CheckedColumn, start: int, stop: int) -> Any:
+    part = column.column.part(start, stop)
+    if part.kind == OBJECTS:
+        return part.row_values(), column.holds_strings, column.message
+    values = np.ascontiguousarray(part.values, _STORED_DTYPES.get(part.kind, part.raw_dtype))
+    width = part.width
+    if part.kind == BYTES:
+        values, width = byte_view(values), width * values.itemsize
+    missing = None if part.missing is None else np.ascontiguousarray(part.missing, bool)
+    return part.kind, values, width, part.offsets, part.steps, missing
