@@ -7,6 +7,7 @@ import zlib
 TARGETS = {
     "framing": 20,
     "parser": 20,
+    "encoder": 10,
     "metadata": 3,
     "idx": 3,
     "tfds": 3,

@@ -12,7 +12,7 @@ import atheris
 from . import target
 from .mutate import mutated_json
 
-_C_TARGETS = ("framing", "parser")
+_C_TARGETS = ("framing", "parser", "encoder")
 
 
 def mutate(data, most_bytes, seed):
@@ -25,7 +25,7 @@ def main():
     library, name, corpus, *flags = sys.argv[1:]
     spec = importlib.util.spec_from_file_location("prefetchd.native._ext", library)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # Tracing Python is slow, and the C's own coverage guides its two targets.
+    # Tracing Python is slow, and the C's own coverage guides its targets.
     tracing = atheris.instrument_imports(include=["prefetchd"], enable_loader_override=False)
     with contextlib.nullcontext() if name in _C_TARGETS else tracing:
         chosen = target(name)

@@ -1,14 +1,16 @@
 """What a run of records holds, and the features that follow from it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from .. import native
-from . import example
+from . import example, framing
 from .columns.cells import CELL_WIDTH, Cells, NativeCells, cell_field
-from .encoding import CheckedBatch, Encoded
+from .encoding import CheckedBatch, Encoded, assemble, encode_features
+from .encoding.familiar import packed_tally, special_objects, take_records
 from .example import ABSENT, BYTES, DTYPE_OF_KIND, STEPS, UNSET, Stored, StoredName
 from .records import SIZE, Records
 from .specs import MAX_FEATURES, FeatureList, Features, Fixed, Ragged
@@ -20,8 +22,37 @@ _MOST_CELLS = 1 << 18
 class Summary:
     def __init__(self) -> None:
         self.records = 0
-        self.tallies: dict[StoredName, Tally] = {}
         self.string_keys: set[str] = set()  # under which strings have been written
+        self._tallies: dict[StoredName, Tally] = {}
+        # For the C, which counts records in them: the features' and the feature lists'.
+        self._packed: tuple[dict[str, bytearray], dict[str, bytearray]] = ({}, {})
+        self._specials = special_objects()
+
+    @property
+    def tallies(self) -> dict[StoredName, Tally]:
+        for in_lists, packed in enumerate(self._packed):
+            for key, tally in packed.items():
+                self._tallies[StoredName(key, bool(in_lists))].records += take_records(tally)
+        return self._tallies
+
+    def frame_and_add(
+        self, record: Mapping[str, Any], feature_lists: Mapping[str, Iterable[Any]] | None = None
+    ) -> tuple[bytes, Sequence[str]]:
+        """The framed record, and the keys that have changed their kind. Or it adds nothing.
+
+        A key's change to a kind may be told only the first time.
+        """
+        if native.enabled():
+            values = record if type(record) is dict else dict(record.items())
+            plain, lists = self._packed
+            if framed := native.ext.encode_record(
+                values, feature_lists, plain, lists, self._specials
+            ):
+                self.records += 1
+                return framed, ()
+            self._specials = special_objects()  # pandas may have been imported since
+        encoded = encode_features(record, feature_lists, self.string_keys)
+        return framing.frame(assemble(encoded)), self.add_written(encoded)
 
     def add_written(self, encoded: Mapping[StoredName, Encoded]) -> list[str]:
         """Returns the keys that have changed their kind."""
@@ -50,9 +81,14 @@ class Summary:
         return sorted(changed, key=lambda change: change[1])
 
     def _note_written(self, stored_name: StoredName) -> None:
-        tally = self.tallies.get(stored_name)
-        if tally and not stored_name.in_lists and BYTES in tally.written_kinds:
-            self.string_keys.add(stored_name.key)
+        if (tally := self._tallies.get(stored_name)) is None:
+            return
+        key, packed = stored_name.key, self._packed[stored_name.in_lists]
+        if not stored_name.in_lists and BYTES in tally.written_kinds:
+            self.string_keys.add(key)
+        if key in packed:
+            tally.records += take_records(packed[key])
+        packed[key] = packed_tally(tally, key in self.string_keys)
 
     def add_records(self, records: Records) -> Records:
         """Takes in the sound Examples among `records`. Returns the sound records that are none."""
@@ -87,10 +123,10 @@ class Summary:
         return dict(sorted(features.items()))
 
     def _tally(self, stored_name: StoredName) -> Tally:
-        if (tally := self.tallies.get(stored_name)) is None:
+        if (tally := self._tallies.get(stored_name)) is None:
             tally = Tally()
-            if len(self.tallies) <= MAX_FEATURES:  # one over, so that the excess shows
-                self.tallies[stored_name] = tally
+            if len(self._tallies) <= MAX_FEATURES:  # one over, so that the excess shows
+                self._tallies[stored_name] = tally
         return tally
 
     def _add_stored(self, stored: Mapping[StoredName, Stored]) -> None:

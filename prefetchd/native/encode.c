@@ -5,7 +5,7 @@
 #include "crc32c.h"
 #include "framing.h"
 
-INLINE bool has_room(const output *out, size_t bytes) {
+INLINE bool has_room(const cursor *out, size_t bytes) {
     return bytes <= (size_t)(out->end - out->at);
 }
 
@@ -59,7 +59,7 @@ INLINE sizes sizes_of(value given) {
     return (sizes){content, list, field_size(list)};
 }
 
-static bool put_ints(output *out, value given, size_t bytes) {
+static bool put_ints(cursor *out, value given, size_t bytes) {
     uint8_t *at = out->at, *end = out->end;
     for (size_t i = 0; i < given.count; i++) {
         uint64_t number = load64(given.data + 8 * i);
@@ -73,7 +73,7 @@ static bool put_ints(output *out, value given, size_t bytes) {
 }
 
 /* The caller has seen that there is room. */
-INLINE bool put_message(output *out, value given, sizes size) {
+INLINE bool put_message(cursor *out, value given, sizes size) {
     if (given.form != FORM_NOTHING && given.form != FORM_MESSAGE) {
         uint8_t tag = given.form == FORM_INTS ? TAG_3 : given.form == FORM_FLOATS ? TAG_2 : TAG_1;
         out->at = put_opening(out->at, tag, size.list);
@@ -85,7 +85,7 @@ INLINE bool put_message(output *out, value given, sizes size) {
     return true;
 }
 
-bool put_field(output *out, uint8_t tag, value given) {
+bool put_field(cursor *out, uint8_t tag, value given) {
     sizes size = sizes_of(given);
     if (!has_room(out, field_size(size.message))) return false;
     out->at = put_opening(out->at, tag, size.message);
@@ -97,7 +97,7 @@ INLINE uint8_t *put_key(uint8_t *at, slice key) {
     return (uint8_t *)memcpy(at, key.data, key.size) + key.size;
 }
 
-bool put_entry(output *out, slice key, value given) {
+bool put_entry(cursor *out, slice key, value given) {
     sizes size = sizes_of(given);
     size_t entry = field_size(key.size) + field_size(size.message);
     if (!has_room(out, field_size(entry))) return false;
@@ -105,7 +105,7 @@ bool put_entry(output *out, slice key, value given) {
     return put_message(out, given, size);
 }
 
-bool close_field(output *out, uint8_t tag, uint8_t *start, size_t gap) {
+bool close_field(cursor *out, uint8_t tag, uint8_t *start, size_t gap) {
     size_t content = (size_t)(out->at - start) - gap, opening = 1 + varint_size(content);
     if (opening != gap) {
         if (opening + content > (size_t)(out->end - start)) return false;
@@ -120,7 +120,7 @@ INLINE void put_crc(uint8_t *data, size_t size) {
     memcpy(data + size, &crc, 4);
 }
 
-bool close_record(output *out, uint8_t *record) {
+bool close_record(cursor *out, uint8_t *record) {
     uint64_t size = (uint64_t)(out->at - record) - HEADER_BYTES;
     if (size > MAX_RECORD_BYTES || !has_room(out, 4)) return false;
     memcpy(record, &size, 8);
@@ -130,7 +130,7 @@ bool close_record(output *out, uint8_t *record) {
     return true;
 }
 
-INLINE bool skip(output *out, size_t bytes) { return has_room(out, bytes) && (out->at += bytes); }
+INLINE bool skip(cursor *out, size_t bytes) { return has_room(out, bytes) && (out->at += bytes); }
 
 INLINE value cell_of(const column *from, size_t cell) {
     size_t first = from->offsets ? (size_t)from->offsets[cell] : cell;
@@ -139,7 +139,7 @@ INLINE value cell_of(const column *from, size_t cell) {
                    from->form};
 }
 
-static bool put_steps(output *out, const column *from, size_t row) {
+static bool put_steps(cursor *out, const column *from, size_t row) {
     uint8_t *entry = out->at;
     if (!has_room(out, 2 + field_size(from->key.size) + 2)) return false;
     uint8_t *list = put_key(entry + 2, from->key);
@@ -149,7 +149,7 @@ static bool put_steps(output *out, const column *from, size_t row) {
     return close_field(out, TAG_2, list, 2) && close_field(out, TAG_1, entry, 2);
 }
 
-static bool put_any_cell(output *out, const column *from, size_t row) {
+static bool put_any_cell(cursor *out, const column *from, size_t row) {
     if (from->rows) return put_entry(out, from->key, from->rows[row]);
     if (from->steps) return put_steps(out, from, row);
     bool is_missing = from->missing && from->missing[row];
@@ -193,7 +193,7 @@ INLINE uint8_t *put_prefix(uint8_t *at, const prefixes *prefix, size_t bytes) {
 }
 
 /* `gap` is what the last row's tag and length took, so that the entries seldom have to move. */
-INLINE bool put_entries(output *out, uint8_t tag, size_t *gap, const column *columns,
+INLINE bool put_entries(cursor *out, uint8_t tag, size_t *gap, const column *columns,
                         const prefixes *prefix, size_t count, size_t row) {
     uint8_t *start = out->at;
     if (!skip(out, *gap)) return false;
@@ -218,7 +218,7 @@ INLINE bool put_entries(output *out, uint8_t tag, size_t *gap, const column *col
     return close_field(out, tag, start, left);
 }
 
-bool put_rows(output *out, const column *columns, size_t count, size_t rows, int64_t *ends) {
+bool put_rows(cursor *out, const column *columns, size_t count, size_t rows, int64_t *ends) {
     prefixes *prefix = calloc(count + 1, sizeof *prefix);
     size_t plain = 0, gaps[2] = {2, 2}, row = 0;
     if (!prefix) return false;

@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     uint8_t *at, *end;
-} output;
+} cursor;
 
 /* The bytes of one of a value's `count`. */
 INLINE size_t unit_bytes(value_form form) {
@@ -37,16 +37,16 @@ INLINE size_t most_message_bytes(value given) {
 }
 
 /* One field, whose content is the value's message. */
-bool put_field(output *out, uint8_t tag, value given);
+bool put_field(cursor *out, uint8_t tag, value given);
 
 /* One entry of a map of features or of feature lists. */
-bool put_entry(output *out, slice key, value given);
+bool put_entry(cursor *out, slice key, value given);
 
 /* Makes a field of what was written from `start + gap` on, and moves it to `start`. */
-bool close_field(output *out, uint8_t tag, uint8_t *start, size_t gap);
+bool close_field(cursor *out, uint8_t tag, uint8_t *start, size_t gap);
 
 /* Frames the payload that was written from `record + HEADER_BYTES` on. */
-bool close_record(output *out, uint8_t *record);
+bool close_record(cursor *out, uint8_t *record);
 
 /* As `Column` in `codec/encoding/column.py`. The caller has checked its edges. */
 typedef struct {
@@ -61,6 +61,6 @@ typedef struct {
 } column;
 
 /* Frames each row, and notes where it ends. Feature lists come after the other columns. */
-bool put_rows(output *out, const column *columns, size_t count, size_t rows, int64_t *ends);
+bool put_rows(cursor *out, const column *columns, size_t count, size_t rows, int64_t *ends);
 
 #endif

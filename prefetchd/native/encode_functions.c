@@ -42,7 +42,7 @@ INLINE bool append(arena *memory, const void *data, size_t bytes) {
 /* Adds an entry, or with no key a plain field. */
 INLINE bool append_value(arena *memory, const slice *key, value given) {
     size_t room = most_message_bytes(given) + (key ? key->size : 0) + 3 * FIELD_BYTES;
-    output out = {reserve(memory, room), NULL};
+    cursor out = {reserve(memory, room), NULL};
     if (!out.at) return false;
     out.end = out.at + room;
     if (!(key ? put_entry(&out, *key, given) : put_field(&out, TAG_1, given))) return false;
@@ -409,7 +409,7 @@ static bool append_map(reader *from, PyObject *values, PyObject *tallies, bool i
         if (!is_added) return false;
     }
     if (!reserve(record, FIELD_BYTES)) return false;
-    output out = {record->data + record->size, record->data + record->capacity};
+    cursor out = {record->data + record->size, record->data + record->capacity};
     if (!close_field(&out, in_lists ? TAG_2 : TAG_1, record->data + start, GAP)) return false;
     record->size = (size_t)(out.at - record->data);
     return true;
@@ -430,7 +430,7 @@ PyObject *py_encode_record(PyObject *self, PyObject *args) {
         (has_lists && !append_map(&from, lists, list_tallies, true, &record, &used)) ||
         !reserve(&record, 4))
         return can_go_on() ? Py_NewRef(Py_None) : NULL;
-    output out = {record.data + record.size, record.data + record.capacity};
+    cursor out = {record.data + record.size, record.data + record.capacity};
     if (!close_record(&out, record.data)) Py_RETURN_NONE;
     PyObject *framed = PyBytes_FromStringAndSize((char *)record.data, out.at - record.data);
     for (size_t i = 0; framed && i < used.size / sizeof(PyObject *); i++) {
@@ -603,7 +603,7 @@ PyObject *py_encode_rows(PyObject *self, PyObject *args) {
         for (size_t row = 0; values && row < rows; row++)
             if (!values[row].data) values[row].data = from.memory.data + all.memory[i].starts[row];
     }
-    output out = {data.buf, (uint8_t *)data.buf + data.len};
+    cursor out = {data.buf, (uint8_t *)data.buf + data.len};
     RELEASE_GIL_IF(data.len > BRIEF_BYTES);
     bool is_whole = put_rows(&out, all.columns, count, rows, ends.buf);
     RETAKE_GIL();

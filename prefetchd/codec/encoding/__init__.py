@@ -1,6 +1,6 @@
 """Values and columns to Examples, in the usual layout and in the order given.
 
-One record is `assemble(encode_features(values))`. A batch takes these steps:
+One record is `Summary.frame_and_add(values)`. A batch takes these steps:
 
     batch = CheckedBatch(columns_of(given), summary.string_keys)  # or it is refused, whole
     for piece in framed_pieces(batch):
