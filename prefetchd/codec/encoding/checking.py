@@ -20,10 +20,12 @@ _FIELD_BYTES = 6  # the most that a tag and a length take
 
 
 class CheckedColumn:
-    def __init__(self, column: Column, holds_strings: bool) -> None:
+    def __init__(self, column: Column, holds_strings: bool | None, numbers: Array | None) -> None:
         self.column = column
+        self._numbers = numbers
+        self._may_hold_strings = holds_strings is False and not column.name.in_lists
         self.name = column.name
-        self.holds_strings = holds_strings  # so a NaN is a missing string
+        self.holds_strings = bool(holds_strings)  # so a NaN is a missing string
         self.tally = Tally(records=column.rows)
         self.first_rows: dict[int, int] = {}  # of each kind of value
         try:
@@ -47,10 +49,8 @@ class CheckedColumn:
         """Each row's Feature or FeatureList, by the portable path."""
         part = self.column.part(start, stop)
         if part.kind == BYTES:
-            values = np.asarray(part.values, part.raw_dtype)
-            cells = Column(part.name, BYTES, values, part.offsets).row_values()
-            # A scalar has lost its array's byte order and width.
-            strings = [np.asarray(cell, values.dtype).tobytes() for cell in cells]
+            cells = part.as_stored()._replace(steps=None, missing=None).row_values()
+            strings = [cell.tobytes() for cell in cells]
             part = Column(part.name, OBJECTS, strings, None, part.steps, part.missing)
         return [self.message(value) for value in part.row_values()]
 
@@ -58,10 +58,10 @@ class CheckedColumn:
         return encode_named(self.name, value, self.holds_strings).message
 
     def _refusal(self, row: int, error: Exception) -> Exception:
-        return refusal(f"column {self.name.key!r}, row {row}", error)
+        number = row if self._numbers is None else self._numbers[row]
+        return refusal(f"column {self.name.key!r}, row {number}", error)
 
     def _check_objects(self) -> None:
-        had_strings = self.holds_strings
         self.varying_bytes = sizes = np.empty(self.column.rows, np.int64)
         for start in range(0, len(sizes), _ROWS_AT_ONCE):
             values = self.column.part(start, start + _ROWS_AT_ONCE).row_values()
@@ -69,7 +69,7 @@ class CheckedColumn:
             while (at := self._pass_familiar(values, at, some)) < len(values):
                 some[at] = self._check_object(start + at, values[at])
                 at += 1
-        if BYTES in self.first_rows and not had_strings and not self.name.in_lists:
+        if BYTES in self.first_rows and self._may_hold_strings and not self.holds_strings:
             self.holds_strings = True
             if FLOAT in self.first_rows:  # which may have been NaN
                 self.tally, self.first_rows = Tally(records=len(sizes)), {}
@@ -160,16 +160,26 @@ class CheckedColumn:
 
 
 class CheckedBatch:
-    """Columns of which every row can be stored. Under `string_keys`, a NaN is a missing string."""
+    """Columns of which every row can be stored.
 
-    def __init__(self, columns: Sequence[Column], string_keys: Container[str] = ()) -> None:
+    A NaN is a missing string under `string_keys`, and in a column that holds strings. With None,
+    it is always a float. A refusal calls a row by its place, or by its one of `numbers`.
+    """
+
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        string_keys: Container[str] | None = (),
+        numbers: Array | None = None,
+    ) -> None:
         # An Example has its features first.
         columns = sorted(columns, key=lambda column: column.name.in_lists)
         self.columns: list[CheckedColumn] = []
         self.row_bytes = FRAME_BYTES + 2 * _FIELD_BYTES
         varying: Array | None = None
         for column in columns:
-            checked = CheckedColumn(column, column.name.key in string_keys)
+            holds_strings = None if string_keys is None else column.name.key in string_keys
+            checked = CheckedColumn(column, holds_strings, numbers)
             if column.rows != columns[0].rows:
                 raise ValueError(
                     "the columns need the same number of rows, but "

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from ..example import StoredName
+from ..arrays import Array, byte_view
+from ..example import BYTES, INT, StoredName
 
 # A kind of column, beside INT, FLOAT and BYTES: each row is encoded by what it turns out to hold.
 OBJECTS = -1
@@ -47,6 +47,15 @@ class Column(NamedTuple):
         offsets, start, stop = _rebased(self.offsets, start, stop)
         values = self.values[start:stop]
         return Column(self.name, self.kind, values, offsets, steps, missing, self.raw_dtype)
+
+    def as_stored(self) -> "Column":
+        """A part whose values are contiguous, and are int64, float32 or the strings' bytes."""
+        if self.kind != BYTES:
+            dtype = np.int64 if self.kind == INT else np.float32
+            return self._replace(values=np.ascontiguousarray(self.values, dtype))
+        values = np.ascontiguousarray(self.values, self.raw_dtype)
+        rows = byte_view(values).reshape(len(values), self.width * values.itemsize)
+        return self._replace(values=rows, raw_dtype=None)
 
     def row_values(self) -> list[Any]:
         """What `write` would be given for each row of a part."""

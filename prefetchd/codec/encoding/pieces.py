@@ -7,14 +7,12 @@ import numpy as np
 
 from ... import native
 from .. import framing
-from ..arrays import Allocator, Array, byte_view
-from ..example import BYTES, FLOAT, INT
+from ..arrays import Allocator, Array
 from .checking import CheckedBatch, CheckedColumn
 from .column import OBJECTS
 from .familiar import special_objects
 
 PIECE_BYTES = 4 << 20
-_STORED_DTYPES = {INT: np.dtype(np.int64), FLOAT: np.dtype(np.float32)}
 
 
 class Piece(NamedTuple):
@@ -54,9 +52,6 @@ def _described(column: CheckedColumn, start: int, stop: int) -> Any:
     part = column.column.part(start, stop)
     if part.kind == OBJECTS:
         return part.row_values(), column.holds_strings, column.message
-    values = np.ascontiguousarray(part.values, _STORED_DTYPES.get(part.kind, part.raw_dtype))
-    width = part.width
-    if part.kind == BYTES:
-        values, width = byte_view(values), width * values.itemsize
+    part = part.as_stored()
     missing = None if part.missing is None else np.ascontiguousarray(part.missing, bool)
-    return part.kind, values, width, part.offsets, part.steps, missing
+    return part.kind, part.values, part.width, part.offsets, part.steps, missing

@@ -4,10 +4,10 @@ import logging
 import os
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from ...codec import encoding, framing
+from ...codec import framing
 from ...codec.sizes import parse_bytes
 from ...codec.specs import MAX_FEATURES, Features, Spec, checked_features
 from ...codec.summary import Summary
@@ -43,7 +43,8 @@ class Writer:
         self._shard_bytes = None if shard_bytes is None else parse_bytes(shard_bytes, "shard_bytes")
         self._features = None if features is None else checked_features(features)
         self._target = Target(path, storage_options)
-        self._summary: Summary | None = Summary()
+        self._summary = Summary()
+        self._has_unseen_records = False  # given as bytes, so no features can be inferred
         self._shards = RollingShards(self._target, packing, self._shard_bytes)
         self._shards.start_shard()  # a place that cannot be written to is refused now
         self._is_open = True
@@ -62,30 +63,27 @@ class Writer:
         """
         if not self._is_open:
             raise ValueError("the Writer is closed")
-        encoded = None
-        if isinstance(record, Mapping):
-            encoded = encoding.encode_features(record, feature_lists)
-            payload = encoding.assemble(encoded)
+        changed: Sequence[str] = ()
+        if is_mapping := type(record) is dict or isinstance(record, Mapping):
+            framed, changed = self._summary.frame_and_add(record, feature_lists)
         elif feature_lists is not None:
             raise TypeError("feature_lists go with a dict of context values")
         elif isinstance(record, bytes | bytearray | memoryview):
-            payload = bytes(record)
+            framed = framing.frame(bytes(record))
         elif hasattr(record, "SerializeToString"):
-            payload = record.SerializeToString()
+            framed = framing.frame(record.SerializeToString())
         else:
             raise TypeError(f"a record must be a dict or bytes, not {type(record).__name__}")
-        framed = framing.frame(payload)
         try:
             self._shards.write(framed)
         except BaseException as error:
             self._failed = True
             self._discard(type(error))
             raise
-        if encoded is None:
-            self._summary = None
-        elif self._summary:
-            for key in self._summary.add_written(encoded):
-                self._warn_of_kind(key, self._summary.records - 1)
+        if not is_mapping:
+            self._has_unseen_records = True
+        for key in () if self._has_unseen_records else changed:
+            self._warn_of_kind(key, self._summary.records - 1)
 
     def close(self) -> None:
         if self._failed:
@@ -122,7 +120,7 @@ class Writer:
             )
 
     def _stored_features(self) -> Features | None:
-        if self._features or not self._summary or len(self._summary.tallies) > MAX_FEATURES:
+        if self._features or self._has_unseen_records or len(self._summary.tallies) > MAX_FEATURES:
             return self._features
         return self._summary.features()
 
