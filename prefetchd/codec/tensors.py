@@ -29,12 +29,17 @@ _DTYPES = {
 _DTYPE_OF_CODE = {code: name for name, (code, _) in _DTYPES.items()}
 
 
+def description(dtype: str, shape: tuple[int, ...]) -> bytes:
+    """The fields before a tensor's values."""
+    dims = b"".join(field(2, b"\x08" + varint(size) if size else b"") for size in shape)
+    return b"\x08" + varint(_DTYPES[dtype][0]) + field(2, dims)
+
+
 def usual_prefix(dtype: str, shape: tuple[int, ...]) -> bytes:
     """What TensorFlow writes before the raw content of a numeric tensor."""
-    dims = b"".join(field(2, b"\x08" + varint(size) if size else b"") for size in shape)
     content_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     content = b"\x22" + varint(content_bytes) if content_bytes else b""
-    return b"\x08" + varint(_DTYPES[dtype][0]) + field(2, dims) + content
+    return description(dtype, shape) + content
 
 
 def describe_tensor(data: bytes) -> tuple[str, tuple[int, ...]] | None:

@@ -35,8 +35,8 @@ class CheckedColumn:
         # A row takes at most `row_bytes`, and its own of `varying_bytes`.
         self.row_bytes = len(self.key) + 5 * _FIELD_BYTES
         self.varying_bytes: Array | None = None
-        cells = _check_edges(column.name, "offsets", column.offsets, len(column.values))
-        _check_edges(column.name, "steps", column.steps, cells)
+        cells = check_edges(column.name, "offsets", column.offsets, len(column.values))
+        check_edges(column.name, "steps", column.steps, cells)
         if not column.rows:
             return
         if column.kind == OBJECTS:
@@ -231,7 +231,7 @@ def _name_of(dtype: np.dtype[np.generic]) -> str:
     return dtype.name  # which NumPy works out slowly
 
 
-def _check_edges(name: StoredName, what: str, edges: Array | None, total: int) -> int:
+def check_edges(name: StoredName, what: str, edges: Array | None, total: int) -> int:
     """Returns how many parts they make of `total` things."""
     if edges is None:
         return total

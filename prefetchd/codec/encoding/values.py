@@ -96,7 +96,7 @@ def is_nan(value: Any) -> bool:
     return isinstance(value, float | np.floating) and bool(value != value)
 
 
-def _is_pandas_null(value: Any) -> bool:
+def is_pandas_null(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and (value is pandas.NA or value is pandas.NaT)
 
@@ -120,7 +120,7 @@ def encode_value(value: Any) -> Encoded:
         return _ints([value])
     if isinstance(value, float) and abs(value) <= _FLOAT32_MAX:
         return _packed(FLOAT, struct.pack("<f", value), 1)
-    if value is None or _is_pandas_null(value):
+    if value is None or is_pandas_null(value):
         return NO_VALUES
     if isinstance(value, list | tuple | range):
         return _sequence(value)

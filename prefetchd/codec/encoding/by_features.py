@@ -1,0 +1,254 @@
+"""Records and batches as a Writer with `features=` stores them."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import specs
+from ..arrays import Array
+from ..example import StoredName
+from ..framing import Bytes
+from .by_spec import STRING_KINDS, cell_encoder, check_length
+from .checking import CheckedColumn
+from .column import OBJECTS, Column
+from .given import column_of, columns_of, named_values
+from .slices import Made
+from .unpadding import only_rows, unpadded
+from .values import REFUSALS, refusal
+
+_CHECKED_VALUES = 1 << 18
+_CHECKED_ROWS = 1 << 12
+
+
+class _Feature:
+    """One entry of `features=`."""
+
+    def __init__(self, name: str, spec: specs.Spec) -> None:
+        self.name, self.spec = name, spec
+        in_lists = isinstance(spec, specs.FeatureList)
+        self.stored_name = StoredName(name if spec.key is None else spec.key, in_lists)
+        self.cell = cell_encoder(spec.spec if isinstance(spec, specs.FeatureList) else spec)
+        self.ready_types = frozenset({bytes}) if in_lists else self.cell.ready_types
+        self.length_suffixes = ["_length"] * (in_lists or isinstance(spec, specs.Padded))
+        if in_lists and isinstance(self.cell.spec, specs.Padded | specs.Ragged):
+            self.length_suffixes.append("_step_length")
+
+    def encode(self, value: Any, row: int | None = None) -> Any:
+        try:
+            return self._steps(value) if self.stored_name.in_lists else self.cell.encode(value)
+        except REFUSALS as error:
+            raise self._refusal(error, row) from None
+
+    def encode_column(self, column: Column) -> Column:
+        """Raises now whatever encoding any of the rows would."""
+        values = column.values
+        is_flat = column.offsets is None or isinstance(self.cell.spec, specs.Ragged | specs.Padded)
+        has_cells = column.steps is not None or not column.name.in_lists
+        is_array = has_cells and is_flat and column.missing is None and hasattr(values, "dtype")
+        if is_array and self.cell.takes_whole(values.dtype, values.shape[1:]):
+            return self._encode_whole(column)
+        if column.offsets is None and has_cells and _all_of(values, self.cell.ready_types):
+            return column
+
+        def encode(start: int, stop: int) -> list[Any]:
+            rows = column.part(start, stop).row_values() if stop > start else ()
+            return [self.encode(value, row) for row, value in enumerate(rows, start)]
+
+        # An image is too slow to encode twice, once for the check and once for the file.
+        if isinstance(self.cell.spec, specs.EncodedImage):
+            return Column(column.name, OBJECTS, encode(0, column.rows))
+        return Column(column.name, OBJECTS, Made(column.rows, encode))
+
+    def _encode_whole(self, column: Column) -> Column:
+        values, encode = column.values, self.cell.encode_many
+        width, strings = math.prod(values.shape[1:]), []
+        step = max(1, _CHECKED_VALUES // max(1, width))
+        try:
+            if column.offsets is not None:
+                check_length(self.cell.spec, width * int(np.diff(column.offsets).max(initial=0)))
+            kind, is_unchanged = column.kind, True
+            for start in range(0, len(values), step):
+                kind, encoded = encode(cells := values[start : start + step])
+                is_unchanged = is_unchanged and encoded is cells
+                if kind == OBJECTS:
+                    strings += encoded.tolist()
+        except REFUSALS as error:
+            for row in range(column.rows):  # to name the one at fault
+                self.encode(column.part(row, row + 1).row_values()[0], row)
+            raise self._refusal(error, None) from None
+        if not len(values):
+            kind, encoded = encode(values[:0]) if column.offsets is not None else (OBJECTS, [])
+            return column._replace(kind=kind, values=encoded)
+        if kind == OBJECTS:
+            return column._replace(kind=OBJECTS, values=strings)
+        if is_unchanged:
+            return column._replace(kind=kind)
+        made = Made(len(values), lambda start, stop: encode(values[start:stop])[1])
+        return column._replace(kind=kind, values=made)
+
+    def _steps(self, steps: Any) -> list[Any]:
+        if steps is None:
+            return []
+        if isinstance(steps, str | Bytes) or not isinstance(steps, Iterable):
+            raise TypeError("a feature list needs a list with one value for each step")
+        if isinstance(steps, np.ndarray) and self.cell.takes_whole(steps.dtype, steps.shape[1:]):
+            steps = [steps[step, ...] for step in range(len(steps))]
+        return list(map(self.cell.encode, steps))
+
+    def _refusal(self, error: Exception, row: int | None) -> Exception:
+        key = self.stored_name.key
+        place = f"feature {key!r}" if row is None else f"column {key!r}, row {row}"
+        return refusal(f"{place}, under {self.spec!r}", error)
+
+
+class FeatureEncoder:
+    def __init__(self, features: specs.Features) -> None:
+        self.features = features
+        self._by_name = {
+            name: _Feature(name, spec)
+            for name, spec in features.items()
+            if not isinstance(spec, specs.Key | specs.Payload)
+        }
+        # Of several that read one key, a plain feature decides, and then one of the same name.
+        ranked = sorted(
+            self._by_name.values(),
+            key=lambda each: (each.stored_name.in_lists, each.name != each.stored_name.key),
+        )[::-1]
+        self._by_key = {each.stored_name.key: each for each in ranked}
+        self._lists = {each.stored_name.key: each for each in ranked if each.stored_name.in_lists}
+        self._renamed = [
+            each for each in self._by_name.values() if each.name != each.stored_name.key
+        ]
+
+    def record(
+        self, values: Mapping[str, Any], lists: Mapping[str, Iterable[Any]] | None
+    ) -> tuple[Mapping[str, Any], Mapping[str, Iterable[Any]] | None]:
+        """What to store in place of a record's features and feature lists."""
+        values, steps, find = dict(values), {}, self._by_key.get
+        for key, value in values.items():
+            if (feature := find(key)) and type(value) not in feature.ready_types:
+                if not feature.stored_name.in_lists:
+                    values[key] = feature.encode(value)
+                elif not (lists and key in lists):
+                    steps[key] = feature.encode(value)
+        for key in steps:
+            del values[key]
+        for key, value in lists.items() if lists else ():
+            steps[key] = self._lists[key].encode(value) if key in self._lists else value
+        return values, steps or None
+
+    def columns(self, given: Any) -> list[Column]:
+        """What to store in place of a batch."""
+        named = named_values(given)
+        valid = self._take_valid(named)
+        listed = self._listed(named)
+        # Each listed column takes its own offsets and lengths out of `named`.
+        encoded = {
+            name: self._column(feature, name, named, valid, isinstance(given, Mapping))
+            for name, feature in listed.items()
+        }
+        rest = {name: values for name, values in named.items() if name not in listed}
+        others = (
+            columns_of(rest)
+            if isinstance(given, Mapping)
+            else [column_of(name, values) for name, values in rest.items()]
+        )
+        encoded |= {column.name.key: only_rows(column, valid) for column in others}
+        return _one_for_each_key({name: encoded[name] for name in named if name in encoded})
+
+    def _take_valid(self, named: dict[str, Any]) -> Array | None:
+        if "valid" not in named or "valid" in self.features or "valid" in self._by_key:
+            return None
+        valid = np.asarray(named["valid"])
+        if valid.ndim != 1 or (valid.size and valid.dtype != bool):
+            raise ValueError(
+                "the column 'valid' says which rows to write, so it needs a bool for each; "
+                "to store it, list it in features="
+            )
+        del named["valid"]
+        return valid.astype(bool)
+
+    def _listed(self, named: Mapping[str, Any]) -> dict[str, _Feature]:
+        """Keys are stored names, but a Loader's batch has the names of its columns."""
+        present = [each for each in self._renamed if each.name in named]
+        is_from_loader = any(each.name not in self._by_key for each in present) and any(
+            each.stored_name.key not in named
+            or self._by_key[each.stored_name.key].stored_name != each.stored_name
+            or each.stored_name.key in self._by_name
+            for each in present
+        )
+        features = self._by_key | self._by_name if is_from_loader else self._by_key
+        return {name: features[name] for name in named if name in features}
+
+    def _column(
+        self,
+        feature: _Feature,
+        name: str,
+        named: dict[str, Any],
+        valid: Array | None,
+        may_be_ragged: bool,
+    ) -> Column:
+        def take(suffix: str) -> Any:
+            is_listed = name + suffix in self._by_key and name + suffix in self._by_name
+            return None if is_listed else named.pop(name + suffix, None)
+
+        offsets = take("_offsets") if may_be_ragged else None
+        column = _any_column(name, named[name], offsets)._replace(name=feature.stored_name)
+        if offsets is not None:
+            column = only_rows(column, valid)
+            if column.name.in_lists:
+                column = column._replace(offsets=None, steps=column.offsets)
+            return feature.encode_column(column)
+        lengths = [(name + suffix, take(suffix)) for suffix in feature.length_suffixes]
+        while lengths and lengths[-1][1] is None:
+            lengths.pop()
+        if column.name.in_lists and not lengths:
+            if len(column.values) and _all_of(column.values, feature.ready_types):
+                return only_rows(column._replace(name=StoredName(column.name.key)), valid)
+            lengths = [(name + "_length", None)]
+        cut = unpadded(column, lengths, valid) if lengths else only_rows(column, valid)
+        return feature.encode_column(cut)
+
+
+def _any_column(name: str, values: Any, offsets: Any) -> Column:
+    """As `column_of`, but an array may have a dtype that only a spec can store."""
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "cmM" and np.ndim(values):
+        edges = None if offsets is None else np.asarray(offsets)
+        return Column(StoredName(name), OBJECTS, np.asarray(values), edges)
+    return column_of(name, values, offsets)
+
+
+def _all_of(values: Any, types: frozenset[type]) -> bool:
+    """Whether each of a column's values is one object of these types."""
+    if hasattr(values, "dtype") and (values.dtype.kind not in STRING_KINDS or values.shape[1:]):
+        return False
+    return all(types.issuperset(map(type, some)) for some in _in_chunks(values))
+
+
+def _in_chunks(values: Any) -> Iterator[Any]:
+    for start in range(0, len(values), _CHECKED_ROWS):
+        some = values[start : start + _CHECKED_ROWS]
+        yield some.tolist() if isinstance(some, np.ndarray) else some
+
+
+def _one_for_each_key(columns: Mapping[str, Column]) -> list[Column]:
+    """Several specs may read one feature, and their columns then have to agree."""
+    firsts: dict[StoredName, str] = {}
+    for name, column in columns.items():
+        first = firsts.setdefault(column.name, name)
+        if first != name and not store_the_same(columns[first], column):
+            raise ValueError(
+                f"the columns {first!r} and {name!r} are both stored as {column.name.key!r}, "
+                "but they differ; leave one out"
+            )
+    return [columns[name] for name in firsts.values()]
+
+
+def store_the_same(first: Column, second: Column) -> bool:
+    ours, theirs = CheckedColumn(first, False), CheckedColumn(second, False)
+    return first.rows == second.rows and all(
+        ours.messages(row, row + 1) == theirs.messages(row, row + 1) for row in range(first.rows)
+    )

@@ -1,0 +1,181 @@
+"""Arrays to what each spec reads them back from. Bytes are taken to be encoded already."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import specs, tensors
+from ..arrays import Array, object_array
+from ..example import BYTES, FLOAT, INT
+from ..images.encoding import png_of, stored_pixels
+from .column import OBJECTS
+from .fitting import in_shape, with_dtype
+from .values import field, is_nan, is_pandas_null
+
+# Takes cells along the first axis. Gives the kind and the values of their `Column`.
+Rule = Callable[[Any, Array], tuple[int, Array]]
+
+STRING_KINDS = "OSUT"
+_BYTES_TYPES = frozenset({bytes, bytearray, memoryview, np.bytes_})
+# Every value of these types fits the dtype, or is refused by the encoder itself.
+_SCALAR_TYPES: dict[Any, set[type]] = {
+    "bytes": {str, np.str_},
+    "int64": {int, bool, np.int32, np.int64},
+    "float32": {float, np.float32, np.float64},
+    "float64": {float, np.float32},
+}
+
+
+def _fixed(spec: specs.Fixed, cells: Array) -> tuple[int, Array]:
+    takes_default = spec.default is not None and not math.prod(cells.shape[1:])
+    return _ragged(spec, cells if takes_default else in_shape(cells, spec.shape))
+
+
+def _ragged(spec: Any, cells: Array) -> tuple[int, Array]:
+    if spec.dtype == "bytes":
+        return OBJECTS, _strings(cells)
+    dtype = np.dtype(spec.dtype)
+    fitting = with_dtype(cells, dtype)
+    if dtype.kind != "f":
+        return INT, cells if cells.dtype.kind in "biu" else fitting
+    if dtype.itemsize > 4:
+        advice = f'an Example holds float32, so use that or Raw("{dtype}", shape)'
+        return FLOAT, with_dtype(fitting, np.dtype(np.float32), advice)
+    return FLOAT, cells if cells.dtype.kind == "f" else fitting
+
+
+def _padded(spec: specs.Padded, cells: Array) -> tuple[int, Array]:
+    check_length(spec, math.prod(cells.shape[1:]))
+    return _ragged(spec, cells)
+
+
+def _text(spec: specs.Text, cells: Array) -> tuple[int, Array]:
+    return OBJECTS, _strings(in_shape(cells, ()))
+
+
+def _raw(spec: specs.Raw, cells: Array) -> tuple[int, Array]:
+    return BYTES, _bytes_of(with_dtype(in_shape(cells, spec.shape), np.dtype(spec.dtype)))
+
+
+def _tensor(spec: specs.SerializedTensor, cells: Array) -> tuple[int, Array]:
+    cells = in_shape(cells, spec.shape)
+    if spec.dtype == "bytes":
+        rows = _strings(cells).reshape(len(cells), math.prod(spec.shape)).tolist()
+        return OBJECTS, object_array([_string_tensor(row, spec.shape) for row in rows])
+    content = _bytes_of(with_dtype(cells, np.dtype(spec.dtype)))
+    prefix = np.frombuffer(tensors.usual_prefix(spec.dtype, spec.shape), np.uint8)
+    return BYTES, np.hstack([np.broadcast_to(prefix, (len(cells), len(prefix))), content])
+
+
+def _image(spec: specs.EncodedImage, cells: Array) -> tuple[int, Array]:
+    return OBJECTS, object_array([png_of(stored_pixels(np.asarray(cell), spec)) for cell in cells])
+
+
+_RULES: dict[type[specs.Spec], Rule] = {
+    specs.Fixed: _fixed,
+    specs.Ragged: _ragged,
+    specs.Padded: _padded,
+    specs.Text: _text,
+    specs.Raw: _raw,
+    specs.SerializedTensor: _tensor,
+    specs.EncodedImage: _image,
+}
+
+
+class CellEncoder:
+    """For the value of one feature in one record, or for one step of a feature list."""
+
+    def __init__(self, spec: specs.Spec) -> None:
+        self.spec = spec
+        self.encode_many = functools.partial(_RULES.get(type(spec), _only_bytes), spec)
+        self._dtype = "bytes" if isinstance(spec, specs.Text) else getattr(spec, "dtype", None)
+        self._shape = getattr(spec, "shape", None)
+        self._is_list = isinstance(spec, specs.Fixed | specs.Ragged | specs.Padded | specs.Text)
+        self._is_string_tensor = isinstance(spec, specs.SerializedTensor) and spec.dtype == "bytes"
+        takes_one = math.prod(self._shape or ()) == 1 and not isinstance(spec, specs.EncodedImage)
+        self._nan_is_missing = self._dtype == "bytes" or not (self._is_list or takes_one)
+        # A value of one of these types is stored as it is, with no look at it.
+        self.ready_types: frozenset[type] = _BYTES_TYPES | {type(None)}
+        if self._is_list and takes_one and _most_values(spec):
+            self.ready_types |= _SCALAR_TYPES.get(self._dtype, set())
+
+    def encode(self, value: Any) -> Any:
+        """What to give the encoder in place of `value`."""
+        if type(value) in self.ready_types:
+            return value
+        if is_pandas_null(value) or (self._nan_is_missing and is_nan(value)):
+            return None
+        is_sequence = isinstance(value, list | tuple) and value and not self._is_string_tensor
+        if is_sequence and _BYTES_TYPES.issuperset(map(type, value)):
+            return value
+        cells = self._as_array(value)[None]
+        is_encoded = self._dtype != "bytes" and cells.size == 1 and isinstance(cells.item(), bytes)
+        if is_encoded and not self.takes_whole(cells.dtype, cells.shape[1:]):
+            return value
+        kind, (cell,) = self.encode_many(cells)
+        return cell.tobytes() if kind == BYTES else cell
+
+    def takes_whole(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
+        """Whether an array of such cells holds only values, and none encoded or missing."""
+        if dtype.kind not in STRING_KINDS:
+            return bool(shape) or dtype.kind != "f" or not self._nan_is_missing
+        if self._is_string_tensor:
+            return shape == self._shape
+        return isinstance(self.spec, specs.Raw) and dtype.kind == np.dtype(self._dtype).kind
+
+    def _as_array(self, value: Any) -> Array:
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise ValueError("it has masked values; fill them")
+        if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+            return np.asarray(value)
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise ValueError("its rows differ in length") from None
+        # NumPy would turn numbers into text, drop trailing NULs, and make floats of huge integers.
+        if array.dtype.kind in "SU" or (array.dtype.kind == "f" and (abs(array) >= 2**53).any()):
+            return np.array(value, object)
+        if array.dtype.kind == "f" and self._is_list and self._dtype == "float64":
+            return with_dtype(array, np.dtype(np.float32))  # Python has no narrower float to give
+        return array
+
+
+cell_encoder = functools.lru_cache(256)(CellEncoder)
+
+
+def check_length(spec: specs.Spec, length: int) -> None:
+    if length > (limit := _most_values(spec)):
+        raise ValueError(f"it holds {length} values, more than the length of {limit}")
+
+
+def _most_values(spec: specs.Spec) -> float:
+    if not isinstance(spec, specs.Padded) or spec.length is None or spec.truncate:
+        return math.inf
+    return int(max(np.ravel(spec.length)))
+
+
+def _only_bytes(spec: specs.Spec, cells: Array) -> tuple[int, Array]:
+    raise TypeError("an array cannot be encoded for this spec; give the stored bytes")
+
+
+def _strings(cells: Array) -> Array:
+    if not cells.size:
+        return np.empty(cells.shape, object)
+    if cells.dtype.kind not in STRING_KINDS or not all(
+        isinstance(item, (str, *_BYTES_TYPES)) for item in cells.flat
+    ):
+        raise TypeError("the values must all be text or bytes")
+    return cells
+
+
+def _bytes_of(cells: Array) -> Array:
+    flat = np.ascontiguousarray(cells).reshape(-1).view(np.uint8)
+    return flat.reshape(len(cells), math.prod(cells.shape[1:]) * cells.itemsize)
+
+
+def _string_tensor(items: list[Any], shape: tuple[int, ...]) -> bytes:
+    strings = (i.encode("utf-8", "surrogateescape") if isinstance(i, str) else i for i in items)
+    return tensors.description("bytes", shape) + b"".join(field(8, bytes(s)) for s in strings)
