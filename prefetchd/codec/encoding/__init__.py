@@ -20,7 +20,6 @@ from .values import (
     entry,
     field,
     varint,
-    wide_varints,
 )
 
 __all__ = [
@@ -39,5 +38,4 @@ __all__ = [
     "framed_pieces",
     "named_values",
     "varint",
-    "wide_varints",
 ]

@@ -44,13 +44,6 @@ def varint(value: int) -> bytes:
     return bytes(digits)
 
 
-def wide_varints(values: Array) -> Array:
-    """Each int64 as a varint of 10 bytes, along a new last axis."""
-    digits: Array = (values.astype(np.uint64)[..., None] >> _SHIFTS).astype(np.uint8) | 128
-    digits[..., -1] &= 1
-    return digits
-
-
 def field(number: int, content: bytes) -> bytes:
     return b"".join((_SMALL_VARINTS[number << 3 | 2], varint(len(content)), content))
 

@@ -1,6 +1,7 @@
 """Arrays and whole files as data sets. Their rows become Examples, so one decoder serves all."""
 
 import hashlib
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,14 +9,14 @@ import numpy as np
 
 from ...arguments import nearest
 from ...codec import encoding, specs
-from ...codec.arrays import Allocator, Array, byte_view
+from ...codec.arrays import Allocator, Array
 from ...codec.columns.by_spec import column_for
 from ...codec.columns.typed_arrays import typed_array
 from ...codec.example import BYTES, FLOAT, INT, StoredName
+from ...codec.framing import FRAME_BYTES, HEADER_BYTES
 from ...codec.records import ROW, SIZE, START, Block, Origin, Records
 from ...codec.specs import Features, Spec
 from ...errors import DataError
-from ...threads import parallel_map
 from .base import RecordSource, Sample
 from .ragged_rows import ragged_dtype, ragged_row
 
@@ -75,13 +76,23 @@ class Table(RecordSource):
         def origin(row: int, start: int) -> Origin:
             return self._origin(int(numbers[row]))
 
-        fixed = self._fixed_part(numbers, allocator)
-        if None in self._kinds.values():
-            return Records.of(self._with_strings(numbers, fixed), origin)
+        columns = [self._column(key, kind, numbers) for key, kind in self._kinds.items()]
+        if not columns or not len(numbers):
+            return Records.of([b""] * len(numbers), origin)
+        faults: dict[int, DataError] = {}
+        for column in columns:
+            for row, value in enumerate(
+                column.values if column.name.key not in self._columns else ()
+            ):
+                if isinstance(value, DataError):
+                    faults[row], column.values[row] = value, None
+        batch = encoding.CheckedBatch(columns, None, numbers)
+        [(data, offsets)] = encoding.framed_pieces(batch, sys.maxsize, allocator)
         refs = np.zeros((len(numbers), 4), np.int64)
         refs[:, ROW] = np.arange(len(numbers))
-        refs[:, START], refs[:, SIZE] = refs[:, ROW] * fixed.shape[1], fixed.shape[1]
-        return Records([Block(fixed.reshape(-1).data, origin)], refs)
+        refs[:, START], refs[:, SIZE] = offsets[:-1] + HEADER_BYTES, np.diff(offsets) - FRAME_BYTES
+        refs[list(faults), SIZE] = -1
+        return Records([Block(data, origin, faults)], refs)
 
     def _kind_serving(self, key: str, wanted: Sequence[Spec]) -> int | None:
         if (column := self._columns.get(key)) is None:
@@ -132,39 +143,25 @@ class Table(RecordSource):
     def _origin(self, number: int) -> Origin:
         return Origin("Slices", number, None)
 
-    def _fixed_part(self, numbers: Array, allocator: Allocator) -> Array:
-        """Each row's columns of a fixed size. Examples end to end read as one."""
-        parts = []
-        for key, kind in self._kinds.items():
-            if kind is not None:
-                values = np.ascontiguousarray(self._columns[key][numbers])
-                if kind != BYTES:
-                    values = encoding.wide_varints(values) if kind == INT else values.astype("<f4")
-                content = byte_view(values).reshape(len(numbers), -1 if values.size else 0)
-                parts += [np.frombuffer(_prefix(key, kind, content.shape[1]), np.uint8), content]
-        width = sum(part.shape[-1] for part in parts)
-        fixed, at = allocator.empty((len(numbers), width), np.dtype(np.uint8)), 0
-        for part in parts:
-            fixed[:, at : at + part.shape[-1]] = part
-            at += part.shape[-1]
-        return fixed
+    def _column(self, key: str, kind: int | None, numbers: Array) -> encoding.Column:
+        if kind is None:
+            return encoding.Column(StoredName(key), encoding.OBJECTS, self._objects(key, numbers))
+        return encoding.Column(StoredName(key), kind, self._columns[key][numbers])
 
-    def _with_strings(self, numbers: Array, fixed: Array) -> list[bytes | DataError]:
-        keys = [key for key, kind in self._kinds.items() if kind is None]
+    def _objects(self, key: str, numbers: Array) -> list[Any]:
+        """Each row's value. For a key that is not a column, that may be the row's fault."""
+        column = self._columns[key]
+        if key in self._casts or key in self._typed:
+            return [self._cast_row(key, number) for number in numbers.tolist()]
+        rows = column[numbers]
+        return list(rows.tolist() if rows.ndim == 1 and rows.dtype.kind in "SUO" else rows)
 
-        def payload(row: int) -> bytes | DataError:
-            try:
-                values = {key: self._value(key, int(numbers[row])) for key in keys}
-            except DataError as fault:
-                return fault.with_traceback(None)
-            return bytes(fixed[row]) + encoding.assemble(encoding.encode_features(values))
-
-        return parallel_map(payload, range(len(numbers)), self.costs().requests_at_once)
-
-    def _value(self, key: str, number: int) -> object:
+    def _cast_row(self, key: str, number: int) -> object:
         column, dtype = self._columns[key], self._casts.get(key)
         if dtype is None:
-            return typed_array(column[number, ...]) if key in self._typed else column[number]
+            return typed_array(column[number, ...])
+        if type(row := column[number]) is np.ndarray and row.dtype == dtype:
+            return typed_array(row) if key in self._typed else row
         parts = [ragged_row(item, dtype) for item in column[number, ...].flat]
         row = np.concatenate(parts or [np.empty(0, dtype)])
         if not row.size and not hasattr(column[number], "__array__"):
@@ -199,13 +196,3 @@ def _would_change(column: Array, spec: Spec) -> bool:
     finite = np.isfinite(column)
     low, high = column.min(initial=0, where=finite), column.max(initial=0, where=finite)
     return bool(max(-low, high) > np.finfo(np.float32).max)
-
-
-def _prefix(key: str, kind: int, size: int) -> bytes:
-    """What comes before `size` bytes of values, in an Example of one feature."""
-
-    def wrapped(number: int, start: bytes) -> bytes:
-        return bytes([number << 3 | 2]) + encoding.varint(len(start) + size) + start
-
-    feature = wrapped(kind, wrapped(1, b""))
-    return wrapped(1, wrapped(1, encoding.field(1, key.encode()) + wrapped(2, feature)))

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -87,11 +88,20 @@ class WholeFiles(Table):
         store, path = locate(self._paths[number], self._options)
         return Origin(store.shown(path), 0, 0)
 
-    def _value(self, key: str, number: int) -> object:
+    def _objects(self, key: str, numbers: Array) -> list[Any]:
         if key == "path":
-            return os.fsencode(self._origin(number).path)
+            return [os.fsencode(self._origin(number).path) for number in numbers.tolist()]
         if key != self._data_key:
-            return super()._value(key, number)
+            return super()._objects(key, numbers)
+        return parallel_map(self._content, numbers.tolist(), self.costs().requests_at_once)
+
+    def _content(self, number: int) -> bytes | DataError:
+        try:
+            return self._read(number)
+        except DataError as fault:
+            return fault.with_traceback(None)
+
+    def _read(self, number: int) -> bytes:
         if self._heads is not None:
             return self._heads.get(number, b"")
         file = self._file(number)
