@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..example import StoredName
 from ..framing import Bytes
 from .by_spec import STRING_KINDS, cell_encoder, check_length
-from .checking import CheckedColumn
+from .checking import CheckedBatch
 from .column import OBJECTS, Column
 from .given import column_of, columns_of, named_values
 from .slices import Made
@@ -78,10 +78,10 @@ class _Feature:
             for row in range(column.rows):  # to name the one at fault
                 self.encode(column.part(row, row + 1).row_values()[0], row)
             raise self._refusal(error, None) from None
-        if not len(values):
-            kind, encoded = encode(values[:0]) if column.offsets is not None else (OBJECTS, [])
+        if not len(values) and column.offsets is not None:  # empty lists, of the spec's kind
+            kind, encoded = encode(values[:0])
             return column._replace(kind=kind, values=encoded)
-        if kind == OBJECTS:
+        if kind == OBJECTS or not len(values):
             return column._replace(kind=OBJECTS, values=strings)
         if is_unchanged:
             return column._replace(kind=kind)
@@ -248,7 +248,8 @@ def _one_for_each_key(columns: Mapping[str, Column]) -> list[Column]:
 
 
 def store_the_same(first: Column, second: Column) -> bool:
-    ours, theirs = CheckedColumn(first, False), CheckedColumn(second, False)
+    ours, theirs = CheckedBatch([first]), CheckedBatch([second])
     return first.rows == second.rows and all(
-        ours.messages(row, row + 1) == theirs.messages(row, row + 1) for row in range(first.rows)
+        next(ours.payloads(row, row + 1)) == next(theirs.payloads(row, row + 1))
+        for row in range(first.rows)
     )
