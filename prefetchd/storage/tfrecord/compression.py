@@ -13,6 +13,8 @@ Compression = Literal["gzip", "zlib"] | None
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 HEAD_BYTES = 4096
+# Of one call's output, so that its buffer is reused, and is still in the cache when it is copied.
+_MOST_INFLATED_BYTES = 256 << 10
 
 
 class CompressionError(Exception):
@@ -75,17 +77,15 @@ class InflatingStream:
         source: ByteStream,
         compression: str,
         piece_bytes: int,
-        most_inflated_bytes: int,
         reopen: Callable[[], ByteStream] | None,
     ) -> None:
-        from isal import isal_zlib
+        from isal import igzip_lib
 
-        self._library: Any = isal_zlib
+        self._isal: Any = igzip_lib
+        self._is_replay = False
         self._source = source
         self._compression = compression
         self._reopen = reopen
-        # Of one call's output, which is held beside the buffer that it is copied to.
-        self._most_inflated_bytes = most_inflated_bytes
         self._piece = memoryview(bytearray(piece_bytes))
         self._input: bytes | memoryview = b""
         self._member: Any = None
@@ -99,8 +99,8 @@ class InflatingStream:
             if self._member is None:
                 if not self._input and not self._refill():
                     return 0
-                self._member = self._library.decompressobj(WINDOW_BITS[self._compression])
-            fresh = self._inflate(min(len(out), self._most_inflated_bytes))
+                self._member = self._new_member()
+            fresh = self._inflate(min(len(out), _MOST_INFLATED_BYTES))
             self._inflated += len(fresh)
             # After a replay's start, pass over what was given before.
             if self._inflated > self._given:
@@ -120,11 +120,20 @@ class InflatingStream:
         self._input = self._piece[: self._source.readinto(self._piece)]
         return bool(self._input)
 
+    def _new_member(self) -> Any:
+        if self._is_replay:
+            return zlib.decompressobj(WINDOW_BITS[self._compression])
+        # isal's own interface allocates each output once, where its zlib-like one grows it.
+        is_gzip = self._compression == "gzip"
+        return self._isal.IgzipDecompressor(
+            self._isal.DECOMP_GZIP if is_gzip else self._isal.DECOMP_ZLIB
+        )
+
     def _inflate(self, most: int) -> bytes:
-        before = self._member.copy() if self._library is zlib else None
+        before = self._member.copy() if self._is_replay else None
         try:
             fresh: bytes = self._member.decompress(self._input, most)
-        except self._library.error as error:
+        except (zlib.error, self._isal.IsalError) as error:
             if before is not None:
                 self._failure = f"is damaged, or other data follows it ({error})"
                 return _salvage(before, self._input)
@@ -133,17 +142,18 @@ class InflatingStream:
         if self._member.eof:
             self._input, self._member = self._member.unused_data, None
             return fresh
-        self._input = self._member.unconsumed_tail
+        # isal keeps the input that it has not used.
+        self._input = self._member.unconsumed_tail if self._is_replay else b""
         if not fresh and not self._input and not self._refill():
             self._replay("is cut short: it has no end marker")
         return fresh
 
     def _replay(self, failure: str) -> None:
-        if self._library is zlib or self._reopen is None:
+        if self._is_replay or self._reopen is None:
             self._failure = failure
             return
         self._source.close()
-        self._library, self._source = zlib, self._reopen()
+        self._is_replay, self._source = True, self._reopen()
         self._input, self._member, self._inflated = b"", None, 0
 
 

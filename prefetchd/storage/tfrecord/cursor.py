@@ -116,13 +116,8 @@ class Cursor:
         if shard.compression:
             reopen = None if file.is_pipe else lambda: file.open(0, None, ahead_bytes)
             piece = block_bytes if file.is_remote else min(block_bytes, _USUAL_PIECE_BYTES)
-            self._stream = InflatingStream(
-                self._stream,
-                shard.compression,
-                min(file.size, piece) + 1,
-                max(block_bytes, _USUAL_PIECE_BYTES),
-                reopen,
-            )
+            piece = min(file.size, piece) + 1
+            self._stream = InflatingStream(self._stream, shard.compression, piece, reopen)
             self._to_drop = start
 
     def _judge(self, shard: Shard) -> None:
