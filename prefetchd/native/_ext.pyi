@@ -5,6 +5,8 @@ from typing import Any
 _Buffer = Any
 # key, in feature lists, kind (0: cells), values a row, item bytes, signed, prefix, default row
 _Field = tuple[bytes, bool, int, int, int, bool, bytes, bytes | None]
+# a path, and the size and modification time that the file must have
+_Identity = tuple[bytes, int, int]
 # top, left, height, width
 _Box = tuple[int, int, int, int]
 # height, width, channels, antialias, channels first, 256 float32 a channel (none for bytes)
@@ -63,13 +65,22 @@ def rebase(refs: _Buffer, out: _Buffer, at: int, first_block: int, /) -> None:
 def total_size(refs: _Buffer, /) -> int: ...
 def shuffle(refs: _Buffer, key: int, /) -> None: ...
 def permute(positions: _Buffer, total: int, side: int, key: int, /) -> None: ...
-def gather(
-    files: tuple[tuple[bytes, int, int], ...], picks: _Buffer, out: _Buffer = ..., /
-) -> list[int]:
-    """Read and check records from (path, size, mtime) files. Lists the picks that failed.
+def gather(files: tuple[_Identity, ...], picks: _Buffer, out: _Buffer, /) -> list[int]:
+    """Read and check records. Lists the picks that failed."""
 
-    Without `out`, it only has the system start to fetch them.
-    """
+def refer(
+    file_sizes: _Buffer,
+    files: _Buffer,
+    rows: _Buffer,
+    starts: _Buffer,
+    stops: _Buffer,
+    refs: _Buffer,
+    /,
+) -> bytes | None:
+    """Fill `refs` for unread records. Gives each block's file, or None for an impossible extent."""
+
+def advise(files: tuple[_Identity, ...], refs: _Buffer, /) -> None:
+    """Have the system start to fetch unread records, whose blocks are `files`."""
 
 def hop(fd: int, start: int, stop: int, end: int, least: int, refs: _Buffer, /) -> tuple[int, int]:
     """List large records by their headers. Returns how many, and the offset after them."""

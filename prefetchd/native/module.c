@@ -327,31 +327,80 @@ static PyObject *py_permute(PyObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+/* From a tuple of (path, size, mtime), which must outlive the result. The caller frees that. */
+static known_file *read_known_files(PyObject *described) {
+    known_file *files = calloc((size_t)PyTuple_Size(described) + 1, sizeof *files);
+    if (!files) PyErr_NoMemory();
+    for (Py_ssize_t i = 0; files && i < PyTuple_Size(described); i++)
+        if (!PyArg_ParseTuple(PyTuple_GetItem(described, i), "yLL", &files[i].path, &files[i].size,
+                              &files[i].modified_ns))
+            return free(files), NULL;
+    return files;
+}
+
 static PyObject *py_gather(PyObject *self, PyObject *args) {
     PyObject *described;
     VIEW(table);
     VIEW(block);
-    if (!PyArg_ParseTuple(args, "O!y*|w*", &PyTuple_Type, &described, &table, &block)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!y*w*", &PyTuple_Type, &described, &table, &block)) return NULL;
     const pick *picks = table.buf;
     size_t count = ROWS(table, pick);
-    Py_ssize_t file_count = PyTuple_Size(described);
-    known_file *files OWNED = calloc((size_t)file_count + 1, sizeof *files);
+    known_file *files OWNED = read_known_files(described);
+    if (!files) return NULL;
     uint8_t *failed OWNED = calloc(count + 1, 1);
-    if (!files || !failed) return PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < file_count; i++)
-        if (!PyArg_ParseTuple(PyTuple_GetItem(described, i), "yLL", &files[i].path, &files[i].size,
-                              &files[i].modified_ns))
-            return NULL;
+    if (!failed) return PyErr_NoMemory();
     for (size_t i = 0; i < count; i++)
-        if (!within(picks[i].file, 1, file_count) ||
-            !(block.obj ? within(picks[i].start, picks[i].size, block.len)
-                        : within(picks[i].offset, picks[i].size, INT64_MAX)))
+        if (!within(picks[i].file, 1, PyTuple_Size(described)) ||
+            !within(picks[i].start, picks[i].size, block.len))
             return refuse("pick");
     RELEASE_GIL_IF(true);
-    if (block.obj) gather_records(files, picks, count, block.buf, failed);
-    else advise_records(files, picks, count);
+    gather_records(files, picks, count, block.buf, failed);
     RETAKE_GIL();
     return flagged_rows(failed, count);
+}
+
+static PyObject *py_refer(PyObject *self, PyObject *args) {
+    VIEW(sizes);
+    VIEW(files);
+    VIEW(rows);
+    VIEW(starts);
+    VIEW(stops);
+    VIEW(refs);
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*w*", &sizes, &files, &rows, &starts, &stops, &refs))
+        return NULL;
+    extents given = {files.buf, rows.buf, starts.buf, stops.buf, ROWS(files, int64_t)};
+    size_t file_count = ROWS(sizes, int64_t);
+    if (rows.len != files.len || starts.len != files.len || stops.len != files.len ||
+        ROWS(refs, record_ref) != given.count)
+        return refuse("extents");
+    for (size_t i = 0; i < given.count; i++)
+        if (!within(given.files[i], 1, (int64_t)file_count)) return refuse("extents");
+    int64_t *block_of OWNED = calloc(file_count + 1, sizeof *block_of);
+    int64_t *used OWNED = malloc((given.count + 1) * sizeof *used);
+    if (!block_of || !used) return PyErr_NoMemory();
+    int64_t blocks = refer_to_extents(given, sizes.buf, block_of, used, refs.buf);
+    if (blocks < 0) Py_RETURN_NONE;
+    return PyBytes_FromStringAndSize((char *)used, blocks * (Py_ssize_t)sizeof *used);
+}
+
+static PyObject *py_advise(PyObject *self, PyObject *args) {
+    PyObject *described;
+    VIEW(table);
+    if (!PyArg_ParseTuple(args, "O!y*", &PyTuple_Type, &described, &table)) return NULL;
+    const record_ref *refs = table.buf;
+    size_t count = ROWS(table, record_ref), file_count = (size_t)PyTuple_Size(described);
+    known_file *files OWNED = read_known_files(described);
+    if (!files) return NULL;
+    int64_t *links OWNED = malloc((file_count + count + 1) * sizeof *links);
+    if (!links) return PyErr_NoMemory();
+    for (size_t i = 0; i < count; i++)
+        if (!within(refs[i].block, 1, (int64_t)file_count) ||
+            !within(refs[i].start, refs[i].size, INT64_MAX - FRAME_BYTES))
+            return refuse("ref");
+    RELEASE_GIL_IF(true);
+    advise_records(files, file_count, refs, count, links);
+    RETAKE_GIL();
+    Py_RETURN_NONE;
 }
 
 static PyObject *py_hop(PyObject *self, PyObject *args) {
@@ -375,8 +424,8 @@ static PyMethodDef methods[] = {
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
-    METHOD(read_block), METHOD(is_switched_off), METHOD(encode_record), METHOD(measure_values),
-    METHOD(encode_rows), {NULL, NULL, 0, NULL}};
+    METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off),
+    METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef module = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};

@@ -99,17 +99,38 @@ static void read_ahead(int fd, int64_t start, int64_t stop) {
 #endif
 }
 
-void advise_records(const known_file *files, const pick *picks, size_t count) {
-    for (size_t i = 0; i < count;) {
-        int64_t file = picks[i].file;
-        int fd = open_unchanged(&files[file]);
+int64_t refer_to_extents(extents given, const int64_t *file_sizes, int64_t *block_of, int64_t *used,
+                         record_ref *refs) {
+    int64_t blocks = 0;
+    for (size_t i = 0; i < given.count; i++) {
+        int64_t file = given.files[i], start = given.starts[i], stop = given.stops[i];
+        if (start < 0 || stop < start || stop > file_sizes[file]) return -1;
+        int64_t size = stop - start - FRAME_BYTES;
+        if (size < 0 || size > MAX_RECORD_BYTES) return -1;
+        if (!block_of[file]) used[blocks] = file, block_of[file] = ++blocks;
+        refs[i] = (record_ref){block_of[file] - 1, start + HEADER_BYTES, size, given.rows[i]};
+    }
+    return blocks;
+}
+
+void advise_records(const known_file *files, size_t file_count, const record_ref *refs,
+                    size_t count, int64_t *links) {
+    int64_t *first_in_file = links, *next_in_file = links + file_count;
+    for (size_t file = 0; file < file_count; file++) first_in_file[file] = -1;
+    for (size_t i = count; i--;) {
+        next_in_file[i] = first_in_file[refs[i].block];
+        first_in_file[refs[i].block] = (int64_t)i;
+    }
+    for (size_t file = 0; file < file_count; file++) {
+        int fd = open_for_reading(files[file].path);
+        if (fd < 0) continue;
         bool is_cached = true;
-        for (size_t first = i; i < count && picks[i].file == file; i++) {
-            int64_t stop = picks[i].offset + picks[i].size;
-            if (is_cached && (i - first) % PROBE_INTERVAL == 0) is_cached = seems_cached(fd, stop);
-            if (!is_cached) read_ahead(fd, picks[i].offset, stop);
+        for (int64_t i = first_in_file[file], seen = 0; i >= 0; i = next_in_file[i], seen++) {
+            int64_t start = refs[i].start - HEADER_BYTES, stop = start + refs[i].size + FRAME_BYTES;
+            if (is_cached && seen % PROBE_INTERVAL == 0) is_cached = seems_cached(fd, stop);
+            if (!is_cached) read_ahead(fd, start, stop);
         }
-        if (fd >= 0) close(fd);
+        close(fd);
     }
 }
 

@@ -33,8 +33,22 @@ typedef struct {
 void gather_records(const known_file *files, const pick *picks, size_t count, uint8_t *block,
                     uint8_t *failed);
 
-/* Has the system fetch the picks, which are sorted by file, unless they seem to be cached. */
-void advise_records(const known_file *files, const pick *picks, size_t count);
+/* Records by file and number in it, and where each starts and stops there with its framing. */
+typedef struct {
+    const int64_t *files, *rows, *starts, *stops;
+    size_t count;
+} extents;
+
+/* Makes refs to records that stay in their files. Each file that has one becomes a block, and
+ * `used` gets its number. `block_of` is zeros, one for each file. Returns how many blocks there
+ * are, or -1 if an extent cannot be a record of its file. */
+int64_t refer_to_extents(extents given, const int64_t *file_sizes, int64_t *block_of, int64_t *used,
+                         record_ref *refs);
+
+/* Has the system fetch the records, whose blocks are `files`, unless they seem to be cached.
+ * `links` has room for an entry for each file and each record. */
+void advise_records(const known_file *files, size_t file_count, const record_ref *refs,
+                    size_t count, int64_t *links);
 
 /* Lists up to `capacity` records of `least_bytes` or more from their headers alone, between
  * `*offset` and `stop`. Moves `*offset` past them; a ref's start is its payload's file offset. */

@@ -27,7 +27,8 @@ class Extents:
         self._shards = shards
         is_local = all(isinstance(shard.file, LocalFile) for shard in shards)
         self._threads = 1 if is_local else REMOTE_THREADS
-        self._is_prepared = np.zeros(len(shards), bool)
+        self._is_prepared = counts == 0
+        self._is_all_prepared = False
         self._kept: Array | None = None
         self._kept_from = np.cumsum(counts + 1) - counts - 1
         dtype = np.min_scalar_type(max(shard.file.size for shard in shards))
@@ -44,15 +45,24 @@ class Extents:
         self._number_of_index: dict[tuple[bytes, int, int], int] = {}
 
     def of(self, files: Array, rows: Array, check: bool) -> tuple[Array, Array]:
-        """Where each record starts and stops. `files` ascend.
+        """Where each record starts and stops.
 
         Without `check` they may be wrong, as a table's CRC covers only the whole of it.
         """
-        used, firsts = np.unique(files, return_index=True)
-        parallel_map(self._prepare, used[~self._is_prepared[used]].tolist(), self._threads)
+        if not self._is_all_prepared:
+            fresh = np.unique(files[~self._is_prepared[files]])
+            parallel_map(self._prepare, fresh.tolist(), self._threads)
+            self._is_all_prepared = bool(self._is_prepared.all())
         if self._kept is not None:
             at = self._kept_from[files] + rows
-            return self._kept[at].astype(np.int64), self._kept[at + 1].astype(np.int64)
+            return self._kept[at].astype(np.int64), self._kept[1:][at].astype(np.int64)
+        order, extents = np.argsort(files, kind="stable"), np.empty((2, len(rows)), np.int64)
+        extents[:, order] = self._from_tables(files[order], rows[order], check)
+        return extents[0], extents[1]
+
+    def _from_tables(self, files: Array, rows: Array, check: bool) -> tuple[Array, Array]:
+        """`files` ascend."""
+        used, firsts = np.unique(files, return_index=True)
         is_sparse = len(rows) < _LEAST_ROWS_TO_MAP * len(used)
         if is_sparse and not check and native.enabled() and (self._positions[used] >= 0).all():
             return self._read_entries(files, rows)

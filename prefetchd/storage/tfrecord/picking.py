@@ -67,21 +67,18 @@ class Picker:
         """
         if not self._may_leave_unread:
             return None
-        order, files, rows = self._sorted(numbers)
+        files, rows = self._places(numbers)
         starts, stops = self._extents.of(files, rows, check=False)
-        sizes = stops - starts - FRAME_BYTES
-        is_odd = (starts < 0) | (sizes < 0) | (sizes > MAX_RECORD_BYTES)
-        if (is_odd | (stops > self._sizes[files])).any():
+        refs = np.empty((len(numbers), 4), np.int64)
+        if (used := native.ext.refer(self._sizes, files, rows, starts, stops, refs)) is None:
             return None
-        used, blocks = np.unique(files, return_inverse=True)
-        picks = np.stack([blocks, starts, stops - starts, rows], axis=1)
-        native.ext.gather(tuple(self._identities[used]), picks)
-        refs = np.empty_like(picks)
-        refs[order] = picks + (0, HEADER_BYTES, -FRAME_BYTES, 0)
-        return Records([self._unread_block(file) for file in used.tolist()], refs)
+        block_files = memoryview(used).cast("q")
+        native.ext.advise(tuple(map(self._identities.item, block_files)), refs)
+        return Records(list(map(self._unread_block, block_files)), refs)
 
     def pick(self, numbers: Array, allocator: Allocator) -> Records:
-        order, files, rows = self._sorted(numbers)
+        order = np.argsort(numbers)
+        files, rows = self._places(numbers[order])
         starts, stops = self._extents.of(files, rows, check=False)
         sizes = stops - starts
         if (starts < 0).any() or (sizes <= 0).any() or (stops > self._sizes[files]).any():
@@ -128,15 +125,13 @@ class Picker:
         refs[order[list(faults)], SIZE] = -1
         return Records([Block(data, origin, faults)], refs)
 
-    def _sorted(self, numbers: Array) -> tuple[Array, Array, Array]:
-        """The order that sorts `numbers`, and then each one's file and its number in that."""
-        order = np.argsort(numbers)
-        numbers = numbers[order]
-        files = np.searchsorted(self._ends, numbers, "right")
-        return order, files, numbers - self._firsts[files]
+    def _places(self, numbers: Array) -> tuple[Array, Array]:
+        """Each record's file, and its number in that."""
+        files = self._ends.searchsorted(numbers, "right")
+        return files, numbers - self._firsts[files]
 
     def _unread_block(self, file: int) -> Block:
-        unread = _UnreadFile(self, int(self._firsts[file]), self._identities[file])
+        unread = _UnreadFile(self, self._firsts.item(file), self._identities[file])
         return Block(_NO_BYTES, consecutive(self._shards[file].file.name, 0, 0), unread=unread)
 
     def _runs(
