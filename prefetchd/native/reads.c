@@ -170,6 +170,15 @@ static const field *find_large_value(const schema *wanted, slice payload, size_t
     return f;
 }
 
+/* The kernel writes a row through the cache, so it reads each line that it overwrites. For a record
+ * that fits in the cache, a streamed copy costs less than that. */
+static bool is_worth_placing(const schema *wanted, const output *outputs, size_t size) {
+    if (size <= LEAST_PLACED_BYTES) return false;
+    for (size_t i = 0; size <= PIECE_BYTES && i < wanted->count; i++)
+        if (outputs[i].is_streamed) return false;
+    return true;
+}
+
 bool parse_from_file(const schema *wanted, int fd, const record_ref *ref, int64_t row,
                      output *outputs, uint8_t *scratch) {
     size_t size = (size_t)ref->size, whole = size + FRAME_BYTES;
@@ -178,7 +187,7 @@ bool parse_from_file(const schema *wanted, int fd, const record_ref *ref, int64_
     const record_ref in_scratch = {0, HEADER_BYTES, ref->size, 0};
     const uint8_t *value = NULL;
     const field *large = NULL;
-    if (size > LEAST_PLACED_BYTES) {
+    if (is_worth_placing(wanted, outputs, size)) {
         if (!read_exactly(fd, scratch, HEADER_BYTES + HEAD_BYTES, offset)) return false;
         large = find_large_value(wanted, (slice){payload, size}, HEAD_BYTES, &value);
     }

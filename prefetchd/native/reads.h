@@ -55,8 +55,8 @@ void advise_records(const known_file *files, size_t file_count, const record_ref
 size_t hop_records(int fd, int64_t *offset, int64_t stop, int64_t end, int64_t least_bytes,
                    record_ref *refs, size_t capacity);
 
-/* `parse_example` for a record still in its file, whose CRCs it checks. The value that makes up
- * most of it is read straight into its row. `scratch` has room for the record with its framing. */
+/* `parse_example` for a record still in its file, whose CRCs it checks. A value that makes up
+ * most of it may be read straight into its row. `scratch` has room for it with its framing. */
 bool parse_from_file(const schema *wanted, int fd, const record_ref *ref, int64_t row,
                      output *outputs, uint8_t *scratch);
 

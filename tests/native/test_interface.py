@@ -68,6 +68,32 @@ def test_a_pick_outside_its_block():
         ext.gather(((b"f", 0, 0),), table(0, 0, 16, 1), bytearray(16))
 
 
+def refer(file=0, start=0, stop=16, file_size=2**40, rows=1):
+    refs = np.empty((rows, 4), np.int64)
+    return ext.refer(table(file_size), table(file), table(0), table(start), table(stop), refs)
+
+
+@pytest.mark.parametrize("wrong", [{"file": 1}, {"file": -1}, {"rows": 0}])
+def test_extents_that_do_not_fit_their_tables(wrong):
+    with pytest.raises(ValueError, match="inconsistent extents"):
+        refer(**wrong)
+
+
+@pytest.mark.parametrize(
+    "extent",
+    [{"start": -1}, {"stop": 15}, {"stop": -(2**63)}, {"stop": 2**31 + 16}, {"file_size": 15}],
+)
+def test_an_extent_that_cannot_be_a_record(extent):
+    assert refer() == table(0).tobytes()
+    assert refer(**extent) is None
+
+
+@pytest.mark.parametrize("ref", [(1, 12, 1), (-1, 12, 1), (0, -1, 1), (0, 2**63 - 1, 1)])
+def test_advice_on_a_record_outside_its_files(ref):
+    with pytest.raises(ValueError, match="inconsistent ref"):
+        ext.advise(((b"f", 0, 0),), table(*ref, 0))
+
+
 def test_calls_keep_no_references_or_memory():
     payloads, content = numbered(20), framed(*numbered(20))
     features = {"id": Fixed("int64"), "text": Ragged("bytes")}
