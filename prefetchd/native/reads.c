@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -32,6 +33,14 @@ static bool read_exactly(int fd, uint8_t *out, size_t size, int64_t offset) {
         size -= (size_t)got;
     }
     return true;
+}
+
+/* libc's `pread` lets the thread be cancelled, at a cost that shows in reads of a few kB. */
+static bool read_record(int fd, uint8_t *out, size_t size, int64_t offset) {
+#if defined(__linux__) && defined(__LP64__)
+    if (syscall(SYS_pread64, fd, out, size, offset) == (long)size) return true;
+#endif
+    return read_exactly(fd, out, size, offset);
 }
 
 bool is_unchanged(const open_file *file) {
@@ -192,7 +201,7 @@ bool parse_from_file(const schema *wanted, int fd, const record_ref *ref, int64_
         large = find_large_value(wanted, (slice){payload, size}, HEAD_BYTES, &value);
     }
     if (!large)
-        return read_exactly(fd, scratch, whole, offset) && record_is_sound(scratch, whole) &&
+        return read_record(fd, scratch, whole, offset) && record_is_sound(scratch, whole) &&
                parse_example(wanted, (slice){scratch, whole}, &in_scratch, row, outputs,
                              (parse_hints){0});
 
