@@ -15,7 +15,7 @@ _Layout = tuple[int, int, int, bool, bool, bytes]
 _Arrays = tuple[int, _Buffer, int, _Buffer | None, _Buffer | None, _Buffer | None]
 # each row's value, whether a NaN is a missing string, what gives an unusual value's message
 _Objects = tuple[list[Any], bool, Callable[[Any], bytes]]
-# NumPy's array, number and bool types, and pandas' NA and NaT
+# NumPy's ndarray, number, bool, int64, float32 and float64, and pandas' NA and NaT
 _Specials = tuple[object, ...]
 
 def select_cpu(plain: bool, /) -> str:

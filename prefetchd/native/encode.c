@@ -44,24 +44,65 @@ INLINE uint8_t *put_opening(uint8_t *at, uint8_t tag, size_t content) {
 
 typedef struct {
     size_t content, list, message;
+    bool is_narrow; /* many ints, of which none takes over 4 bytes */
 } sizes;
+
+enum { MANY_INTS = 16, INTS_AT_ONCE = 128 };
+
+/* The loops over narrow ints are written so that the compiler makes vectors of them. */
+static size_t narrow_size(value given) {
+    uint64_t bits = 0;
+    uint32_t extra = 0;
+    for (size_t i = 0; i < given.count; i++) {
+        uint64_t number = load64(given.data + 8 * i);
+        int32_t low = (int32_t)number;
+        bits |= number;
+        extra += (low >= 1 << 7) + (low >= 1 << 14) + (low >= 1 << 21);
+    }
+    return bits >> 28 || given.count >> 30 ? 0 : given.count + extra;
+}
+
+/* Returns how many it wrote, which is all but those near the end of the room. */
+static size_t put_narrow_ints(uint8_t **position, const uint8_t *end, value given) {
+    uint32_t words[INTS_AT_ONCE], lengths[INTS_AT_ONCE];
+    uint8_t *at = *position;
+    size_t done = 0;
+    for (size_t some; done < given.count; done += some) {
+        some = given.count - done < INTS_AT_ONCE ? given.count - done : INTS_AT_ONCE;
+        if ((size_t)(end - at) < 4 * some) break;
+        for (size_t i = 0; i < some; i++) {
+            int32_t low = (int32_t)load64(given.data + 8 * (done + i)) & 0x0fffffff;
+            int32_t two = -(low >= 1 << 7), three = -(low >= 1 << 14), four = -(low >= 1 << 21);
+            uint32_t word = (low & 0x3fff) | (low & 0x0fffc000) << 2;
+            word = (word & 0x007f007f) | (word & 0x3f803f80) << 1;
+            words[i] = word | (two & 0x80) | (three & 0x8000) | (four & 0x800000);
+            lengths[i] = (uint32_t)(1 - two - three - four);
+        }
+#pragma GCC unroll 4
+        for (size_t i = 0; i < some; at += lengths[i++]) memcpy(at, &words[i], 4);
+    }
+    *position = at;
+    return done;
+}
 
 INLINE sizes sizes_of(value given) {
     size_t content = given.count * unit_bytes(given.form);
-    if (given.form == FORM_NOTHING) return (sizes){0, 0, 0};
-    if (given.form == FORM_MESSAGE) return (sizes){content, 0, content};
+    if (given.form == FORM_NOTHING) return (sizes){0};
+    if (given.form == FORM_MESSAGE) return (sizes){content, 0, content, false};
+    bool is_narrow = false;
     if (given.form == FORM_INTS) {
-        content = 0;
-        for (size_t i = 0; i < given.count; i++) content += varint_size(load64(given.data + 8 * i));
+        is_narrow = (content = given.count < MANY_INTS ? 0 : narrow_size(given)) > 0;
+        for (size_t i = 0; !is_narrow && i < given.count; i++)
+            content += varint_size(load64(given.data + 8 * i));
     }
     bool is_bare = given.form == FORM_STRINGS || (!content && given.form != FORM_STRING);
     size_t list = is_bare ? content : field_size(content);
-    return (sizes){content, list, field_size(list)};
+    return (sizes){content, list, field_size(list), is_narrow};
 }
 
-static bool put_ints(cursor *out, value given, size_t bytes) {
+static bool put_ints(cursor *out, value given, size_t bytes, bool is_narrow) {
     uint8_t *at = out->at, *end = out->end;
-    for (size_t i = 0; i < given.count; i++) {
+    for (size_t i = is_narrow ? put_narrow_ints(&at, end, given) : 0; i < given.count; i++) {
         uint64_t number = load64(given.data + 8 * i);
         size_t size = varint_size(number);
         if (LIKELY(end - at >= VARINT_BYTES)) at = put_roomy_varint(at, number, size);
@@ -79,7 +120,7 @@ INLINE bool put_message(cursor *out, value given, sizes size) {
         out->at = put_opening(out->at, tag, size.list);
         if (size.list != size.content) out->at = put_opening(out->at, TAG_1, size.content);
     }
-    if (given.form == FORM_INTS) return put_ints(out, given, size.content);
+    if (given.form == FORM_INTS) return put_ints(out, given, size.content, size.is_narrow);
     if (size.content) memcpy(out->at, given.data, size.content);
     out->at += size.content;
     return true;
@@ -218,6 +259,8 @@ INLINE bool put_entries(cursor *out, uint8_t tag, size_t *gap, const column *col
     return close_field(out, tag, start, left);
 }
 
+enum { ROWS_AHEAD = 32 };
+
 bool put_rows(cursor *out, const column *columns, size_t count, size_t rows, int64_t *ends) {
     prefixes *prefix = calloc(count + 1, sizeof *prefix);
     size_t plain = 0, gaps[2] = {2, 2}, row = 0;
@@ -226,6 +269,9 @@ bool put_rows(cursor *out, const column *columns, size_t count, size_t rows, int
         fill_prefixes(&columns[plain], &prefix[plain]);
     for (uint8_t *start = out->at; row < rows; row++) {
         uint8_t *record = out->at;
+        /* The CPU follows only a few streams by itself. */
+        for (size_t i = row % 8; i < plain && row + ROWS_AHEAD < rows; i += 8)
+            if (prefix[i].size) __builtin_prefetch(cell_of(&columns[i], row + ROWS_AHEAD).data);
         if (!skip(out, HEADER_BYTES) ||
             !put_entries(out, TAG_1, &gaps[0], columns, prefix, plain, row) ||
             (plain < count && !put_entries(out, TAG_2, &gaps[1], columns + plain, prefix + plain,

@@ -11,6 +11,17 @@
 static void release_object(PyObject **object) { Py_XDECREF(*object); }
 #define OBJECT __attribute__((cleanup(release_object))) PyObject
 
+/* The name is interned, since a type's cache would keep each new copy of it. */
+static PyObject *attribute(PyObject *object, const char *name) {
+    OBJECT *interned = PyUnicode_InternFromString(name);
+    return interned ? PyObject_GetAttr(object, interned) : NULL;
+}
+
+static PyObject *call_method(PyObject *object, const char *name, PyObject *argument_or_null) {
+    OBJECT *method = attribute(object, name);
+    return method ? PyObject_CallFunctionObjArgs(method, argument_or_null, NULL) : NULL;
+}
+
 /* Memory that grows, and may then move. */
 typedef struct {
     uint8_t *data;
@@ -23,7 +34,7 @@ static void release_arena(arena *memory) { free(memory->data); }
 /* Room for so many more bytes, which `size` does not count yet. */
 INLINE uint8_t *reserve(arena *memory, size_t bytes) {
     if (UNLIKELY(!memory->data || bytes > memory->capacity - memory->size)) {
-        size_t capacity = 2 * memory->size + bytes + 1000;
+        size_t capacity = 2 * memory->size + bytes + 512;
         uint8_t *grown = bytes < SIZE_MAX / 4 ? realloc(memory->data, capacity) : NULL;
         if (!grown) return NULL;
         *memory = (arena){grown, memory->size, capacity};
@@ -52,19 +63,23 @@ INLINE bool append_value(arena *memory, const slice *key, value given) {
 
 /* As `special_objects` in `codec/encoding/familiar.py` gives them. */
 typedef struct {
-    PyTypeObject *array, *number, *boolean;
+    PyTypeObject *array, *number, *boolean, *int64, *float32, *float64;
     PyObject *na, *nat;
 } specials;
 
 static int read_specials(PyObject *tuple, void *address) {
     specials *to = address;
-    if (PyTuple_Size(tuple) != 5) return refuse("objects"), 0;
-    PyObject *items[5];
-    for (int i = 0; i < 5; i++) items[i] = PyTuple_GetItem(tuple, i);
-    *to = (specials){(PyTypeObject *)items[0], (PyTypeObject *)items[1], (PyTypeObject *)items[2],
-                     items[3], items[4]};
-    if (PyType_Check(items[0]) && PyType_Check(items[1]) && PyType_Check(items[2])) return 1;
-    return refuse("objects"), 0;
+    PyTypeObject **types[] = {&to->array, &to->number,  &to->boolean,
+                              &to->int64, &to->float32, &to->float64};
+    if (PyTuple_Size(tuple) != 8) return refuse("objects"), 0;
+    for (int i = 0; i < 6; i++) {
+        PyObject *type = PyTuple_GetItem(tuple, i);
+        if (!PyType_CheckExact(type)) return refuse("objects"), 0;
+        *types[i] = (PyTypeObject *)type;
+    }
+    to->na = PyTuple_GetItem(tuple, 6);
+    to->nat = PyTuple_GetItem(tuple, 7);
+    return 1;
 }
 
 /* What a feature has held so far. `codec/encoding/familiar.py` packs it. */
@@ -120,6 +135,10 @@ INLINE bool found(reading *read, value_form form, int kind, size_t count) {
     return true;
 }
 
+INLINE value_form form_of_kind(int kind, value_form of_bytes) {
+    return kind == KIND_INT ? FORM_INTS : kind == KIND_FLOAT ? FORM_FLOATS : of_bytes;
+}
+
 INLINE bool narrowed(double wide, float *narrow) {
     if (fabs(wide) > FLT_MAX && isfinite(wide)) return false;
     *narrow = (float)wide;
@@ -139,13 +158,13 @@ static char number_format(const Py_buffer *view) {
     return *format && !format[1] && strchr("?bhilqBHILQefd", *format) ? *format : 0;
 }
 
-#define WIDEN(type, expression)                          \
-    for (size_t i = 0; i < count; i++) {                 \
-        type item;                                       \
+#define WIDEN(type, expression)                             \
+    for (size_t i = 0; i < count; i++) {                    \
+        type item;                                          \
         memcpy(&item, data + i * sizeof item, sizeof item); \
-        int64_t wide = (int64_t)(expression);            \
-        memcpy(out + 8 * i, &wide, 8);                   \
-        bits |= wide;                                    \
+        int64_t wide = (int64_t)(expression);               \
+        memcpy(out + 8 * i, &wide, 8);                      \
+        bits |= wide;                                       \
     }
 
 static bool widen(const uint8_t *data, size_t count, char format, size_t bytes, uint8_t *out) {
@@ -175,7 +194,8 @@ static bool read_numbers(reader *from, const Py_buffer *view, char format, readi
     read->rank = view->ndim;
     for (int axis = 0; axis < view->ndim; axis++) read->shape[axis] = view->shape[axis];
     if (format == 'f')
-        return append(&from->memory, data, 4 * count) && found(read, FORM_FLOATS, KIND_FLOAT, count);
+        return append(&from->memory, data, 4 * count) &&
+               found(read, FORM_FLOATS, KIND_FLOAT, count);
     uint8_t *out = count < SIZE_MAX / 8 ? reserve(&from->memory, 8 * count) : NULL;
     if (!out) return false;
     if (format == 'd') {
@@ -206,7 +226,8 @@ static bool append_string(arena *memory, PyObject *object, bool as_field) {
                         : PyObject_Bytes(object);
     if (!bytes) return false;
     value string = {(uint8_t *)PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes), FORM_MESSAGE};
-    return as_field ? append_value(memory, NULL, string) : append(memory, string.data, string.count);
+    if (as_field) return append_value(memory, NULL, string);
+    return append(memory, string.data, string.count);
 }
 
 static bool read_strings(reader *from, PyObject *items, reading *read) {
@@ -221,13 +242,13 @@ static bool read_strings(reader *from, PyObject *items, reading *read) {
 }
 
 static bool read_string_array(reader *from, PyObject *array, reading *read) {
-    OBJECT *dtype = PyObject_GetAttrString(array, "dtype");
-    OBJECT *kind = dtype ? PyObject_GetAttrString(dtype, "kind") : NULL;
+    OBJECT *dtype = attribute(array, "dtype");
+    OBJECT *kind = dtype ? attribute(dtype, "kind") : NULL;
     const char *letter = kind ? PyUnicode_AsUTF8AndSize(kind, NULL) : NULL;
     if (!letter || !strchr("SUTO", *letter)) return false;
-    OBJECT *shape = PyObject_GetAttrString(array, "shape");
-    OBJECT *flat = shape ? PyObject_CallMethod(array, "ravel", NULL) : NULL;
-    OBJECT *list = flat ? PyObject_CallMethod(flat, "tolist", NULL) : NULL;
+    OBJECT *shape = attribute(array, "shape");
+    OBJECT *flat = shape ? call_method(array, "ravel", NULL) : NULL;
+    OBJECT *list = flat ? call_method(flat, "tolist", NULL) : NULL;
     OBJECT *items = list ? PySequence_Tuple(list) : NULL;
     if (!items || !PyTuple_Check(shape) || PyTuple_Size(shape) > MOST_AXES) return false;
     read->rank = (int)PyTuple_Size(shape);
@@ -242,7 +263,7 @@ static bool read_array(reader *from, PyObject *array, reading *read) {
     char format = view.obj ? number_format(&view) : 0;
     if (!format) return read_string_array(from, array, read);
     if (format != 'e') return read_numbers(from, &view, format, read);
-    OBJECT *wider = PyObject_CallMethod(array, "astype", "s", "float32");
+    OBJECT *wider = call_method(array, "astype", (PyObject *)from->special.float32);
     VIEW(floats);
     return wider && !PyObject_GetBuffer(wider, &floats, PyBUF_RECORDS_RO) &&
            number_format(&floats) == 'f' && read_numbers(from, &floats, 'f', read);
@@ -250,8 +271,9 @@ static bool read_array(reader *from, PyObject *array, reading *read) {
 
 /* One item of a list. Of NumPy's scalars, only those that mix as Python's numbers do. */
 INLINE bool read_item(const reader *from, PyObject *item, bool *is_float, void *number) {
-    if ((*is_float = PyFloat_CheckExact(item))) return *(double *)number = PyFloat_AsDouble(item), 1;
+    *is_float = PyFloat_CheckExact(item);
     if (PyLong_CheckExact(item) || PyBool_Check(item)) return read_int(item, number);
+    if (*is_float) return *(double *)number = PyFloat_AsDouble(item), true;
     VIEW(view);
     if (!PyObject_TypeCheck(item, from->special.number) ||
         PyObject_GetBuffer(item, &view, PyBUF_RECORDS_RO) || view.ndim)
@@ -274,7 +296,8 @@ static bool read_list(reader *from, PyObject *list, reading *read) {
         union { int64_t whole; double real; } number;
         bool is_float;
         float narrow;
-        if (!read_item(from, PyTuple_GetItem(items, (Py_ssize_t)i), &is_float, &number)) return false;
+        PyObject *item = PyTuple_GetItem(items, (Py_ssize_t)i);
+        if (!read_item(from, item, &is_float, &number)) return false;
         if (!is_float && ints == i) {
             memcpy(out + 8 * ints++, &number, 8);
             continue;
@@ -291,18 +314,32 @@ static bool read_list(reader *from, PyObject *list, reading *read) {
                          : found(read, FORM_FLOATS, KIND_FLOAT, count);
 }
 
+/* A NumPy scalar that needs no converting. */
+static bool read_scalar(PyObject *object, void *number, Py_ssize_t bytes) {
+    VIEW(view);
+    return !PyObject_GetBuffer(object, &view, PyBUF_SIMPLE) && view.len == bytes &&
+           memcpy(number, view.buf, (size_t)bytes);
+}
+
 /* Bytes are not copied, so the caller keeps `object` alive. A false may leave an exception set. */
 INLINE bool read_value(reader *from, PyObject *object, reading *read) {
     const specials *special = &from->special;
-    *read = (reading){.start = from->memory.size, .kind = KIND_UNSET};
-    if (PyLong_CheckExact(object) || PyBool_Check(object)) {
+    const PyTypeObject *type = Py_TYPE(object);
+    read->given = (value){0};
+    read->start = from->memory.size;
+    read->count = read->dtype = read->rank = 0;
+    read->kind = KIND_UNSET;
+    if (type == &PyLong_Type || type == &PyBool_Type || type == special->int64) {
         int64_t number;
-        return read_int(object, &number) && append(&from->memory, &number, 8) &&
-               found(read, FORM_INTS, KIND_INT, 1);
+        if (!(type == special->int64 ? read_scalar(object, &number, 8) : read_int(object, &number)))
+            return false;
+        return append(&from->memory, &number, 8) && found(read, FORM_INTS, KIND_INT, 1);
     }
-    if (PyFloat_CheckExact(object)) {
+    if (type == &PyFloat_Type || type == special->float64 || type == special->float32) {
         float number;
-        if (!narrowed(PyFloat_AsDouble(object), &number)) return false;
+        if (!(type == special->float32 ? read_scalar(object, &number, 4)
+                                       : narrowed(PyFloat_AsDouble(object), &number)))
+            return false;
         return (from->holds_strings && isnan(number)) ||
                (append(&from->memory, &number, 4) && found(read, FORM_FLOATS, KIND_FLOAT, 1));
     }
@@ -313,7 +350,7 @@ INLINE bool read_value(reader *from, PyObject *object, reading *read) {
         return true;
     }
     if (object == Py_None || object == special->na || object == special->nat) return true;
-    if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) return read_list(from, object, read);
+    if (type == &PyList_Type || type == &PyTuple_Type) return read_list(from, object, read);
     if (is_string(object)) {
         found(read, FORM_STRING, KIND_BYTES, 1);
         if (!append_string(&from->memory, object, false)) return false;
@@ -347,8 +384,7 @@ static bool read_steps(reader *from, PyObject *object, reading *read) {
     ARENA(message);
     for (reading *step = steps; step < steps + count; step++) {
         if (step->kind == KIND_UNSET && kind != KIND_UNSET)
-            found(step, kind == KIND_INT ? FORM_INTS : kind == KIND_FLOAT ? FORM_FLOATS : FORM_STRINGS,
-                  kind, 0);
+            found(step, form_of_kind(kind, FORM_STRINGS), kind, 0);
         if (!reserve(&from->memory, 0) || !is_familiar(from->known, step) ||
             !append_value(&message, NULL, value_of(from, step)))
             return false;
@@ -446,8 +482,8 @@ PyObject *py_measure_values(PyObject *self, PyObject *args) {
     PyObject *values, *packed;
     Py_ssize_t row;
     int in_lists;
-    if (!PyArg_ParseTuple(args, "O!npOw*O&", &PyList_Type, &values, &row, &in_lists, &packed, &sizes,
-                          read_specials, &from.special))
+    if (!PyArg_ParseTuple(args, "O!npOw*O&", &PyList_Type, &values, &row, &in_lists, &packed,
+                          &sizes, read_specials, &from.special))
         return NULL;
     Py_ssize_t rows = (Py_ssize_t)ROWS(sizes, int64_t);
     if (!familiar_in(packed) || row < 0) return refuse("tally");
@@ -472,7 +508,8 @@ static bool read_objects(reader *from, PyObject *items, PyObject *encode, bool i
         size_t start = from->memory.size;
         reading read;
         if (!read_feature_value(from, object, in_lists, &read)) {
-            OBJECT *message = can_go_on() ? PyObject_CallFunctionObjArgs(encode, object, NULL) : NULL;
+            if (!can_go_on()) return false;
+            OBJECT *message = PyObject_CallFunctionObjArgs(encode, object, NULL);
             from->memory.size = start;
             if (!message) return false;
             if (!PyBytes_Check(message)) return refuse("message");
@@ -541,9 +578,10 @@ static bool read_array_column(PyObject *described, size_t rows, column *to, colu
         !optional_view(missing, &memory->missing))
         return false;
     int64_t parts = (int64_t)rows, bytes;
-    if (!read_edges(&step_view, &parts, &to->steps) || !read_edges(&offset_view, &parts, &to->offsets))
+    if (!read_edges(&step_view, &parts, &to->steps) ||
+        !read_edges(&offset_view, &parts, &to->offsets))
         return false;
-    to->form = kind == KIND_INT ? FORM_INTS : kind == KIND_FLOAT ? FORM_FLOATS : FORM_STRING;
+    to->form = form_of_kind(kind, FORM_STRING);
     to->data = memory->data.buf ? memory->data.buf : (const uint8_t *)"";
     to->width = (size_t)width;
     to->missing = memory->missing.buf;
@@ -589,7 +627,8 @@ PyObject *py_encode_rows(PyObject *self, PyObject *args) {
         PyObject *item = PyTuple_GetItem(given, (Py_ssize_t)i), *key, *described;
         int in_lists;
         if (!PyTuple_Check(item)) return refuse("column");
-        if (!PyArg_ParseTuple(item, "SpO!", &key, &in_lists, &PyTuple_Type, &described)) return NULL;
+        if (!PyArg_ParseTuple(item, "SpO!", &key, &in_lists, &PyTuple_Type, &described))
+            return NULL;
         to->key = (slice){(uint8_t *)PyBytes_AsString(key), (size_t)PyBytes_Size(key)};
         to->in_lists = in_lists;
         if (i && to[-1].in_lists && !in_lists) return refuse("order");

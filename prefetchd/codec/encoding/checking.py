@@ -14,7 +14,8 @@ from .column import OBJECTS, Column
 from .familiar import packed_tally, special_objects
 from .values import REFUSALS, assemble_messages, encode_named, encode_value, refusal
 
-_ROWS_AT_ONCE = 1 << 12
+_FIRST_ROWS, _ROWS_AT_ONCE = 16, 1 << 12
+_BYTES_AT_ONCE = 4 << 20
 _NUMBERS_AT_ONCE = 1 << 18
 _FIELD_BYTES = 6  # the most that a tag and a length take
 
@@ -26,7 +27,7 @@ class CheckedColumn:
         self._may_hold_strings = holds_strings is False and not column.name.in_lists
         self.name = column.name
         self.holds_strings = bool(holds_strings)  # so a NaN is a missing string
-        self.tally = Tally(records=column.rows)
+        self.tally = Tally()
         self.first_rows: dict[int, int] = {}  # of each kind of value
         try:
             self.key = column.name.key.encode()
@@ -37,6 +38,7 @@ class CheckedColumn:
         self.varying_bytes: Array | None = None
         cells = check_edges(column.name, "offsets", column.offsets, len(column.values))
         check_edges(column.name, "steps", column.steps, cells)
+        self.tally.records = column.rows
         if not column.rows:
             return
         if column.kind == OBJECTS:
@@ -63,12 +65,16 @@ class CheckedColumn:
 
     def _check_objects(self) -> None:
         self.varying_bytes = sizes = np.empty(self.column.rows, np.int64)
-        for start in range(0, len(sizes), _ROWS_AT_ONCE):
-            values = self.column.part(start, start + _ROWS_AT_ONCE).row_values()
+        start, step = 0, _FIRST_ROWS
+        while start < len(sizes):
+            values = self.column.part(start, start + step).row_values()
             some, at = sizes[start : start + len(values)], 0
             while (at := self._pass_familiar(values, at, some)) < len(values):
                 some[at] = self._check_object(start + at, values[at])
                 at += 1
+            # Rows may be made afresh from an array, so large ones are taken a few at a time.
+            fitting = step * _BYTES_AT_ONCE // (1 + int(some.sum()))
+            start, step = start + step, max(1, min(fitting, _ROWS_AT_ONCE))
         if BYTES in self.first_rows and self._may_hold_strings and not self.holds_strings:
             self.holds_strings = True
             if FLOAT in self.first_rows:  # which may have been NaN

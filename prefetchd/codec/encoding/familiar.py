@@ -37,4 +37,4 @@ def take_records(packed: bytearray) -> int:
 def special_objects() -> tuple[object, ...]:
     pandas = sys.modules.get("pandas")
     nulls = getattr(pandas, "NA", None), getattr(pandas, "NaT", None)
-    return np.ndarray, np.number, np.bool_, *nulls
+    return np.ndarray, np.number, np.bool_, np.int64, np.float32, np.float64, *nulls

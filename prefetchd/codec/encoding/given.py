@@ -21,7 +21,7 @@ def columns_of(given: Any) -> list[Column]:
     ragged = {name for name in named if name + _SUFFIX in named and isinstance(given, Mapping)}
     ragged -= {name + _SUFFIX for name in ragged}
     return [
-        column_of(name, values, named[name + _SUFFIX] if name in ragged else None)
+        column_of(name, values, np.asarray(named[name + _SUFFIX]) if name in ragged else None)
         for name, values in named.items()
         if not (name.endswith(_SUFFIX) and name.removesuffix(_SUFFIX) in ragged)
     ]
