@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fuzz.targets import encoder
-from prefetchd import Fixed, Ragged
+from prefetchd import Fixed, Ragged, Writer
 from prefetchd.codec import encoding, example
 from prefetchd.codec.encoding import checking
 from prefetchd.codec.summary import Summary
@@ -172,3 +172,10 @@ def test_pandas_is_never_imported():
         "assert 'pandas' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_nan_before_the_first_string_gets_advice(tmp_path, caplog):
+    with Writer(tmp_path / "a.tfrecord") as writer:
+        writer.write({"a": NAN})
+        writer.write({"a": "x"})
+    assert "give None for a missing one" in caplog.text

@@ -29,6 +29,7 @@ logger = logging.getLogger("prefetchd")
 _CLOSED = "the Writer is closed"
 _FAILED = "a write failed, so the Writer's files were discarded"
 _FORKED = "the Writer belongs to the process that made it; after a fork, make another"
+_NAN_ADVICE = ". A NaN before its first string is a float, so give None for a missing one"
 
 
 class Writer:
@@ -169,9 +170,10 @@ class Writer:
             self._mixed.add(key)
             logger.warning(
                 "feature %r changes its type in record %d, so no spec will read all of it; "
-                "write it always as ints, always as floats, or always as text",
+                "write it always as ints, always as floats, or always as text%s",
                 key,
                 record,
+                _NAN_ADVICE if key in self._summary.string_keys else "",
             )
 
     def _warn_of_column_names(self) -> None:
