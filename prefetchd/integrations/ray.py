@@ -13,13 +13,16 @@ try:
 except ImportError as error:
     raise ImportError('Ray Data is not installed; add the extra: pip install ".[ray]"') from error
 
-from ..codec import encoding, framing, hashing
+from ..codec import encoding, hashing
 from ..codec.arrays import BufferPool
 from ..codec.decoder import Decoder
+from ..codec.encoding.by_features import FeatureEncoder
+from ..codec.example import StoredName
 from ..codec.records import Backlog, Records
 from ..codec.sizes import parse_bytes
 from ..codec.specs import MAX_FEATURES, Features, Spec, checked_features
-from ..codec.summary import Summary, Tally
+from ..codec.summary import Summary
+from ..codec.tally import Tally
 from ..storage.filesystems.base import StorageOptions
 from ..storage.filesystems.locating import PathLike
 from ..storage.index.index_file import ShardFacts
@@ -94,13 +97,13 @@ def write_tfrecords(
     lists = [feature_lists] if isinstance(feature_lists, str) else list(feature_lists)
     target = Target(path, storage_options, bool(overwrite))
     target.check_replaceable(numbered=True)
-    sink = TFRecordDatasink(target, compression, lists, min_rows_per_file)
+    sink = TFRecordDatasink(target, compression, lists, stored, min_rows_per_file)
     try:
         dataset.write_datasink(sink, **ray_options)
         if sink.written is None:
             raise RuntimeError("Ray Data ended the write without saying what was written")
         shards = [each.shard for each in sink.written if len(each.shard.offsets) > 1]
-        summary = _merged(each.summary for each in sink.written)
+        summary = _merged(sink.written)
         if stored is None and len(summary.tallies) <= MAX_FEATURES:
             stored = summary.features()
         paths = target.publish(shards or [target.new_shard(compression).finish()], True, stored)
@@ -140,19 +143,25 @@ class TFRecordDatasource(Datasource):  # type: ignore[misc]
 class _WrittenShard(NamedTuple):
     task_number: int
     shard: ShardFacts
-    summary: Summary
+    tallies: dict[StoredName, Tally]
 
 
 class TFRecordDatasink(Datasink):  # type: ignore[misc]
     """Each attempt writes a hidden shard of its own, and Ray reports only those that finished."""
 
     def __init__(
-        self, target: Target, compression: Any, lists: Sequence[str], least_rows: int | None
+        self,
+        target: Target,
+        compression: Any,
+        lists: Sequence[str],
+        features: Features | None,
+        least_rows: int | None,
     ) -> None:
         self.written: list[_WrittenShard] | None = None
         self._target = target
         self._compression = compression
         self._lists = lists
+        self._features = features
         self._least_rows = least_rows
 
     @property
@@ -161,14 +170,21 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> _WrittenShard:
         summary = Summary()
+        by_features = FeatureEncoder(self._features) if self._features else None
         with RollingShards(self._target, self._compression) as output:
             output.start_shard()
-            for row in itertools.chain.from_iterable(map(ray_blocks.rows_of, blocks)):
-                lists = {name: row.pop(name) for name in self._lists if name in row}
-                encoded = encoding.encode_features(row, lists)
-                output.write(framing.frame(encoding.assemble(encoded)))
-                summary.add_written(encoded)
-            return _WrittenShard(ctx.task_idx, output.finish()[0], summary)
+            for table in map(ray_blocks.table_of, blocks):
+                if not (self._lists or by_features) and (columns := ray_blocks.columns_of(table)):
+                    batch = encoding.CheckedBatch(columns, summary.string_keys)
+                    summary.add_batch(batch)
+                    for piece in encoding.framed_pieces(batch):
+                        output.write_run(piece.data, piece.offsets[1:])
+                    continue
+                for row in ray_blocks.rows_of(table):
+                    lists = {name: row.pop(name) for name in self._lists if name in row}
+                    record = by_features.record(row, lists) if by_features else (row, lists)
+                    output.write(summary.frame_and_add(*record)[0])
+            return _WrittenShard(ctx.task_idx, output.finish()[0], summary.tallies)
 
     def on_write_complete(self, write_result: Any) -> None:
         self.written = sorted(write_result.write_returns, key=lambda shard: shard.task_number)
@@ -215,17 +231,10 @@ def _records_by_table(task: SpanTask, most_rows: int) -> Iterator[Records]:
         yield backlog.pop(backlog.count)
 
 
-def _merged(summaries: Iterable[Summary]) -> Summary:
+def _merged(written: Iterable[_WrittenShard]) -> Summary:
     whole = Summary()
-    for summary in summaries:
-        whole.records += summary.records
-        for stored_name, tally in summary.tallies.items():
-            total = whole.tallies.setdefault(stored_name, Tally())
-            total.records += tally.records
-            if tally.fewest <= tally.most:
-                total.add(tally.kind, tally.fewest)
-                total.add(tally.kind, tally.most)
-            total.kindless |= tally.kindless
-            total.shapes |= tally.shapes
-            total.dtypes |= tally.dtypes
+    for each in written:
+        whole.records += len(each.shard.offsets) - 1
+        for stored_name, tally in each.tallies.items():
+            whole.tallies.setdefault(stored_name, Tally()).merge(tally)
     return whole

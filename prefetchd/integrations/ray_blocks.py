@@ -9,6 +9,7 @@ from ray.data.block import BlockAccessor
 from ray.data.extensions import ArrowTensorArray
 
 from ..codec.arrays import Array, Batch
+from ..codec.encoding import Column, column_of
 from ..codec.specs import FeatureList, Features, Key, Padded, Ragged, Spec, Text
 
 
@@ -39,9 +40,24 @@ def to_table(batch: Batch, features: Features) -> Any:
     return pa.table(columns)
 
 
-def rows_of(block: Any) -> Iterator[dict[str, Any]]:
+def table_of(block: Any) -> Any:
+    return BlockAccessor.for_block(block).to_arrow()
+
+
+def columns_of(table: Any) -> list[Column] | None:
+    """Unless a null leaves a feature out of its record, which only `rows_of` can say."""
+    if not table.num_rows or any(column.null_count for column in table.columns):
+        return None
+    columns = []
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        is_numbers = pa.types.is_integer(chunks.type) or pa.types.is_floating(chunks.type)
+        values = chunks.to_numpy() if is_numbers else [v for c in chunks.chunks for v in _values(c)]
+        columns.append(column_of(name, values))
+    return columns
+
+
+def rows_of(table: Any) -> Iterator[dict[str, Any]]:
     """Each row as a Writer takes it. A null is a feature that the record lacks."""
-    table = BlockAccessor.for_block(block).to_arrow()
     for part in table.to_batches(max_chunksize=1024):
         names = part.schema.names
         for values in zip(*map(_values, part.columns), strict=True):

@@ -14,7 +14,7 @@ from prefetchd.tools.common.progress import ProgressCounter
 from prefetchd.tools.common.tasks import TaskRunner, advance
 from tests.commands import files_in, spawn
 from tests.pictures import encoded, noise, write_pets
-from tests.support import flipped, framed, numbered, offsets_of, write_file
+from tests.support import flipped, framed, numbered, offsets_of, write, write_file
 from tests.test_image_docs import run_page
 
 pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("ray")]
@@ -223,6 +223,16 @@ def test_rows_survive_a_write_and_a_read(ray, ours):
     assert sorted(os.listdir("d")) == ["x-00000-of-00001.tfrecord", "x_tfrecord.prefetchd"]
 
 
+def test_whole_columns_and_features_are_written_as_a_writer_writes_them(ray, ours):
+    rows = [{"n": n, "text": "é" * n, "e": np.full((2, 2), n / 4, np.float32)} for n in range(5)]
+    for name, features in {"a": None, "b": {"e": prefetchd.Raw("float16", (2, 2))}}.items():
+        dataset = ray.data.from_items(rows, override_num_blocks=1)
+        paths = ours.write_tfrecords(dataset, f"{name}/x", features=features)
+        expected = write(f"{name}.tfrecord", rows, features=features).paths
+        assert list(prefetchd.read_records(paths)) == list(prefetchd.read_records(expected))
+        assert prefetchd.RandomAccess(paths).features == prefetchd.RandomAccess(expected).features
+
+
 def test_a_write_that_dies_is_retried_and_one_that_fails_leaves_nothing(
     ray, ours, tmp_path, monkeypatch
 ):
@@ -238,7 +248,7 @@ def test_a_write_that_dies_is_retried_and_one_that_fails_leaves_nothing(
     ours.write_tfrecords(dataset := ray.data.range(100, override_num_blocks=4), "d/x")
     assert [row["id"][0] for row in prefetchd.read_examples("d")] == list(range(100))
     assert len(before := files_in(tmp_path / "d")) == 5 and (tmp_path / "died").exists()
-    with pytest.raises(Exception, match="feature 'id'"):
+    with pytest.raises(Exception, match="column 'id'"):
         ours.write_tfrecords(dataset.map(lambda row: {"id": {"a": 1}}), "d/x", overwrite=True)
     assert files_in(tmp_path / "d") == before
 

@@ -6,7 +6,16 @@ import sys
 import numpy as np
 import pytest
 
-from prefetchd import Loader, SerializedTensor, Writer, read_records
+from prefetchd import (
+    EncodedImage,
+    FeatureList,
+    Loader,
+    Padded,
+    Raw,
+    SerializedTensor,
+    Writer,
+    read_records,
+)
 from tests.support import COMPRESSIONS
 
 pytestmark = pytest.mark.peers
@@ -99,3 +108,72 @@ def test_either_import_order(tmp_path, tensorflow_first):
     ]
     run = subprocess.run([sys.executable, "-c", "\n".join(lines)], capture_output=True, text=True)
     assert run.stdout.split() == ["5"] * (len(lines) - 1), run.stderr
+
+
+def test_tensorflow_reads_every_kind_of_column(tf, tmp_path, path_kind):
+    import pandas as pd
+
+    rng, io = np.random.default_rng(0), tf.io
+    arrays = {
+        "int": np.array([-(2**63), 0, 2**63 - 1]),
+        "bool": np.array([True, False, True]),
+        "matrix": rng.random((3, 2, 2), np.float32),
+        "raw": rng.random((3, 4)).astype(np.float16),
+        "tensor": rng.random((3, 2)) + 1j,
+        "words": np.array([[b"a", b"\0"]] * 3, object),
+        "image": rng.integers(256, size=(3, 4, 5, 3), dtype=np.uint8),
+        "frames": rng.integers(256, size=(3, 2, 4), dtype=np.uint8),
+    }
+    features = {
+        "raw": Raw("float16", 4),
+        "tensor": SerializedTensor("complex128", 2),
+        "words": SerializedTensor("bytes", 2),
+        "image": EncodedImage(),
+        "padded": Padded("int32"),
+        "frames": FeatureList(Raw("uint8", 4)),
+        "steps": FeatureList(Padded("float32")),
+    }
+    others = {
+        "text": pd.Series(["é", None, ""], dtype="string"),
+        "nullable": pd.Series([1, None, 3], dtype="Int64"),
+        "lists": [[1], [], [2, 3]],
+        "ragged": np.float32([1, 2, 3]),
+        "ragged_offsets": [0, 0, 2, 3],
+        "padded": np.arange(6).reshape(3, 2),
+        "padded_length": [2, 0, 1],
+        "steps": np.ones((3, 2, 2), np.float32),
+        "steps_length": [0, 1, 2],
+        "steps_step_length": [[0, 0], [2, 0], [0, 1]],
+    }
+    with Writer(tmp_path / "a", features=features) as writer:
+        writer.write_batch(arrays | others)
+    ragged = {
+        "text": (tf.string, [["é".encode()], [], [b""]]),
+        "nullable": (tf.int64, [[1], [], [3]]),
+        "lists": (tf.int64, [[1], [], [2, 3]]),
+        "ragged": (tf.float32, [[], [1, 2], [3]]),
+        "padded": (tf.int64, [[0, 1], [], [4]]),
+    }
+    context, lists, _ = io.parse_sequence_example(
+        list(tf.data.TFRecordDataset(writer.paths)),
+        dict.fromkeys(["int", "bool"], io.FixedLenFeature([], tf.int64))
+        | dict.fromkeys(["raw", "tensor", "words", "image"], io.FixedLenFeature([], tf.string))
+        | {"matrix": io.FixedLenFeature([2, 2], tf.float32)}
+        | {name: io.RaggedFeature(dtype) for name, (dtype, _) in ragged.items()},
+        {
+            "frames": io.FixedLenSequenceFeature([], tf.string),
+            "steps": io.RaggedFeature(tf.float32),
+        },
+    )
+    read = context | {
+        "raw": io.decode_raw(context["raw"], tf.float16),
+        "tensor": [io.parse_tensor(data, tf.complex128) for data in context["tensor"]],
+        "words": [io.parse_tensor(data, tf.string) for data in context["words"]],
+        "image": list(map(io.decode_png, context["image"])),
+        "frames": io.decode_raw(lists["frames"], tf.uint8),
+    }
+    for name, array in arrays.items():
+        assert tf.stack(read[name]).numpy().tolist() == array.tolist()
+    for name, (_, rows) in ragged.items():
+        assert context[name].to_list() == rows
+    assert lists["steps"].to_list() == [[], [[1, 1]], [[], [1]]]

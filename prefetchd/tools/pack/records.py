@@ -1,7 +1,5 @@
 """Image files to the framed records that `pack` stores."""
 
-import functools
-import io
 import itertools
 import operator
 import os
@@ -14,8 +12,8 @@ import numpy as np
 from ...codec import encoding, framing
 from ...codec.arrays import Array
 from ...codec.columns.images import ImageFiller
-from ...codec.example import BYTES
 from ...codec.images.decoding import BadImage, ImageDecoder
+from ...codec.images.encoding import jpeg_of, png_of
 from ...codec.images.formats import image_format, orientation
 from ...codec.specs import EncodedImage, Features, Fixed, Raw, Spec
 from ...errors import DataError
@@ -84,6 +82,9 @@ class ImageEncoding:
             raise ValueError(f"quality must be 1 to 100, not {quality}")
         return ImageEncoding(spec, format, quality or _DEFAULT_QUALITY)
 
+    def loses_orientation(self, original: bytes) -> bool:
+        return bool(self.format) and not self.spec.upright and orientation(original) != 1
+
     def features(self) -> Features:
         """What a Loader gives by default."""
         spec = self.spec
@@ -122,16 +123,19 @@ class Packer:
         files = parallel_map(read, photos, _REMOTE_READS if "://" in root else 1)
         # A file that could not be read has no bytes, and fails again here.
         images = self._stored([content if isinstance(content, bytes) else b"" for content in files])
-        results: list[Packed | DataError] = []
+        faults: list[Packed | DataError] = []
+        rows, turned = [], []
         for photo, content, image in zip(photos, files, images, strict=True):
             if isinstance(content, DataError):
-                results.append(content)
+                faults.append(content)
             elif isinstance(image, str):
-                results.append(fault(photo, image))
+                faults.append(fault(photo, image))
             else:
-                results.append(self._record(photo, content, *image))
+                rows.append(self._row(photo, *image))
+                turned.append(self.image_encoding.loses_orientation(content))
             advance(1)
-        return results
+        labels = (row[_LABEL_KEY] for row in rows)
+        return [*faults, *map(Packed, _framed(rows), labels, turned)]
 
     def _stored(self, files: list[bytes]) -> Iterator[tuple[bytes, int, int] | str]:
         """For each file, the bytes to store with their height and width, or what is wrong."""
@@ -154,60 +158,28 @@ class Packer:
             except BadImage as error:
                 yield str(error)
 
-    def _record(
-        self, photo: Photo, original: bytes, content: bytes, height: int, width: int
-    ) -> Packed:
+    def _row(self, photo: Photo, content: bytes, height: int, width: int) -> dict[str, Any]:
         spec, format = self.image_encoding.spec, self.image_encoding.format
-        lost_orientation = bool(format) and not spec.upright and orientation(original) != 1
-        entries = _described(
-            format or str(image_format(content)).lower(),
-            (height, width, spec.channels) if format else (height, width),
-            photo.label,
-            self.classes[photo.label],
-        ) + _entry("image/filename", os.fsencode(photo.name))
-        payload = _example(entries, _RAW_KEY if format == "raw" else _ENCODED_KEY, content)
-        return Packed(framing.frame(payload), photo.label, lost_orientation)
+        return {
+            "image/format": format or str(image_format(content)).lower(),
+            "image/height": height,
+            "image/width": width,
+            **({"image/channels": spec.channels} if format else {}),
+            _LABEL_KEY: photo.label,
+            "image/class/text": os.fsencode(self.classes[photo.label]),
+            "image/filename": os.fsencode(photo.name),
+            _RAW_KEY if format == "raw" else _ENCODED_KEY: content,
+        }
 
 
-@functools.lru_cache(1 << 15)
-def _described(format: str, shape: tuple[int, ...], label: int, name: str) -> bytes:
-    """The features that many photos share."""
-    values = {
-        "image/format": format,
-        **dict(zip(("image/height", "image/width", "image/channels"), shape, strict=False)),
-        _LABEL_KEY: label,
-        "image/class/text": os.fsencode(name),
-    }
-    return b"".join(itertools.starmap(_entry, values.items()))
-
-
-def _entry(key: str, value: object) -> bytes:
-    return encoding.entry(key, encoding.encode_value(value).message)
-
-
-def _example(entries: bytes, key: str, content: bytes) -> bytes:
-    """An Example of `entries` and one more string, which is copied only once."""
-
-    def opening(number: int, start: bytes = b"") -> bytes:
-        return encoding.varint(number << 3 | 2) + encoding.varint(len(start) + len(content)) + start
-
-    entry = opening(1, encoding.field(1, key.encode()) + opening(2, opening(BYTES, opening(1))))
-    return opening(1, entries + entry) + content
+def _framed(rows: list[dict[str, Any]]) -> Iterator[bytes]:
+    columns = {key: [row[key] for row in rows] for key in (rows[0] if rows else ())}
+    for piece in encoding.framed_pieces(encoding.CheckedBatch(encoding.columns_of(columns))):
+        for start, stop in itertools.pairwise(piece.offsets.tolist()):
+            yield bytes(piece.data[start:stop])
 
 
 def _encode(pixels: Array, format: str, quality: int) -> bytes:
-    is_grey = pixels.shape[2] == 1
-    if format == "jpeg":
-        import simplejpeg
-
-        colours = ("GRAY", "Gray") if is_grey else ("RGB", "420")
-        jpeg: bytes = simplejpeg.encode_jpeg(pixels, quality, *colours, fastdct=False)
-        return jpeg
-    if format == "png":
-        from PIL import Image
-
-        png = io.BytesIO()
-        # Higher levels take several times as long, for photos that are a few percent smaller.
-        Image.fromarray(pixels[..., 0] if is_grey else pixels).save(png, "PNG", compress_level=1)
-        return png.getvalue()
-    return pixels.astype(pixels.dtype.newbyteorder("<"), copy=False).tobytes()
+    if format == "raw":
+        return pixels.astype(pixels.dtype.newbyteorder("<"), copy=False).tobytes()
+    return jpeg_of(pixels, quality) if format == "jpeg" else png_of(pixels)

@@ -1,0 +1,128 @@
+"""`Writer.write` and `write_batch`, against TensorFlow's writer with messages filled in place.
+
+Each writer gets the same rows, in the form that suits it best, and syncs its file.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import prefetchd
+
+from .measure import parser_for, print_row, short
+from .workloads import WORKLOADS, Row
+
+RECORDS = {"tabular": 100_000, "tokens": 50_000, "cifar": 40_000}
+
+
+def rows_of(name: str, count: int) -> list[Row]:
+    rng = np.random.default_rng(0)
+    return [WORKLOADS[name].row(rng) | {"label": label} for label in range(count)]
+
+
+def columns_of(rows: list[Row], features: Row) -> Row:
+    """The arrays that a Loader would give."""
+    columns = {}
+    for name, spec in features.items():
+        values = [row[name] for row in rows]
+        if isinstance(spec, prefetchd.Raw):
+            columns[name] = np.frombuffer(b"".join(values), spec.dtype).reshape(-1, *spec.shape)
+        else:
+            columns[name] = np.array(values, spec.dtype)
+    return columns
+
+
+def with_tensorflow(rows: list[Row], path: Path) -> None:
+    """One message is used for every row, and only its values are replaced."""
+    import tensorflow as tf
+
+    example, scalars, arrays = tf.train.Example(), [], []
+    for name, value in rows[0].items():
+        kind = {float: "float_list", bytes: "bytes_list"}.get(type(value), "int64_list")
+        values = getattr(example.features.feature[name], kind).value
+        if isinstance(value, np.ndarray):
+            arrays.append((name, values))
+        else:
+            values.append(value)
+            scalars.append((name, values))
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for row in rows:
+            for name, values in scalars:
+                values[0] = row[name]
+            for name, values in arrays:
+                del values[:]
+                values.extend(row[name].tolist())
+            writer.write(example.SerializeToString())
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+
+
+def with_write(rows: list[Row], path: Path) -> None:
+    with prefetchd.Writer(path) as writer:
+        for row in rows:
+            writer.write(row)
+
+
+def with_write_batch(columns: Row, features: Row, path: Path) -> None:
+    with prefetchd.Writer(path, features=features) as writer:
+        writer.write_batch(columns)
+
+
+def plain_write(content: bytes, path: Path) -> None:
+    with open(path, "wb", buffering=0) as file:
+        file.write(content)
+        os.fsync(file.fileno())
+
+
+def seconds_of(write: Callable[[Path], None], folder: Path, columns: Row, features: Row) -> float:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        path = Path(scratch, "out.tfrecord")
+        started = time.perf_counter()
+        write(path)
+        seconds = time.perf_counter() - started
+        with prefetchd.Loader(path, len(columns["label"]), features=features) as loader:
+            (batch,) = loader
+        if not all(np.array_equal(batch[name], values) for name, values in columns.items()):
+            raise AssertionError("the file does not hold the rows")
+    return seconds
+
+
+def race(name: str, count: int, folder: Path, rounds: int) -> list[float]:
+    """Records a second: TensorFlow, `write`, `write_batch`, and the finished bytes in one call."""
+    rows, features = rows_of(name, count), WORKLOADS[name].features()
+    columns = columns_of(rows, features)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        with_write_batch(columns, features, path := Path(scratch, "out.tfrecord"))
+        content = path.read_bytes()
+    writers: list[Callable[[Any], None]] = [
+        lambda path: with_tensorflow(rows, path),
+        lambda path: with_write(rows, path),
+        lambda path: with_write_batch(columns, features, path),
+        lambda path: plain_write(content, path),
+    ]
+    times = [[seconds_of(w, folder, columns, features) for w in writers] for _ in range(rounds)]
+    return [count / min(seconds) for seconds in zip(*times, strict=True)]
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=RECORDS, default=list(RECORDS))
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    import tensorflow  # noqa: F401  (not in the time of its first round)
+
+    given.data.mkdir(parents=True, exist_ok=True)
+    print_row("records/s", "TensorFlow", "`write`", "`write_batch`", "plain write", is_header=True)
+    for name in given.workloads:
+        theirs, *ours, disk = race(name, RECORDS[name], given.data, given.rounds)
+        cells = (f"{short(rate)} ({rate / theirs:.1f}x)" for rate in ours)
+        print_row(name, short(theirs), *cells, short(disk))
+
+
+if __name__ == "__main__":
+    main()
