@@ -5,7 +5,6 @@ import threading
 from typing import Any
 
 from ...codec.framing import Bytes
-from ...threads import in_thread
 from ..filesystems.base import FINGERPRINT_BYTES, Sink, fingerprint
 from .compression import WINDOW_BITS, Compression
 
@@ -36,7 +35,8 @@ class Spool:
     def catch_up(self, given_bytes: int) -> None:
         """Waits until few of all the bytes put so far are still in memory."""
         if not self._has_thread:
-            in_thread(self._store_parts)
+            # A pool's thread would stay for ever, if a signal interrupted its start.
+            threading.Thread(target=self._store_parts, name="prefetchd-spool", daemon=True).start()
             self._has_thread = True
         while given_bytes - self._taken_bytes > _MOST_WAITING_BYTES and not self._has_ended:
             self._progress.get()
