@@ -3,6 +3,8 @@
 Each writer gets the same rows, in the form that suits it best, and syncs its file.
 """
 
+import functools
+import itertools
 import os
 import tempfile
 import time
@@ -17,9 +19,10 @@ import prefetchd
 from .measure import parser_for, print_row, short
 from .workloads import WORKLOADS, Row
 
-RECORDS = {"tabular": 100_000, "tokens": 50_000, "cifar": 40_000}
+RECORDS = {"tabular": 100_000, "tokens": 30_000, "cifar": 30_000}
 
 
+@functools.cache
 def rows_of(name: str, count: int) -> list[Row]:
     rng = np.random.default_rng(0)
     return [WORKLOADS[name].row(rng) | {"label": label} for label in range(count)]
@@ -85,10 +88,13 @@ def seconds_of(write: Callable[[Path], None], folder: Path, columns: Row, featur
         started = time.perf_counter()
         write(path)
         seconds = time.perf_counter() - started
-        with prefetchd.Loader(path, len(columns["label"]), features=features) as loader:
-            (batch,) = loader
-        if not all(np.array_equal(batch[name], values) for name, values in columns.items()):
-            raise AssertionError("the file does not hold the rows")
+        read = 0
+        for batch in prefetchd.Loader(path, 2048, features=features):
+            start, read = read, read + len(batch["label"])
+            if not all(np.array_equal(batch[key], columns[key][start:read]) for key in columns):
+                raise AssertionError(f"the file's records differ from the rows, after {start}")
+        if read != len(columns["label"]):
+            raise AssertionError(f"the file has only {read} records")
     return seconds
 
 
@@ -112,16 +118,17 @@ def race(name: str, count: int, folder: Path, rounds: int) -> list[float]:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=RECORDS, default=list(RECORDS))
+    parser.add_argument("--also", type=Path, nargs="+", default=[], metavar="DIR", help="write here too")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     import tensorflow  # noqa: F401  (not in the time of its first round)
 
     given.data.mkdir(parents=True, exist_ok=True)
-    print_row("records/s", "TensorFlow", "`write`", "`write_batch`", "plain write", is_header=True)
-    for name in given.workloads:
-        theirs, *ours, disk = race(name, RECORDS[name], given.data, given.rounds)
+    print_row("records/s", "folder", "TensorFlow", "`write`", "`write_batch`", "plain write", is_header=True)
+    for folder, name in itertools.product([given.data, *given.also], given.workloads):
+        theirs, *ours, disk = race(name, RECORDS[name], folder, given.rounds)
         cells = (f"{short(rate)} ({rate / theirs:.1f}x)" for rate in ours)
-        print_row(name, short(theirs), *cells, short(disk))
+        print_row(name, folder, short(theirs), *cells, short(disk))
 
 
 if __name__ == "__main__":

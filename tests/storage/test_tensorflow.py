@@ -173,7 +173,7 @@ def test_tensorflow_reads_every_kind_of_column(tf, tmp_path, path_kind):
         "frames": io.decode_raw(lists["frames"], tf.uint8),
     }
     for name, array in arrays.items():
-        assert tf.stack(read[name]).numpy().tolist() == array.tolist()
+        assert tf.convert_to_tensor(read[name]).numpy().tolist() == array.tolist()
     for name, (_, rows) in ragged.items():
         assert context[name].to_list() == rows
     assert lists["steps"].to_list() == [[], [[1, 1]], [[], [1]]]

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 
-from ...codec.arrays import Array
+from ...codec.arrays import Array, BufferPool
 from ...codec.framing import Bytes
 from ..filesystems.base import Sink
 from ..index.index_file import ShardFacts
@@ -14,6 +14,7 @@ from .spool import Spool
 
 _PART_BYTES = 1 << 20
 _LEAST_UNCOPIED_BYTES = 256 << 10
+_POOL_BYTES = 16 << 20
 
 
 class ShardWriter:
@@ -29,7 +30,10 @@ class ShardWriter:
         self.spool = Spool(sink, compression)
         self.framed_bytes = 0
         self._offsets = array.array("q", [0])
-        self._gathered = bytearray()
+        # Small records are gathered in `_room`, and handed over together.
+        self._pool = BufferPool(_POOL_BYTES)
+        self._room = memoryview(bytearray())
+        self._room_bytes = self._filled = 0
         weakref.finalize(self, self.spool.parts.put, None).atexit = False
 
     @property
@@ -43,12 +47,12 @@ class ShardWriter:
         if (size := len(framed)) >= _LEAST_UNCOPIED_BYTES:
             self.write_run(framed, np.array([size]))
             return
-        self._gathered += framed
+        if self._filled + size > self._room_bytes:
+            self._renew_room()
+        self._room[self._filled : self._filled + size] = framed
+        self._filled += size
         self.framed_bytes += size
         self._offsets.append(self.framed_bytes)
-        if len(self._gathered) >= _PART_BYTES:
-            self._hand_over()
-            self.spool.catch_up(self.framed_bytes)
 
     def write_run(self, framed: Bytes, ends: Array) -> None:
         """Adds framed records, which end at these places in `framed`."""
@@ -61,14 +65,14 @@ class ShardWriter:
             self._offsets += offsets
             self.framed_bytes += size
             self.spool.parts.put(framed)
-        else:
-            self._gathered += framed
-            self._offsets += offsets
-            self.framed_bytes += size
-            if len(self._gathered) < _PART_BYTES:
-                return
-            self._hand_over()
-        self.spool.catch_up(self.framed_bytes)
+            self.spool.catch_up(self.framed_bytes)
+            return
+        if self._filled + size > self._room_bytes:
+            self._renew_room()
+        self._room[self._filled : self._filled + size] = framed
+        self._offsets += offsets
+        self._filled += size
+        self.framed_bytes += size
 
     def finish(self) -> ShardFacts:
         self._hand_over()
@@ -79,7 +83,16 @@ class ShardWriter:
     def abort(self) -> None:
         self.spool.abort()
 
+    def _renew_room(self) -> None:
+        self._hand_over()
+        if self.framed_bytes:
+            self.spool.catch_up(self.framed_bytes)
+        room = self._pool.empty((_PART_BYTES,), np.dtype(np.uint8)).data
+        self._room, self._room_bytes = room, _PART_BYTES
+
     def _hand_over(self) -> None:
-        if self._gathered:
-            part, self._gathered = self._gathered, bytearray()
+        if filled := self._filled:
+            part, self._room = self._room[:filled], self._room[filled:]
+            self._room_bytes -= filled
+            self._filled = 0
             self.spool.parts.put(part)

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...codec import encoding, framing
-from ...codec.arrays import Array
+from ...codec.arrays import Array, BufferPool
 from ...codec.encoding.by_features import FeatureEncoder
 from ...codec.encoding.payloads import payloads_of
 from ...codec.sizes import parse_bytes
@@ -25,6 +25,8 @@ from .publish import Target
 from .rollover import RollingShards
 
 logger = logging.getLogger("prefetchd")
+
+_POOL_BYTES = 32 << 20
 
 _CLOSED = "the Writer is closed"
 _FAILED = "a write failed, so the Writer's files were discarded"
@@ -57,6 +59,7 @@ class Writer:
         self._target = Target(path, storage_options)
         self._summary = Summary()
         self._has_only_examples = True
+        self._pool = BufferPool(_POOL_BYTES)
         self._mixed: set[str] = set()
         self._shards = RollingShards(self._target, packing, self._shard_bytes)
         self._shards.start_shard()  # a place that cannot be written to is refused now
@@ -119,6 +122,7 @@ class Writer:
                 raise ValueError(self._refusal)
             try:
                 self._refusal = _CLOSED
+                self._pool.close()
                 shards, numbered = self._shards.finish(), self._shard_bytes is not None
                 self.paths = self._target.publish(shards, numbered, self._stored_features())
             except BaseException as error:
@@ -144,7 +148,7 @@ class Writer:
         raw_records = self._shards.records - self._summary.records
         for key, record in self._summary.add_batch(batch):
             self._warn_of_kind(key, raw_records + record)
-        pieces = encoding.framed_pieces(batch)
+        pieces = encoding.framed_pieces(batch, allocator=self._pool)
         self._write_runs(((piece.data, piece.offsets[1:]) for piece in pieces), batch.rows)
 
     def _write_runs(self, runs: Iterable[tuple[framing.Bytes, Array]], rows: int) -> None:
@@ -196,6 +200,7 @@ class Writer:
 
     def _discard(self, error_type: type[BaseException], refusal: str) -> None:
         self._refusal = refusal
+        self._pool.close()
         if self._forgotten.detach():
             _discard(self._target, self._shards, f"of {error_type.__name__}")
 
