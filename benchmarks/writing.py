@@ -118,13 +118,23 @@ def race(name: str, count: int, folder: Path, rounds: int) -> list[float]:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=RECORDS, default=list(RECORDS))
-    parser.add_argument("--also", type=Path, nargs="+", default=[], metavar="DIR", help="write here too")
+    parser.add_argument(
+        "--also", type=Path, nargs="+", default=[], metavar="DIR", help="write here too"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     import tensorflow  # noqa: F401  (not in the time of its first round)
 
     given.data.mkdir(parents=True, exist_ok=True)
-    print_row("records/s", "folder", "TensorFlow", "`write`", "`write_batch`", "plain write", is_header=True)
+    print_row(
+        "records/s",
+        "folder",
+        "TensorFlow",
+        "`write`",
+        "`write_batch`",
+        "plain write",
+        is_header=True,
+    )
     for folder, name in itertools.product([given.data, *given.also], given.workloads):
         theirs, *ours, disk = race(name, RECORDS[name], folder, given.rounds)
         cells = (f"{short(rate)} ({rate / theirs:.1f}x)" for rate in ours)
