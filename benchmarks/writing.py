@@ -40,14 +40,37 @@ def columns_of(rows: list[Row], features: Row) -> Row:
     return columns
 
 
-def with_tensorflow(rows: list[Row], path: Path) -> None:
+def list_of(value: Any) -> str:
+    return {float: "float_list", bytes: "bytes_list"}.get(type(value), "int64_list")
+
+
+def with_new_messages(rows: list[Row], path: Path) -> None:
+    """Each row gets a message, whose lists are filled in place."""
+    import tensorflow as tf
+
+    keys = [
+        (name, list_of(value), isinstance(value, np.ndarray)) for name, value in rows[0].items()
+    ]
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for row in rows:
+            example = tf.train.Example()
+            features = example.features.feature
+            for name, kind, is_array in keys:
+                if is_array:
+                    getattr(features[name], kind).value.extend(row[name].tolist())
+                else:
+                    getattr(features[name], kind).value.append(row[name])
+            writer.write(example.SerializeToString())
+    sync(path)
+
+
+def with_one_message(rows: list[Row], path: Path) -> None:
     """One message is used for every row, and only its values are replaced."""
     import tensorflow as tf
 
     example, scalars, arrays = tf.train.Example(), [], []
     for name, value in rows[0].items():
-        kind = {float: "float_list", bytes: "bytes_list"}.get(type(value), "int64_list")
-        values = getattr(example.features.feature[name], kind).value
+        values = getattr(example.features.feature[name], list_of(value)).value
         if isinstance(value, np.ndarray):
             arrays.append((name, values))
         else:
@@ -61,6 +84,10 @@ def with_tensorflow(rows: list[Row], path: Path) -> None:
                 del values[:]
                 values.extend(row[name].tolist())
             writer.write(example.SerializeToString())
+    sync(path)
+
+
+def sync(path: Path) -> None:
     with open(path, "rb") as file:
         os.fsync(file.fileno())
 
@@ -99,14 +126,15 @@ def seconds_of(write: Callable[[Path], None], folder: Path, columns: Row, featur
 
 
 def race(name: str, count: int, folder: Path, rounds: int) -> list[float]:
-    """Records a second: TensorFlow, `write`, `write_batch`, and the finished bytes in one call."""
+    """Records a second: TensorFlow's two ways, ours, and the finished bytes in one call."""
     rows, features = rows_of(name, count), WORKLOADS[name].features()
     columns = columns_of(rows, features)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         with_write_batch(columns, features, path := Path(scratch, "out.tfrecord"))
         content = path.read_bytes()
     writers: list[Callable[[Any], None]] = [
-        lambda path: with_tensorflow(rows, path),
+        lambda path: with_new_messages(rows, path),
+        lambda path: with_one_message(rows, path),
         lambda path: with_write(rows, path),
         lambda path: with_write_batch(columns, features, path),
         lambda path: plain_write(content, path),
@@ -130,15 +158,16 @@ def main() -> None:
         "records/s",
         "folder",
         "TensorFlow",
+        "TensorFlow, one message",
         "`write`",
         "`write_batch`",
         "plain write",
         is_header=True,
     )
     for folder, name in itertools.product([given.data, *given.also], given.workloads):
-        theirs, *ours, disk = race(name, RECORDS[name], folder, given.rounds)
-        cells = (f"{short(rate)} ({rate / theirs:.1f}x)" for rate in ours)
-        print_row(name, folder, short(theirs), *cells, short(disk))
+        usual, tuned, *ours, disk = race(name, RECORDS[name], folder, given.rounds)
+        cells = (f"{short(rate)} ({rate / usual:.1f}x, {rate / tuned:.1f}x)" for rate in ours)
+        print_row(name, folder, short(usual), short(tuned), *cells, short(disk))
 
 
 if __name__ == "__main__":
