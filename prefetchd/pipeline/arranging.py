@@ -147,7 +147,7 @@ class Arranger:
                     taken[number].append(records)
                     counts[number] += len(records)
                     nbytes += records.nbytes
-                    self._budget.see_window(source, nbytes, sum(counts) / size)
+                    await self._budget.see_window(source, nbytes, sum(counts) / size)
         return Records.join([records for of_lane in taken for records in of_lane])
 
     async def _mixed(self, mix: MixOrder, positions: range) -> Chunks:
@@ -175,7 +175,7 @@ class Arranger:
                 nbytes += records.nbytes
                 # What lies beyond them is still part of a shuffle window or a block.
                 share = arrived.count / buckets.look_ahead
-                self._budget.see_window(BUCKETS, round(nbytes / max(1, share)), min(1, share))
+                await self._budget.see_window(BUCKETS, round(nbytes / max(1, share)), min(1, share))
             if not len(window := arrived.pop(buckets.size(arrived.count))):
                 return
             nbytes -= window.nbytes

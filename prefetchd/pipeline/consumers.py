@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import threading
 from collections.abc import Coroutine, Iterator
 from typing import Any
 
@@ -32,6 +33,7 @@ class Consumers:
         engine: Engine,
         stats: Stats,
         shuffle_check: ShuffleCheck,
+        transform_turns: threading.Semaphore,
     ) -> None:
         self._options = options
         self._decoder = decoder
@@ -41,6 +43,7 @@ class Consumers:
         self._engine = engine
         self._stats = stats
         self._shuffle_check = shuffle_check
+        self._transform_turns = transform_turns
         self._map = engine.workers.map if options.strategy == "file_queue" else map
 
     async def consume(self, jobs: asyncio.Queue[Job]) -> None:
@@ -92,7 +95,10 @@ class Consumers:
                 yield [Delivery(skipped=faults)]
             if self._options.transform is not None and len(faults) <= self._options.max_skipped:
                 key = self._key(TRANSFORM, job, at)
-                batch = self._stats.transforming.timed(self._transformed, batch, key)
+                with self._transform_turns:
+                    if self._handoff.is_closed:
+                        return
+                    batch = self._stats.transforming.timed(self._transformed, batch, key)
             rows, steps = sizes[at] - len(faults), job.first_step + at + 1
             yield [Delivery(batch, rows, job.resume_points, steps)]
             built_bytes += nbytes

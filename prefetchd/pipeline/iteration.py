@@ -14,7 +14,7 @@ logger = logging.getLogger("prefetchd")
 
 
 class Iteration:
-    """Dropping it stops the prefetching. `delivery.py` says why `__next__` is written as it is."""
+    """Dropping it stops the prefetching. `delivery.py` explains the order of each step."""
 
     def __init__(
         self,
@@ -40,28 +40,28 @@ class Iteration:
         return self
 
     def __next__(self) -> Any:
-        while True:
-            if (delivery := self._run.poll()) is None:
-                if not self._fill():
-                    raise StopIteration
-            elif delivery.resume_points is None:
-                self._skipped += delivery.skipped
-                _log_skips(delivery)
-            else:
-                self._progress.delivered = delivery.resume_points, delivery.number
-                return delivery.batch
+        while (delivery := self._take_batch()) is None:
+            if not self._fill():
+                raise StopIteration
+        return delivery.batch
 
     async def __anext__(self) -> Any:
         await asyncio.sleep(0)
-        # It does not look before it takes: another thread could take or add in between.
-        while (delivery := self._run.poll()) is None or delivery.resume_points is None:
-            if delivery is not None:
-                self._skipped += delivery.skipped
-                _log_skips(delivery)
-            elif not await self._fill_async():
+        while (delivery := self._take_batch()) is None:
+            if not await self._fill_async():
                 raise StopAsyncIteration
-        self._progress.delivered = delivery.resume_points, delivery.number
         return delivery.batch
+
+    def _take_batch(self) -> Delivery | None:
+        """If one is ready. It does not look before it takes, as another thread may take too."""
+        while (delivery := self._run.poll()) is not None:
+            if delivery.resume_points is not None:
+                self._progress.delivered = delivery.resume_points, delivery.number
+                return delivery
+            self._skipped += delivery.skipped
+            for fault in delivery.skipped:
+                logger.warning("skipped %s", fault)
+        return None
 
     def _fill(self) -> bool:
         try:
@@ -107,8 +107,3 @@ class DeferredIteration:
             await self._open_loader()
             self._iteration = self._iteration or self._begin()
         return await anext(self._iteration)
-
-
-def _log_skips(delivery: Delivery) -> None:
-    for fault in delivery.skipped:
-        logger.warning("skipped %s", fault)

@@ -68,12 +68,12 @@ class JobCutter:
     async def _cut_epoch(self, epoch: Epoch) -> None:
         intake, step = Intake(self._arranger.records_of(epoch)), epoch.first_step
         while sizes := await self._gather(epoch, step, intake):
-            self._send(intake.pop(sum(sizes)), sizes, epoch, step)
+            await self._send(intake.pop(sum(sizes)), sizes, epoch, step)
             step += len(sizes)
         # Read to the very end, so that a cut file is an error even among dropped records.
         await intake.fill(sys.maxsize)
         if intake.count:
-            self._send(intake.pop(intake.count), [], epoch, step)
+            await self._send(intake.pop(intake.count), [], epoch, step)
 
     async def _gather(self, epoch: Epoch, step: int, intake: Intake) -> list[int]:
         """Waits for one batch, and takes more only if they are at hand. Returns their sizes."""
@@ -92,7 +92,7 @@ class JobCutter:
             raise RuntimeError("the records ran out before their count; please report this")
         return [intake.count] if intake.count and epoch.batching.remainder != "drop" else []
 
-    def _send(self, records: Records, sizes: list[int], epoch: Epoch, step: int) -> None:
+    async def _send(self, records: Records, sizes: list[int], epoch: Epoch, step: int) -> None:
         noted = self._arranger.bookmarks
         while len(noted) > 1 and noted[1].position <= epoch.read_again_from(step):
             noted.popleft()
@@ -100,7 +100,7 @@ class JobCutter:
         self._batches_cut += len(sizes)
         if turn == self._stride.first:
             if sizes:
-                self._budget.see_batch_records(sizes[0], records.nbytes // len(sizes))
+                await self._budget.see_batch_records(sizes[0], records.nbytes // len(sizes))
             resume_points = functools.partial(epoch.resume_point, tuple(noted))
             ticket = self._handoff.reserve()
             self._jobs.put_nowait(Job(records, sizes, epoch, step, resume_points, ticket))

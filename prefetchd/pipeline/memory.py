@@ -3,7 +3,7 @@
 import functools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ..codec.sizes import format_bytes
@@ -43,10 +43,18 @@ class MemoryBudget:
     """The estimates grow with what is seen.
 
     Once they pass an explicit `memory`, a survey replaces the sample's guesses. If they are still
-    too large, that raises `ValueError`.
+    too large, that raises `ValueError`. A survey takes seconds, so the methods that the loop calls
+    leave it to `in_worker`, which is None until there is a loop.
     """
 
-    def __init__(self, memory: int | None, demand: Demand, schedule: Schedule) -> None:
+    def __init__(
+        self,
+        memory: int | None,
+        demand: Demand,
+        schedule: Schedule,
+        in_worker: Callable[..., Awaitable[None]] | None,
+    ) -> None:
+        self._in_worker = in_worker
         self._memory = memory
         self._demand = demand
         self._schedule = schedule
@@ -61,7 +69,7 @@ class MemoryBudget:
         self._reads_only_list = False
         # Padding can make batches far larger than a sample suggests, so the first is made alone.
         self._awaits_first_batch = memory is not None
-        self._divide()
+        self._revise()
 
     @property
     def numbers_a_read(self) -> int:
@@ -73,16 +81,16 @@ class MemoryBudget:
     def rows_a_job(self) -> int:
         return self.batches_a_job * self._demand.batch_size
 
-    def see_window(self, number: int, nbytes: int, share_filled: float = 1.0) -> None:
+    async def see_window(self, number: int, nbytes: int, share_filled: float = 1.0) -> None:
         if (growth := nbytes - self._windows.get(number, 0)) > 0:
             self._windows[number] = nbytes
             self._all_windows += growth
-            self._divide(still_to_come=round(nbytes / share_filled) - nbytes)
+            await self._revise_from_loop(still_to_come=round(nbytes / share_filled) - nbytes)
 
     def see_record(self, nbytes: int) -> None:
         if nbytes > self._largest_record:
             self._largest_record = nbytes
-            self._divide()
+            self._revise()
 
     def see_numbered_read(self, count: int, nbytes: int) -> None:
         """Its count follows from a mean that may prove too low. Unread records have no bytes."""
@@ -91,18 +99,18 @@ class MemoryBudget:
             self.record_bytes = max(self.record_bytes, nbytes // count)
             if nbytes > self._largest_read and not self._demand.is_certain:
                 self._largest_read = nbytes
-                self._divide()
+                self._revise()
 
-    def see_batch_records(self, rows: int, nbytes: int) -> None:
+    async def see_batch_records(self, rows: int, nbytes: int) -> None:
         if nbytes > self._batch_records_bytes:
             self.record_bytes = max(self.record_bytes, nbytes // max(1, rows))
             self._batch_records_bytes = nbytes
-            self._divide()
+            await self._revise_from_loop()
 
     def see_batch(self, nbytes: int) -> None:
         if nbytes > self.batch_bytes or self._awaits_first_batch:
             self.batch_bytes, self._awaits_first_batch = max(nbytes, self.batch_bytes), False
-            self._divide()
+            self._revise()
 
     @functools.cached_property
     def _most_default(self) -> int:
@@ -122,6 +130,10 @@ class MemoryBudget:
     def _least(self) -> int:
         demand = self._demand
         return self._held + 2 * demand.lanes * max(_SMALLEST_BLOCK, demand.record_bytes)
+
+    @property
+    def _is_short(self) -> bool:
+        return self._memory is not None and self._least > self._memory
 
     def _take_survey(self) -> None:
         guessed = self._demand
@@ -147,12 +159,22 @@ class MemoryBudget:
         self._largest_read = 0 if found.is_certain else self._largest_read
         self._demand = found
 
-    def _divide(self, still_to_come: int = 0) -> None:
-        if self._memory and self._least > self._memory:
+    async def _revise_from_loop(self, still_to_come: int = 0) -> None:
+        if self._is_short:
+            assert self._in_worker
+            await self._in_worker(self._revise, still_to_come)
+        else:
+            self._divide()
+
+    def _revise(self, still_to_come: int = 0) -> None:
+        if self._is_short:
             with self._surveying:
                 self._take_survey()
-            if self._least > self._memory:
+            if self._is_short:
                 raise self._too_small(still_to_come)
+        self._divide()
+
+    def _divide(self) -> None:
         demand, windows, batch, held = self._demand, self._all_windows, self._batch, self._held
         lanes, costs = demand.lanes, demand.costs
         free = self._memory - held if self._memory else max(DEFAULT_BYTES - held, _FREE_IF_GROWN)

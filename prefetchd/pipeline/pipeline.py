@@ -1,5 +1,7 @@
 """The opened pipeline. It has no position of its own: each run starts where it is told to."""
 
+import functools
+import threading
 import weakref
 from typing import Any
 
@@ -32,6 +34,7 @@ class Pipeline:
         self._options = options
         self._source = source = OpenedSource(options)
         self._schedule = schedule_for(options, source)
+        self._engine: Engine | None = None
         window = source.plan.window
         self._budget = self._budget_for(window)
         self.description = Description(
@@ -54,7 +57,7 @@ class Pipeline:
         )
         self._allocator = allocator or self._pools[1]
         self._shuffle_check = ShuffleCheck(options, self.features, window is not None)
-        self._engine: Engine | None = None
+        self._transform_turns = threading.Semaphore(self._schedule.consumers)
         self._runs: list[weakref.ref[PipelineRun]] = []
         self._is_closed = False
 
@@ -77,8 +80,8 @@ class Pipeline:
             raise ValueError("a pipe can be read only once, and only from its start")
         default = self.description.window
         point = point._replace(shuffle_buffer=default and (point.shuffle_buffer or default))
-        self._budget = self._budget_for(point.shuffle_buffer)
         self._engine = self._engine or Engine(self._schedule.threads)
+        self._budget = self._budget_for(point.shuffle_buffer)
         shared = Resources(
             options=self._options,
             source=self._source,
@@ -88,6 +91,7 @@ class Pipeline:
             read_options=self._read_options,
             batch_allocator=self._allocator,
             shuffle_check=self._shuffle_check,
+            transform_turns=self._transform_turns,
         )
         run = PipelineRun(shared, point, self._budget, stride)
         self._runs = [*(earlier for earlier in self._runs if earlier()), weakref.ref(run)]
@@ -127,4 +131,6 @@ class Pipeline:
 
     def _budget_for(self, window: int | None) -> MemoryBudget:
         demand = estimate_demand(self._options, self._source, window)
-        return MemoryBudget(self._options.memory, demand, self._schedule)
+        engine = self._engine
+        in_worker = functools.partial(engine.work, self.counters.reading) if engine else None
+        return MemoryBudget(self._options.memory, demand, self._schedule, in_worker)

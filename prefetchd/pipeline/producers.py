@@ -1,13 +1,10 @@
 """Producers: pull spans from the filename queue, read and check them, and queue their records."""
 
 import asyncio
+import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
-from ..codec.arrays import Array
-from ..codec.records import NO_RECORDS, Records, woven
-from ..errors import DataError
+from ..codec.records import NO_RECORDS, Records
 from ..order.bookmarks import Bookmark
 from ..order.passes import SpanPass
 from ..order.spans import Span
@@ -16,6 +13,7 @@ from ..storage.tfrecord.reader import ReadOptions
 from .engine import Engine
 from .filename_queue import FilenameQueue, LaneSpans, NumberedSpan
 from .memory import MemoryBudget
+from .numbered_reader import NumberedReader
 from .record_queue import Lane, RecordQueue, SpanBuffer
 from .stats import Stats
 
@@ -48,14 +46,14 @@ class Producers:
                 continue
             the_pass, spans = pulled
             lanes = await queue.put_pass(the_pass, len(spans))
-            source = the_pass.source if isinstance(the_pass, SpanPass) else 0
             # Several for each lane, so that its later spans can be read early.
             width = max(1, 2 * self._count // len(lanes))
+            source, widths = 0, [width]
+            if isinstance(the_pass, SpanPass):
+                source, widths = the_pass.source, [min(width, len(each)) for each in the_pass.lanes]
             async with asyncio.TaskGroup() as producers:
-                for number, lane in enumerate(lanes):
-                    most = len(the_pass.lanes[number]) if isinstance(the_pass, SpanPass) else width
-                    count = max(1, min(width, most))
-                    producers.create_task(self._fill(queue, lane, spans[number], source, count))
+                for lane, its_spans, its_width in zip(lanes, spans, widths, strict=True):
+                    producers.create_task(self._fill(queue, lane, its_spans, source, its_width))
 
     async def _fill(
         self, queue: RecordQueue, lane: Lane, spans: LaneSpans, source: int, width: int
@@ -107,8 +105,10 @@ class Producers:
     def _reader_of(self, source: int, span: Span | NumberedSpan) -> BlockReader:
         options, budget = self._read_options, self._budget
         if isinstance(span, NumberedSpan):
-            return _NumberedReader(span, self._sources, options, budget)
-        options.block_bytes = budget.block_bytes
+            return NumberedReader(span, self._sources, options, budget)
+        if options.block_bytes != budget.block_bytes:
+            options = dataclasses.replace(options, block_bytes=budget.block_bytes)
+            self._read_options = options
         return self._sources[source].read_span(span, options, budget.fetch_bytes)
 
 
@@ -135,49 +135,3 @@ class _GuardedReader:
             self.inner.interrupt()
         else:
             self.inner.close()
-
-
-class _NumberedReader:
-    record = offset = 0
-
-    def __init__(
-        self,
-        span: NumberedSpan,
-        sources: Sequence[RecordSource],
-        options: ReadOptions,
-        budget: MemoryBudget,
-    ) -> None:
-        self.is_done = False
-        self.expected_bytes = len(span.positions) * budget.record_bytes
-        self._positions, self._draws = span
-        self._sources = sources
-        self._options = options
-        self._budget = budget
-        self._most = len(span.positions)
-
-    def read(self) -> Records:
-        some = self._positions[: min(self._most, self._budget.numbers_a_read)]
-        draws = self._draws(some)
-        try:
-            parts = [self._read(self._sources[source], numbers) for source, _, numbers in draws]
-        except (DataError, FileNotFoundError, PermissionError):
-            if len(some) == 1:
-                raise
-            self._most = len(some) // 2  # so that the records before the failure are delivered
-            return NO_RECORDS
-        records = woven(parts, np.concatenate([each.rows for each in draws]))
-        is_unread = all(block.unread for block in records.blocks)
-        self._budget.see_numbered_read(len(records), 0 if is_unread else records.nbytes)
-        self._positions = self._positions[len(some) :]
-        self.is_done = not self._positions
-        return records
-
-    def _read(self, source: RecordSource, numbers: Array) -> Records:
-        listed = source.list_numbers(numbers) if self._options.direct else None
-        return listed or source.read_numbers(numbers, self._options.allocator)
-
-    def interrupt(self) -> None:
-        """A read is short."""
-
-    def close(self) -> None:
-        """It holds nothing open."""

@@ -6,12 +6,12 @@ filename queue -> producers -> record queue -> arranging -> jobs -> consumers ->
 import asyncio
 import dataclasses
 import itertools
-from collections.abc import Awaitable, Coroutine, Iterator
+import threading
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from ..codec.arrays import Allocator, Array
 from ..codec.records import Records
-from ..order.epoch import Epoch
 from ..order.plan import Plan
 from ..order.state import ResumePoint
 from ..storage.tfrecord.reader import ReadOptions
@@ -43,6 +43,8 @@ class Resources:
     read_options: ReadOptions
     batch_allocator: Allocator
     shuffle_check: ShuffleCheck
+    # So that a `transform` that outlasts its `for` still counts as one of the workers.
+    transform_turns: threading.Semaphore
 
 
 class Stages:
@@ -80,11 +82,16 @@ class Stages:
         shared, budget, handoff = self._shared, self._budget, self.handoff
         options, source, engine, stats = shared.options, shared.source, shared.engine, shared.stats
         plan = await self._plan()
-        epochs, *epochs_of_queues = self._epochs(plan)
+        epochs = plan.epochs(self._start, options.epochs)
+        first = next(epochs)
+        # Each filename queue runs ahead of the job cutter.
+        epochs, *epochs_of_queues = itertools.tee(
+            itertools.chain([first], epochs), 1 + len(plan.fractions)
+        )
         queues = [RecordQueue(budget, fraction) for fraction in plan.fractions]
 
         reading = dataclasses.replace(shared.read_options, admit=budget.see_record)
-        if len(plan.epoch(self._start).segments) > 1:  # each goes on where the one before stopped
+        if len(first.segments) > 1:  # each goes on where the one before stopped
             reading.paused = {}
         producers = Producers(
             shared.schedule.producers, source.sources, reading, budget, engine, stats
@@ -102,6 +109,7 @@ class Stages:
             engine,
             stats,
             shared.shuffle_check,
+            shared.transform_turns,
         )
         for _ in range(shared.schedule.consumers + shared.schedule.spare_consumers):
             self._start_task(consumers.consume(jobs))
@@ -121,11 +129,6 @@ class Stages:
         if not plan.can_stream(self._start):
             plan = await self._shared.engine.work(self._shared.stats.reading, source.counted_plan)
         return dataclasses.replace(plan, shuffle_buffer=self._start.shuffle_buffer)
-
-    def _epochs(self, plan: Plan) -> tuple[Iterator[Epoch], ...]:
-        """For the job cutter, and for each filename queue, which runs ahead of it."""
-        epochs = plan.epochs(self._start, self._shared.options.epochs)
-        return itertools.tee(epochs, 1 + len(plan.fractions))
 
     async def _lengths_of(self, records: Records) -> Array:
         shared = self._shared

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -216,6 +217,25 @@ def test_transforms_run_at_once_and_come_in_order(tmp_path):
         return batch
 
     assert flat(batches(shards(tmp_path, [12]), 2, transform=meet, workers=3)) == list(range(12))
+
+
+def test_one_worker_never_transforms_beside_an_abandoned_for(tmp_path):
+    running, is_abandoned, overlaps = threading.Lock(), threading.Event(), []
+
+    def alone(batch, rng):
+        overlaps.append(running.locked())
+        with running:
+            if ids_of(batch) == [2, 3] and not is_abandoned.is_set():
+                is_abandoned.set()
+                time.sleep(0.3)
+        return batch
+
+    with loader(shards(tmp_path, [8]), 2, transform=alone, workers=1) as opened:
+        for _ in opened:
+            assert is_abandoned.wait(30)
+            break
+        assert len(list(opened)) == 4
+    assert not any(overlaps)
 
 
 @pytest.mark.parametrize(

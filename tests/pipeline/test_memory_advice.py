@@ -1,6 +1,7 @@
 """The size that a refusal advises works, is near what is needed, and promises what is known."""
 
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -92,3 +93,20 @@ def test_data_that_is_not_read_in_time_gets_no_promise(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="larger ones may follow"):
         list(Loader(paths, 8, features=BYTES, memory="5MB"))
     assert 15 < followed(paths, 8, features=BYTES) < 25  # the stored offsets show the last record
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_survey_in_mid_epoch_is_left_to_a_worker(tmp_path, monkeypatch, shuffle):
+    paths, threads = sized(tmp_path, [100] * 4000 + [10_000] * 400), []
+
+    def noted(*args):
+        threads.append(threading.current_thread().name)
+        return survey.Survey(*args)
+
+    monkeypatch.setattr(opened_source, "Survey", noted)
+    options = {"features": BYTES, "memory": "1MB", "shuffle": shuffle, "shuffle_buffer": 200}
+    with loader(paths, 4 if shuffle else 200, **options) as opened:
+        assert not threads
+        with pytest.raises(ValueError, match="memory is too small"):
+            list(opened)
+    assert threads == ["prefetchd-worker"]

@@ -1,0 +1,59 @@
+"""Reads records by their numbers, from any of the sources, as if they were a span of one file."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..codec.arrays import Array
+from ..codec.records import NO_RECORDS, Records, woven
+from ..errors import DataError
+from ..storage.sources.base import RecordSource
+from ..storage.tfrecord.reader import ReadOptions
+from .filename_queue import NumberedSpan
+from .memory import MemoryBudget
+
+
+class NumberedReader:
+    record = offset = 0
+
+    def __init__(
+        self,
+        span: NumberedSpan,
+        sources: Sequence[RecordSource],
+        options: ReadOptions,
+        budget: MemoryBudget,
+    ) -> None:
+        self.is_done = False
+        self.expected_bytes = len(span.positions) * budget.record_bytes
+        self._positions, self._draws = span
+        self._sources = sources
+        self._options = options
+        self._budget = budget
+        self._most = len(span.positions)
+
+    def read(self) -> Records:
+        some = self._positions[: min(self._most, self._budget.numbers_a_read)]
+        draws = self._draws(some)
+        try:
+            parts = [self._read(self._sources[source], numbers) for source, _, numbers in draws]
+        except (DataError, FileNotFoundError, PermissionError):
+            if len(some) == 1:
+                raise
+            self._most = len(some) // 2  # so that the records before the failure are delivered
+            return NO_RECORDS
+        records = woven(parts, np.concatenate([each.rows for each in draws]))
+        is_unread = all(block.unread for block in records.blocks)
+        self._budget.see_numbered_read(len(records), 0 if is_unread else records.nbytes)
+        self._positions = self._positions[len(some) :]
+        self.is_done = not self._positions
+        return records
+
+    def _read(self, source: RecordSource, numbers: Array) -> Records:
+        listed = source.list_numbers(numbers) if self._options.direct else None
+        return listed or source.read_numbers(numbers, self._options.allocator)
+
+    def interrupt(self) -> None:
+        """A read is short."""
+
+    def close(self) -> None:
+        """It holds nothing open."""
