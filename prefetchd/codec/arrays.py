@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import math
 import mmap
 import threading
 import weakref
@@ -44,10 +43,12 @@ class BufferPool:
         self._lock = threading.Lock()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], /) -> Array:
-        count = math.prod(shape)
-        if count * dtype.itemsize < _POOLED_BYTES or dtype.hasobject:
+        size = dtype.itemsize
+        for length in shape:
+            size *= length
+        if size < _POOLED_BYTES or dtype.hasobject:
             return np.empty(shape, dtype)
-        size = _size_class(count * dtype.itemsize)
+        size = _size_class(size)
         with self._lock:
             mapping = self._idle_mapping(size)
             size = len(mapping) if mapping else size
@@ -55,11 +56,11 @@ class BufferPool:
                 self._lent_bytes += size
         mapping = mapping or _new_mapping(size)
         # Every view keeps this array alive, so its death means that the buffer is free.
-        owner = np.frombuffer(mapping, dtype, count)
+        owner: Array = np.ndarray(shape, dtype, mapping)
         if is_kept:
             watcher = weakref.ref(owner, self._freed.append)
             self._lent[id(watcher)] = watcher, mapping
-        return owner.reshape(shape)
+        return owner
 
     def close(self) -> None:
         """It takes no lock, as the garbage collector may call it in the middle of any call."""
@@ -74,8 +75,9 @@ class BufferPool:
                 self._lent_bytes -= freed
                 self._idle_bytes += freed
                 idle.setdefault(freed, []).append(lent[1])
-        fitting = [each for each, mappings in idle.items() if mappings and size <= each <= 2 * size]
-        size = min(fitting, default=size)
+        if not idle.get(size):
+            larger = [each for each, kept in idle.items() if kept and size < each <= 2 * size]
+            size = min(larger, default=size)
         idle[size] = alike = idle.pop(size, [])  # so the least recent come first
         self._peak_lent_bytes = max(self._peak_lent_bytes, self._lent_bytes + size)
         if alike:

@@ -91,8 +91,7 @@ class Decoder:
             return None
         if self._pad_to:
             columns["valid"] = filled(allocator, (len(sizes), size), _BOOL, True)
-        names = itertools.repeat(tuple(columns))
-        return list(map(dict, map(zip, names, zip(*columns.values(), strict=True))))
+        return native.ext.split(columns, len(sizes))
 
     def lengths(self, records: Records, name: str) -> Array:
         """Of a column's lists. 0 for a damaged record, whose error comes with its batch."""

@@ -86,8 +86,8 @@ class Records:
         return Records([Block(memoryview(b"".join(sound)), locate, faults)], refs)
 
     @staticmethod
-    def join(pieces: Sequence["Records"]) -> "Records":
-        """The pieces end to end, with refs of their own."""
+    def join(pieces: Sequence["Records"], nbytes: int | None = None) -> "Records":
+        """The pieces end to end, with refs of their own. `nbytes` saves adding them up again."""
         blocks: list[Block] = []
         refs = np.empty((sum(len(piece.refs) for piece in pieces), 4), np.int64)
         is_native, at = native.enabled(), 0
@@ -101,7 +101,9 @@ class Records:
             else:
                 refs[at : at + len(piece)] = piece.refs + (first_block[id(piece.blocks)], 0, 0, 0)
             at += len(piece.refs)
-        return Records(blocks, refs)
+        joined = Records(blocks, refs)
+        joined._nbytes = nbytes
+        return joined
 
     def __len__(self) -> int:
         return len(self.refs)

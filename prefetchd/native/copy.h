@@ -14,6 +14,16 @@ INLINE void prefetch(const uint8_t *data, size_t size) {
     for (size_t at = 0; at < size; at += LINE_BYTES) __builtin_prefetch(data + at);
 }
 
+/* The address need not be valid. */
+INLINE void prefetch_beyond(const void *place, uintptr_t distance) {
+    __builtin_prefetch((const void *)((uintptr_t)place + distance));
+}
+
+/* For a long run of writes, since the CPU's own guesses stop at the end of each page. */
+INLINE void prefetch_next_page(const void *place) {
+    __builtin_prefetch((const void *)((uintptr_t)place + 4096), 0, 2);
+}
+
 /* Writes past the cache where the CPU can, which saves reading each line that is overwritten.
  * Meanwhile it fetches `upcoming`. `finish_streaming` must follow before another thread looks. */
 INLINE void stream_bytes(uint8_t *out, const uint8_t *in, size_t size, slice upcoming) {

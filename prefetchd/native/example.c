@@ -25,6 +25,7 @@ typedef struct {
     int64_t block_number, row;
     parse_hints hints;
     output *latest; /* of the last scalar */
+    uintptr_t to_upcoming; /* from a place in this record to the same place in the next */
 } cursor;
 
 /* Needs 8 readable bytes at the key's start, however short it is. */
@@ -226,11 +227,12 @@ INLINE bool store_scalar(const field *f, output *out, int64_t row, const uint8_t
  * order. Entries may start before `limit`, and must end by `end`. */
 static __attribute__((noinline)) const uint8_t *
 parse_expected(output **latest, int64_t row, const uint8_t *p, const uint8_t *limit,
-               const uint8_t *end) {
+               const uint8_t *end, uintptr_t to_upcoming) {
     output *out = *latest;
     for (const field *f; p < limit && (f = out->next_field); out = out->next) {
         size_t entry_size = p[1], size = entry_size - f->key.size - 8;
         const uint8_t *name = p + 4, *tags = name + f->key.size, *next = p + 2 + entry_size;
+        prefetch_beyond(p, to_upcoming);
         uint64_t differs = (load64(name) ^ f->head) | (load64(name + f->tail_at) ^ f->tail);
         if (differs & f->key_mask) break;
         if ((load32(p) & 0xffff00ff) != (f->key.size << 24 | TAG_1 << 16 | TAG_1)) break;
@@ -256,6 +258,7 @@ INLINE const uint8_t *parse_short(cursor *at, const uint8_t *p, const uint8_t *e
         const uint8_t *next = p + 2 + entry_size, *value = p + 10 + key_size;
         uint64_t tags = (load64(value - 6) - size * SHORT_SIZES - SHORT_TAGS) & low_bytes(6);
         int kind = (int)(tags >> 19);
+        prefetch_beyond(p, at->to_upcoming);
         if (next > end || !tags || tags & ~(3ull << 19)) break;
 
         key name = key_in_place((slice){p + 4, key_size});
@@ -272,7 +275,9 @@ INLINE const uint8_t *parse_short(cursor *at, const uint8_t *p, const uint8_t *e
             bool was_expected = before->next == out;
             before->next_field = f;
             before->next = at->latest = out;
-            p = was_expected ? parse_expected(&at->latest, at->row, next, limit, end) : next;
+            p = next;
+            if (was_expected)
+                p = parse_expected(&at->latest, at->row, p, limit, end, at->to_upcoming);
             continue;
         }
         feature found = {{value, size}, kind == KIND_INT ? -1 : 1, kind};
@@ -294,8 +299,9 @@ static bool parse_map(cursor *at, slice map, bool in_lists) {
 
 bool parse_example(const schema *wanted, slice block, const record_ref *ref, int64_t row,
                    output *outputs, parse_hints hints) {
-    cursor at = {wanted, outputs, block, ref->block, row, hints, &outputs[wanted->count]};
+    cursor at = {wanted, outputs, block, ref->block, row, hints, &outputs[wanted->count], 0};
     slice rest = {block.data + ref->start, (size_t)ref->size}, map;
+    if (hints.upcoming.data) at.to_upcoming = (uintptr_t)hints.upcoming.data - (uintptr_t)rest.data;
     while (rest.size) {
         if (take_field(&rest, TAG_1, &map)) {
             if (!parse_map(&at, map, false)) return false;

@@ -138,6 +138,32 @@ static bool read_file_block(PyObject *tuple, record_block *block) {
            && file->size > 0;
 }
 
+enum { BRIEF_REFS = 1024 };
+
+static bool find_block(buffers *blocks, int64_t number, record_block *place) {
+    if (place->memory.data || place->file.size) return true;
+    PyObject *given = PyList_GetItem(blocks->list, number);
+    if (PyTuple_Check(given)) return read_file_block(given, place);
+    Py_buffer *view = acquire(blocks, number, PyBUF_SIMPLE);
+    if (view) place->memory = view->buf ? as_slice(view) : (slice){(const uint8_t *)"", 0};
+    return view != NULL;
+}
+
+/* Whether every ref lies within its block. It flags the places of damaged records. */
+static bool check_refs(const record_block *places, size_t place_count, const record_ref *refs,
+                       size_t count, uint8_t *damaged) {
+    for (size_t i = 0; i < count; i++) {
+        const record_ref *ref = &refs[i];
+        if (!within(ref->block, 1, (int64_t)place_count) || ref->size > MAX_RECORD_BYTES)
+            return false;
+        if ((damaged[i] = ref->size < 0)) continue;
+        slice memory = places[ref->block].memory;
+        int64_t end = memory.data ? (int64_t)memory.size : INT64_MAX - FRAME_BYTES;
+        if (!within(ref->start, ref->size, end)) return false;
+    }
+    return true;
+}
+
 static PyObject *py_parse(PyObject *self, PyObject *args) {
     PyObject *capsule;
     BUFFERS(blocks);
@@ -163,33 +189,42 @@ static PyObject *py_parse(PyObject *self, PyObject *args) {
         outputs[i] = (output){.column = view->buf, .seen_in = -1};
         has_cells |= !wanted->fields[i].kind;
     }
+    /* Many refs are checked without the GIL, so every block must be at hand beforehand. */
+    bool has_files = false, is_long = count > BRIEF_REFS && (size_t)blocks.count <= count;
     int64_t total = 0;
-    bool has_files = false;
-    for (size_t i = 0; i < count; i++) {
-        const record_ref *ref = &refs[i];
-        if (!within(ref->block, 1, blocks.count) || ref->size > MAX_RECORD_BYTES)
-            return refuse("ref");
-        if ((irregular[i] = ref->size < 0)) continue; /* a damaged record's place */
-        total += ref->size;
-        record_block *place = &places[ref->block];
-        if (!place->memory.data && !place->file.size) {
-            PyObject *given = PyList_GetItem(blocks.list, ref->block);
-            if (PyTuple_Check(given)) {
-                if (has_cells || !read_file_block(given, place)) return refuse("file");
-                has_files = true;
-            } else {
-                Py_buffer *view = acquire(&blocks, ref->block, PyBUF_SIMPLE);
-                if (!view) return NULL;
-                place->memory = view->buf ? as_slice(view) : (slice){(const uint8_t *)"", 0};
-            }
-        }
-        int64_t end = place->memory.data ? (int64_t)place->memory.size : INT64_MAX - FRAME_BYTES;
-        if (!within(ref->start, ref->size, end)) return refuse("ref");
+    for (size_t i = 0; i < (is_long ? (size_t)blocks.count : count); i++) {
+        int64_t number = is_long ? (int64_t)i : refs[i].block;
+        if (!within(number, 1, blocks.count)) return refuse("ref");
+        if (!is_long && refs[i].size < 0) continue;
+        if (!find_block(&blocks, number, &places[number])) return refuse("file");
+        has_files |= places[number].file.size > 0;
+        if (!is_long) total += refs[i].size & MAX_RECORD_BYTES;
     }
-    RELEASE_GIL_IF(total > BRIEF_BYTES || has_files);
-    bool fitted = parse_rows(wanted, places, (size_t)blocks.count, refs, count, outputs, irregular);
+    if (has_files && has_cells) return refuse("file");
+    RELEASE_GIL_IF(is_long || total > BRIEF_BYTES || has_files);
+    bool is_sound = check_refs(places, (size_t)blocks.count, refs, count, irregular);
+    bool fitted = is_sound &&
+                  parse_rows(wanted, places, (size_t)blocks.count, refs, count, outputs, irregular);
     RETAKE_GIL();
+    if (!is_sound) return refuse("ref");
     return fitted ? flagged_rows(irregular, count) : PyErr_NoMemory();
+}
+
+static PyObject *py_split(PyObject *self, PyObject *args) {
+    PyObject *columns, *name, *column;
+    Py_ssize_t count;
+    if (!PyArg_ParseTuple(args, "O!n", &PyDict_Type, &columns, &count)) return NULL;
+    PyObject *batches = PyList_New(count);
+    for (Py_ssize_t i = 0; batches && i < count; i++) {
+        PyObject *batch = PyDict_Copy(columns);
+        if (!batch || PyList_SetItem(batches, i, batch)) Py_CLEAR(batches);
+        for (Py_ssize_t at = 0; batches && PyDict_Next(columns, &at, &name, &column);) {
+            PyObject *part = PySequence_GetItem(column, i);
+            if (!part || PyDict_SetItem(batch, name, part)) Py_CLEAR(batches);
+            Py_XDECREF(part);
+        }
+    }
+    return batches;
 }
 
 static PyObject *py_numbers(PyObject *self, PyObject *args) {
@@ -425,7 +460,8 @@ static PyMethodDef methods[] = {
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
     METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off),
-    METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), {NULL, NULL, 0, NULL}};
+    METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), METHOD(split),
+    {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef module = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};

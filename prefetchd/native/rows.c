@@ -16,12 +16,12 @@ static slice payload_of(const record_block *blocks, const record_ref *ref) {
 /* Shuffled records lie far apart, where the CPU cannot guess the next. */
 static void parse_in_memory(const schema *wanted, const record_block *blocks,
                             const record_ref *refs, size_t count, output *outputs,
-                            uint8_t *irregular, bool streams) {
+                            uint8_t *irregular, bool fetches_as_it_goes) {
     for (size_t i = 0; i < count; i++) {
         slice next = i + 1 < count ? payload_of(blocks, &refs[i + 1]) : (slice){0};
         slice later = i + 2 < count ? payload_of(blocks, &refs[i + 2]) : (slice){0};
-        /* A streamed copy fetches the bulk as it goes, and small features lie at either end. */
-        size_t most = streams ? EDGE_BYTES : MOST_PREFETCH_BYTES;
+        /* Besides the bulk, which may be fetched along the way, features lie at either end. */
+        size_t most = fetches_as_it_goes ? EDGE_BYTES : MOST_PREFETCH_BYTES;
         prefetch(later.data, later.size < most ? later.size : most);
         if (later.size) __builtin_prefetch(later.data + later.size - 1);
         slice memory = blocks[refs[i].block].memory;
@@ -64,16 +64,17 @@ static bool parse_unread(const schema *wanted, record_block *blocks, size_t bloc
 
 bool parse_rows(const schema *wanted, record_block *blocks, size_t block_count,
                 const record_ref *refs, size_t count, output *outputs, uint8_t *irregular) {
-    bool streams = false, has_files = false;
+    bool streams = false, only_scalars = true, has_files = false;
     for (size_t i = 0; i < wanted->count; i++) {
         const field *f = &wanted->fields[i];
         bool is_copied = f->kind == KIND_BYTES || f->kind == KIND_FLOAT;
         outputs[i].is_streamed = is_copied && f->row_bytes >= LEAST_STREAMED_ROW_BYTES &&
                                  count * f->row_bytes >= LEAST_STREAMED_BYTES;
         streams |= outputs[i].is_streamed;
+        only_scalars &= f->is_scalar;
     }
     for (size_t i = 0; i < block_count; i++) has_files |= blocks[i].file.size > 0;
-    parse_in_memory(wanted, blocks, refs, count, outputs, irregular, streams);
+    parse_in_memory(wanted, blocks, refs, count, outputs, irregular, streams || only_scalars);
     bool fitted =
         !has_files || parse_unread(wanted, blocks, block_count, refs, count, outputs, irregular);
     finish_streaming();

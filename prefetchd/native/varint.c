@@ -1,6 +1,8 @@
 /* Packed varints: counting, checking and decoding. */
 #include "varint.h"
 
+#include "copy.h"
+
 typedef const uint8_t *decoder(const uint8_t *p, const uint8_t *end, size_t count, uint8_t *out);
 static decoder *decode;
 
@@ -57,6 +59,7 @@ static void fill_spread(void) {
 /* Decodes the varints that start in 8 bytes, none longer than 4. Reads 16 bytes, writes 8 values,
  * and returns the end of those that count. No group waits for the one before it. */
 VECTOR INLINE uint8_t *decode_group(const uint8_t *p, uint8_t starts, uint8_t *out) {
+    prefetch_next_page(out);
     const __m256i digits = _mm256_set1_epi8(0x7f), zero = _mm256_setzero_si256();
     __m256i lanes = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)p));
     lanes = _mm256_shuffle_epi8(lanes, _mm256_load_si256((const __m256i *)spread[starts]));

@@ -120,14 +120,24 @@ class Arranger:
     async def _shuffled(
         self, lanes: list[Lane], the_pass: SpanPass, windows: ShuffleWindows
     ) -> Chunks:
-        position = the_pass.position
+        position, queue, budget = the_pass.position, self._queues[the_pass.source], self._budget
         # An error loses the whole window, as part of one would change once the file was mended.
         while len(window := await self._window(lanes, windows.size_at(position), the_pass.source)):
             windows.permute(window.refs, position)
             position += len(window)
             if the_pass.bookmarks:
                 self.bookmarks.append(Bookmarks(position, tuple(map(Lane.bookmark, lanes))))
-            yield window
+            # The next window is read while this one is parsed, or the workers would idle between
+            # them. If the queue cannot hold it, that waits until the window before is let go.
+            first = 0 if window.nbytes <= queue.capacity else budget.most_jobs * budget.rows_a_job
+            if first:
+                yield window[:first]
+            if queue.capacity:
+                most_bytes = window.nbytes // len(lanes) + budget.read_bytes
+                for lane in lanes:
+                    lane.want(windows.size // len(lanes), most_bytes)
+            if first < len(window):
+                yield window[first:]
 
     async def _window(self, lanes: list[Lane], size: int, source: int) -> Records:
         taken: list[list[Records]] = [[] for _ in lanes]
@@ -148,7 +158,7 @@ class Arranger:
                     counts[number] += len(records)
                     nbytes += records.nbytes
                     await self._budget.see_window(source, nbytes, sum(counts) / size)
-        return Records.join([records for of_lane in taken for records in of_lane])
+        return Records.join([records for of_lane in taken for records in of_lane], nbytes)
 
     async def _mixed(self, mix: MixOrder, positions: range) -> Chunks:
         intakes = [Intake(self._passes_of(number)) for number in range(len(self._queues))]

@@ -9,8 +9,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import aiofiles.os
@@ -30,7 +29,7 @@ _timed_in_thread = aiofiles.os.wrap(Stopwatch.timed)
 _running: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
-class Engine(Executor):
+class Engine:
     """It has one worker for each core while they compute, and more while they only wait.
 
     More threads than cores cost a quarter of the speed when the files are in the page cache, and
@@ -51,18 +50,17 @@ class Engine(Executor):
 
     def call_soon(self, function: Callable[[], object]) -> None:
         """From any thread."""
-        with contextlib.suppress(RuntimeError):  # the loop has closed
+        try:  # noqa: SIM105 (`suppress` would cost three more calls at each hop)
             self._loop.call_soon_threadsafe(function)
+        except RuntimeError:  # the loop has closed
+            pass
 
-    async def work(self, stopwatch: Stopwatch, function: Callable[..., T], *args: Any) -> T:
+    def work(self, stopwatch: Stopwatch, function: Callable[..., T], *args: Any) -> Awaitable[T]:
         """One hop to a worker thread."""
-        result: T = await _timed_in_thread(
-            stopwatch, function, *args, loop=self._loop, executor=self
-        )
-        return result
+        return _timed_in_thread(stopwatch, function, *args, loop=self)
 
-    def submit(self, function: Callable[[], Any], /) -> Any:  # type: ignore[override]
-        """Gives a future of the loop's own, which `run_in_executor` passes on as it is."""
+    def run_in_executor(self, _: None, function: Callable[[], T]) -> asyncio.Future[T]:
+        """What aiofiles asks of a loop. The loop's own would inspect the function at each hop."""
         future = self._loop.create_future()
         self.workers.start(functools.partial(self._call, future, function))
         if not self._is_under_review:

@@ -134,9 +134,11 @@ class Handoff:
             self._stages_waiting -= 1
 
     def _wake_takers(self) -> None:
-        with contextlib.suppress(IndexError):
+        try:
             for _ in range(len(self._takers)):
                 self._takers.popleft()()
+        except IndexError:  # another thread woke the rest
+            pass
 
 
 def _ring(bell: asyncio.Future[None]) -> None:

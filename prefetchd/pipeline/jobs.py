@@ -4,6 +4,7 @@ import asyncio
 import bisect
 import functools
 import itertools
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -87,7 +88,9 @@ class JobCutter:
             await intake.fill(sizes[0])
             self._stats.waiting_for_records.add_since(started)
         if intake.count >= sizes[0]:
-            return sizes[: bisect.bisect(list(itertools.accumulate(sizes)), intake.count)]
+            fitting = bisect.bisect(list(itertools.accumulate(sizes)), intake.count)
+            even = _even_part(intake.count // epoch.batching.batch_size, most)
+            return sizes[: min(fitting, even)]
         if epoch.records is not None:
             raise RuntimeError("the records ran out before their count; please report this")
         return [intake.count] if intake.count and epoch.batching.remainder != "drop" else []
@@ -104,3 +107,8 @@ class JobCutter:
             resume_points = functools.partial(epoch.resume_point, tuple(noted))
             ticket = self._handoff.reserve()
             self._jobs.put_nowait(Job(records, sizes, epoch, step, resume_points, ticket))
+
+
+def _even_part(batches: int, most: int) -> int:
+    """For one job. Jobs are taken in order, so a short one only waits for the long one before."""
+    return math.ceil(batches / math.ceil(batches / most)) if batches > most else most

@@ -20,8 +20,9 @@ _SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 2 << 20
 _LEAST_READS_AHEAD = 4
 _BLOCKS_A_LISTING = 4  # of records that are left in their files
 _LEAST_DEFAULT_SPARE, _FREE_IF_GROWN = 32 << 20, 160 << 20
-# Of a job's records and batches together. Its records may be half of that.
-_JOB_BYTES, _LEAST_GROWN_JOB_BYTES, _MOST_BATCHES_A_JOB = 12 << 20, 8 << 20, 128
+# Of a job's records and batches together, and then of its records alone.
+_JOB_BYTES, _LEAST_GROWN_JOB_BYTES, _JOB_RECORDS_BYTES = 16 << 20, 8 << 20, 6 << 20
+_MOST_BATCHES_A_JOB, _LEAST_WANTED_JOBS = 128, 3
 # An advised size leaves room for the threads and what they import.
 _THREADS_BYTES = 3 << 20
 
@@ -208,7 +209,9 @@ class MemoryBudget:
     def _divide_spare(self, spare: int, batch: int, windows: int) -> None:
         """A job is a run of batches that one thread hop builds."""
         schedule = self._schedule
-        wanted_jobs = 2 * schedule.consumers + 1
+        # Quick jobs are large and take much the same time, so fewer need to wait in line.
+        waiting = schedule.consumers + 1 if schedule.one_at_a_time else -(-schedule.consumers // 2)
+        wanted_jobs = max(_LEAST_WANTED_JOBS, schedule.consumers + waiting)
         own = int(spare * self._jobs_share) + 2 * batch
         # The records of the jobs are mostly those of a window, which is allowed for already.
         # Under a bound that was asked for, counting them twice is the margin for the allocators.
@@ -218,7 +221,7 @@ class MemoryBudget:
         for_jobs = own if self._memory else own + in_window
         # The compute loop has one more job in hand, whose batches it is going through.
         per_job = min(_JOB_BYTES, for_jobs // (schedule.consumers + 3))
-        by_records = _JOB_BYTES // 2 // max(1, self._batch_records_bytes)
+        by_records = _JOB_RECORDS_BYTES // max(1, self._batch_records_bytes)
         most_batches = 1 if schedule.one_at_a_time else _MOST_BATCHES_A_JOB
         self.batches_a_job = max(1, min(per_job // batch, by_records, most_batches))
         job = self.batches_a_job * batch

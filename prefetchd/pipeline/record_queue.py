@@ -7,6 +7,7 @@ decides only when a batch is ready, never what is in it.
 import asyncio
 import collections
 import itertools
+import sys
 from typing import NamedTuple
 
 from ..codec.records import NO_RECORDS, Records
@@ -55,6 +56,10 @@ class RecordQueue:
         self._reads_under_way = 0
         self._waiting: dict[asyncio.Future[None], tuple[Lane, SpanBuffer]] = {}
 
+    @property
+    def capacity(self) -> float:
+        return self._budget.ahead_bytes * self._fraction
+
     async def put_pass(self, the_pass: Pass, lanes: int) -> list["Lane"]:
         noted = the_pass.bookmarks if isinstance(the_pass, SpanPass) else None
         starts = noted.lanes if noted else [Bookmark()] * lanes
@@ -87,7 +92,7 @@ class RecordQueue:
     def _admits(self, lane: "Lane", span: SpanBuffer) -> bool:
         if lane.is_needed(span):
             return True
-        capacity = self._budget.ahead_bytes * self._fraction
+        capacity = self.capacity
         coming = self._reads_under_way * self._budget.read_bytes
         return self.nbytes + coming < capacity and lane.is_near(span, capacity)
 
@@ -106,7 +111,7 @@ class Lane:
         self._ready_records = 0
         self._rows_taken = 0  # of the first ready read
         self._after_whole_reads = start
-        self._wanted = 0
+        self._wanted = self._most_wanted_bytes = 0
         self._error: Exception | None = None
         self._arrival: asyncio.Future[None] | None = None
 
@@ -132,8 +137,9 @@ class Lane:
         self._wake()
 
     def is_needed(self, span: SpanBuffer) -> bool:
-        """Whether its next read must not wait for room: a taker waits, and has counted that."""
-        return self.is_closed or (self._wanted > self._ready_records and span is self._spans[0])
+        """Whether its next read must not wait for room: a taker wants it, and has counted that."""
+        is_short = self._wanted > self._ready_records and self.ready_bytes < self._most_wanted_bytes
+        return self.is_closed or (is_short and span is self._spans[0])
 
     def is_near(self, span: SpanBuffer, capacity: float) -> bool:
         """Whether all that comes before its next read fits in this lane's share of `capacity`."""
@@ -146,9 +152,9 @@ class Lane:
 
     # The consumers' end.
 
-    def want(self, count: int) -> None:
-        """Says that `count` records are about to be taken."""
-        self._wanted = count
+    def want(self, count: int, most_bytes: int = sys.maxsize) -> None:
+        """Says that `count` records will be taken. If not at once, `most_bytes` must bound them."""
+        self._wanted, self._most_wanted_bytes = count, most_bytes
         if count > self._ready_records:
             self._queue.give_room()
 

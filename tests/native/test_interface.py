@@ -29,9 +29,18 @@ def parse(ref, out):
     "ref",
     [(1, 0, 1), (-1, 0, 1), (0, -1, 1), (0, 1, len(PAYLOAD)), (0, 2**63 - 1, 1), (0, 0, 2**62)],
 )
-def test_a_ref_outside_its_block(ref):
+@pytest.mark.parametrize("count", [1, 5000])
+def test_a_ref_outside_its_block(ref, count):
+    refs = table(0, 0, len(PAYLOAD), 0).repeat(count, axis=0)
+    assert parse(refs, out := np.empty((count, 5), np.int64)) == []
+    refs[-1] = *ref, 0
     with pytest.raises(ValueError, match="inconsistent"):
-        parse(table(*ref, 0), np.empty(5, np.int64))
+        parse(refs, out)
+
+
+def test_a_split_past_the_end_of_a_column():
+    with pytest.raises(IndexError):
+        ext.split({"a": np.zeros((3, 2)), "b": np.zeros((2, 2))}, 3)
 
 
 def test_a_column_of_the_wrong_size():
@@ -103,6 +112,7 @@ def test_calls_keep_no_references_or_memory():
     def work():
         decode(payloads, features)
         ext.scan(content, 100)
+        ext.split({"out": out}, 20)
         ext.parse(schema, [block], records.refs, [out])
         with pytest.raises(ValueError):
             ext.parse(schema, [block], records.refs, [out[1:]])

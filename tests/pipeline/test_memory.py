@@ -65,6 +65,16 @@ def test_reading_runs_ahead_and_then_stops(large):
         assert ids_of(next(stream))[0] == 0
 
 
+def test_the_next_window_is_read_early_but_only_as_far_as_the_last_one_weighed(tmp_path):
+    paths = write(tmp_path / "a.tfrecord", [100] * 3000 + [10_000] * 1900)
+    options = {"shuffle": True, "shuffle_buffer": 2000, "memory": "8MB", "features": BYTES}
+    with loader(paths, 8, transform=lambda batch, _: batch, **options) as opened:
+        next(stream := iter(opened))
+        assert eventually(lambda: opened.stats()["producers"]["records"] > 3000)
+        assert not eventually(lambda: opened.stats()["producers"]["bytes"] > 8e6, seconds=0.2)
+        assert next(stream)
+
+
 def test_padding_that_dwarfs_the_records_stays_within_memory(tmp_path):
     with prefetchd.Writer(tmp_path / "a.tfrecord") as writer:
         for number in range(6400):
