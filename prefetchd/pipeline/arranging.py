@@ -128,7 +128,8 @@ class Arranger:
             if the_pass.bookmarks:
                 self.bookmarks.append(Bookmarks(position, tuple(map(Lane.bookmark, lanes))))
             # The next window is read while this one is parsed, or the workers would idle between
-            # them. If the queue cannot hold it, that waits until the window before is let go.
+            # them. If the queue cannot hold it, enough records go `first` to fill the hand-off.
+            # By the time they are cut into jobs, the previous window has been let go.
             first = 0 if window.nbytes <= queue.capacity else budget.most_jobs * budget.rows_a_job
             if first:
                 yield window[:first]

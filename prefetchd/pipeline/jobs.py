@@ -110,5 +110,8 @@ class JobCutter:
 
 
 def _even_part(batches: int, most: int) -> int:
-    """For one job. Jobs are taken in order, so a short one only waits for the long one before."""
+    """A job's size, if `batches` are shared evenly among the fewest jobs of up to `most`.
+
+    Jobs are taken in order, so a short one would only wait for the long one before it.
+    """
     return math.ceil(batches / math.ceil(batches / most)) if batches > most else most
