@@ -32,8 +32,10 @@ class Unread(Protocol):
     def handle(self) -> tuple[int | bytes, int, int]:
         """Its descriptor or path, and the size and modification time that it must still have."""
 
-    def read_record(self, origin: Origin, size: int) -> bytes | DataError:
-        """The checked payload, or its fault."""
+    def read_records(
+        self, origins: Sequence[Origin], sizes: Sequence[int]
+    ) -> Iterator[bytes | DataError]:
+        """Each one's checked payload, or its fault."""
 
 
 class Block:
@@ -146,7 +148,7 @@ class Records:
 
     def payloads(self) -> Iterator[bytes]:
         """Each record's bytes. Raises at the first damaged one."""
-        for payload in self._payloads_and_faults():
+        for payload in self.payloads_and_faults():
             if isinstance(payload, DataError):
                 raise payload
             yield payload
@@ -155,15 +157,20 @@ class Records:
         """The same records, none of them left unread."""
         if not any(block.unread for block in self.blocks):
             return self
-        return Records.of(list(self._payloads_and_faults()), lambda row, _: self.origin(row))
+        return Records.of(list(self.payloads_and_faults()), lambda row, _: self.origin(row))
 
-    def _payloads_and_faults(self) -> Iterator[bytes | DataError]:
+    def payloads_and_faults(self) -> Iterator[bytes | DataError]:
+        readers: dict[int, Iterator[bytes | DataError]] = {}
         for number, start, size, row in self.refs.tolist():
             block = self.blocks[number]
             if size < 0:
                 yield block.faults[row]
             elif block.unread:
-                yield block.unread.read_record(block.locate(row, start), size)
+                if number not in readers:
+                    refs = self.refs[(self.refs[:, BLOCK] == number) & (self.refs[:, SIZE] >= 0)]
+                    origins = list(map(block.locate, *refs[:, [ROW, START]].T.tolist()))
+                    readers[number] = block.unread.read_records(origins, refs[:, SIZE].tolist())
+                yield next(readers[number])
             else:
                 yield bytes(block.data[start : start + size])
 

@@ -8,6 +8,7 @@ import pytest
 from prefetchd import Fixed, Loader, Raw, native
 from prefetchd.codec.arrays import BufferPool
 from prefetchd.storage.index import extents
+from prefetchd.storage.tfrecord.picking import Picker
 from tests.support import example, flipped, ints, open_files, strings, unpacked, write_file
 
 pytestmark = pytest.mark.skipif(not native.enabled(), reason="only the C reads unread records")
@@ -47,3 +48,16 @@ def test_a_large_row_is_checked_however_it_gets_to_its_batch(tmp_path, row_bytes
             for number, row in zip(batch["id"].tolist(), batch["row"], strict=True)
         }
     assert found == dict(list(enumerate(rows))[1:])
+
+
+def test_a_damaged_batch_is_read_again_with_one_pick_for_each_file(tmp_path, monkeypatch):
+    path = write_file(tmp_path / "a.tfrecord", [example(id=ints(n)) for n in range(500)])
+    content = path.read_bytes()
+    path.write_bytes(flipped(content, len(content) - 6))
+    picks, pick = [], Picker.pick
+    monkeypatch.setattr(Picker, "pick", lambda *given: picks.append(given) or pick(*given))
+    features = {"id": Fixed("int64")}
+    with Loader(path, 500, features=features, shuffle="global", max_skipped=1) as loader:
+        [batch] = loader
+    assert sorted(batch["id"]) == list(range(499))
+    assert len(picks) == 1

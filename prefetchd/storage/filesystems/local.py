@@ -103,7 +103,12 @@ class Descriptor:
                 offset += len(parts[-1])
         return b"".join(parts)
 
-    def read_record(self, origin: Origin, size: int) -> bytes | DataError:
+    def read_records(
+        self, origins: Sequence[Origin], sizes: Sequence[int]
+    ) -> Iterator[bytes | DataError]:
+        return map(self._read_record, origins, sizes)
+
+    def _read_record(self, origin: Origin, size: int) -> bytes | DataError:
         assert origin.offset is not None
         record = self.read(origin.offset, size + framing.FRAME_BYTES)
         self.check_unchanged()

@@ -1,7 +1,7 @@
 """Reads records by number, in any order, from plain files."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +33,11 @@ class _UnreadFile(NamedTuple):
     first_number: int
     handle: tuple[bytes, int, int]
 
-    def read_record(self, origin: Origin, size: int) -> bytes | DataError:
-        assert origin.record is not None
-        records = self.picker.pick(np.array([self.first_number + origin.record]), BufferPool())
-        return records.faults().get(0) or next(records.payloads())
+    def read_records(
+        self, origins: Sequence[Origin], sizes: Sequence[int]
+    ) -> Iterator[bytes | DataError]:
+        numbers = self.first_number + np.array([origin.record for origin in origins])
+        return self.picker.pick(numbers, BufferPool()).payloads_and_faults()
 
 
 class Picker:
