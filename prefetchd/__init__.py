@@ -7,8 +7,10 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `prefetchd --help` imports neither NumPy nor asyncio.
 _HOMES = {
+    "Boxes": "codec.specs",
     "DataError": "errors",
     "EncodedImage": "codec.specs",
+    "EncodedMask": "codec.specs",
     "FeatureList": "codec.specs",
     "Files": "storage.sources.files",
     "Fixed": "codec.specs",
@@ -35,7 +37,9 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from .codec.specs import Boxes as Boxes
     from .codec.specs import EncodedImage as EncodedImage
+    from .codec.specs import EncodedMask as EncodedMask
     from .codec.specs import FeatureList as FeatureList
     from .codec.specs import Fixed as Fixed
     from .codec.specs import Key as Key

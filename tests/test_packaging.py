@@ -64,7 +64,8 @@ def test_with_no_compiler_it_installs_warns_once_and_works(sources, tmp_path):
 def test_the_public_names_are_these():
     """Each one is a promise to every later release."""
     assert sorted(prefetchd.__all__) == [
-        *("DataError", "EncodedImage", "FeatureList", "Files", "Fixed", "ImageFolder", "Key"),
+        *("Boxes", "DataError", "EncodedImage", "EncodedMask", "FeatureList", "Files", "Fixed"),
+        *("ImageFolder", "Key"),
         *("Loader", "Mix", "Padded", "Payload", "Ragged", "RandomAccess", "Raw"),
         *("SerializedTensor", "SidecarError", "Slices", "Writer", "connect", "convert", "pack"),
         *("read_classes", "read_examples", "read_records", "verify"),

@@ -15,6 +15,8 @@ _TYPES: dict[str, type[Spec]] = {
     "raw": specs.Raw,
     "serialized_tensor": specs.SerializedTensor,
     "encoded_image": specs.EncodedImage,
+    "encoded_mask": specs.EncodedMask,
+    "boxes": specs.Boxes,
     "feature_list": specs.FeatureList,
     "key": specs.Key,
     "payload": specs.Payload,

@@ -7,7 +7,10 @@ from .base import as_source as as_source
 from .base import checked_features as checked_features
 from .checks import fitted as fitted
 from .images import MAX_IMAGE_PIXELS as MAX_IMAGE_PIXELS
+from .images import STORED as STORED
+from .images import Boxes as Boxes
 from .images import EncodedImage as EncodedImage
+from .images import EncodedMask as EncodedMask
 from .images import check_pixel_limit as check_pixel_limit
 from .lists import FeatureList as FeatureList
 from .values import Fixed as Fixed

@@ -1,29 +1,34 @@
-"""Specs for encoded images."""
+"""Specs for encoded images, and for the masks and boxes that go with them."""
 
 import operator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .base import Spec
-from .checks import numpy_dtype
+from ...arguments import whole_number
+from .base import Spec, as_source
+from .checks import fitted, numpy_dtype
 
 MAX_IMAGE_PIXELS = 1 << 27
 MAX_IMAGE_SIDE = 65_535
+STORED = "stored"
 
 
 @dataclass(frozen=True, repr=False)
 class EncodedImage(Spec):
     """One JPEG, PNG, GIF, BMP or WebP image, decoded: a column of `(B, height, width, channels)`.
 
-    `size` is `(height, width)` or a square's side. `channels` is 1 (grey), 3 (RGB) or 4 (RGBA).
-    float32 runs from 0 to 1, before `mean` is subtracted and `std` divides.
+    `size` is `(height, width)` or a square's side. "stored" gives an object column, with each image
+    at its own size. `channels` is 1 (grey), 3 (RGB) or 4 (RGBA). uint16 keeps a PNG's 16 bits.
+    float32 runs from 0 to 1, before `mean` is subtracted and `std` divides. With `bitcast`, the
+    four bytes of each RGBA pixel are one float instead.
 
     The whole image is stretched to `size`, unless `crop` is set. "center" takes the largest
     middle part of that shape, its sides times `crop_fraction`. "random" takes a part whose share of
-    the area lies in `crop_area`, and whose width over height lies in `crop_ratio`.
-    `flip` mirrors half of the images, at random. `upright` obeys the EXIF orientation.
+    the area lies in `crop_area`, and whose width over height lies in `crop_ratio`. "pad" centres
+    the whole image on zeros. `flip` mirrors half of the images, at random. Specs with different
+    `view`s draw their crops and flips independently. `upright` obeys the EXIF orientation.
     """
 
     size: Any = None
@@ -40,19 +45,26 @@ class EncodedImage(Spec):
     mean: Any = None
     std: Any = None
     channels_first: bool = False
+    bitcast: bool = False
+    view: int = 0
 
     def _normalised(self) -> dict[str, Any]:
         dtype = numpy_dtype(self.dtype).name
-        if dtype not in ("uint8", "float32"):
-            raise ValueError(f'an image\'s dtype must be "uint8" or "float32", not {self.dtype!r}')
+        if dtype not in ("uint8", "uint16", "float32"):
+            raise ValueError(
+                f'an image\'s dtype must be "uint8", "uint16" or "float32", not {self.dtype!r}'
+            )
         if isinstance(self.channels, bool) or self.channels not in (1, 3, 4):
             raise ValueError(f"channels must be 1, 3 or 4, not {self.channels!r}")
         checked: dict[str, Any] = {"channels": int(self.channels), "dtype": dtype}
         checked["size"] = _image_size(self.size)
-        for name in ("flip", "antialias", "upright", "channels_first"):
+        checked["view"] = whole_number(self.view, "view", 0)
+        for name in ("flip", "antialias", "upright", "channels_first", "bitcast"):
             if (value := getattr(self, name)) not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
             checked[name] = bool(value)
+        if self.bitcast and (self.channels, dtype) != (1, "float32"):
+            raise ValueError('bitcast needs channels=1 and dtype="float32"')
         for name in ("mean", "std"):
             if (value := getattr(self, name)) is not None:
                 if dtype != "float32":
@@ -65,10 +77,10 @@ class EncodedImage(Spec):
 
     def _normalised_crop(self) -> dict[str, Any]:
         crop = "center" if self.crop == "centre" else self.crop
-        if crop not in (None, "center", "random"):
-            raise ValueError(f'crop must be None, "center" or "random", not {crop!r}')
-        if crop and self.size is None:
-            raise ValueError("crop needs a size")
+        if crop not in (None, "center", "random", "pad"):
+            raise ValueError(f'crop must be None, "center", "random" or "pad", not {crop!r}')
+        if crop and not isinstance(_image_size(self.size), tuple):
+            raise ValueError("crop needs a size in pixels")
         checked: dict[str, Any] = {"crop": crop}
         for name, owner, count, most in (
             ("crop_fraction", "center", 1, 1),
@@ -85,13 +97,82 @@ class EncodedImage(Spec):
         return checked
 
 
-def _image_size(size: Any) -> tuple[int, int] | None:
-    if size is None:
-        return None
+@dataclass(frozen=True, repr=False)
+class EncodedMask(Spec):
+    """One image's stored values: a column of `(B, height, width)`.
+
+    They are grey levels, palette indices or 16 bits, and are resized by nearest neighbour. `like`
+    names an `EncodedImage` column, whose size, crop and flip the mask takes. `fill` is its value
+    where that image is padded.
+    """
+
+    size: Any = None
+    dtype: Any = "uint8"
+    _: KW_ONLY
+    like: str | None = None
+    fill: Any = 0
+
+    def _normalised(self) -> dict[str, Any]:
+        dtype = numpy_dtype(self.dtype)
+        if dtype.kind not in "biu" and dtype.name not in ("float32", "float64"):
+            raise ValueError(
+                f'a mask\'s dtype must be an integer type, "bool", "float32" or "float64", '
+                f"not {self.dtype!r}"
+            )
+        if _checked_like(self.like) is not None and self.size is not None:
+            raise ValueError(f"a mask takes its size from {self.like!r}, so leave out size")
+        if (fill := fitted(self.fill, dtype.name, "fill")).ndim:
+            raise ValueError(f"fill must be one number, not {self.fill!r}")
+        return {"size": _image_size(self.size), "dtype": dtype.name, "fill": fill.item()}
+
+
+@dataclass(frozen=True, repr=False)
+class Boxes(Spec):
+    """Bounding boxes: a column of `(B, n, 4)` float32, padded, and `<name>_length`.
+
+    A box is ymin, xmin, ymax and xmax, from 0 to 1. `key` is one feature with four values a box,
+    or four features in that order. `like` names an `EncodedImage` column, whose crop and flip the
+    boxes follow. They are clipped to it, and one outside has no area and keeps its place.
+    """
+
+    key: Any = field()
+    _: KW_ONLY
+    like: str | None = None
+
+    def __post_init__(self) -> None:
+        _checked_like(self.like)
+        if isinstance(self.key, str):
+            return
+        keys = tuple(self.key) if isinstance(self.key, list | tuple) else ()
+        if len(keys) != 4 or not all(isinstance(key, str) for key in keys):
+            raise TypeError(
+                "key must be one feature's name, or four for ymin, xmin, ymax and xmax, "
+                f"not {self.key!r}"
+            )
+        object.__setattr__(self, "key", keys)
+
+    def __repr__(self) -> str:
+        is_one = isinstance(self.key, str)
+        key = as_source(self.key) if is_one else f"({', '.join(map(as_source, self.key))})"
+        like = "" if self.like is None else f", like={as_source(self.like)}"
+        return f"Boxes({key}{like})"
+
+
+def _checked_like(like: Any) -> str | None:
+    if like is not None and not isinstance(like, str):
+        raise TypeError(f"like must be the name of an EncodedImage column, not {like!r}")
+    return like
+
+
+def _image_size(size: Any) -> tuple[int, int] | str | None:
+    if size is None or (isinstance(size, str) and size == STORED):
+        return size
     try:
         height, width = map(operator.index, size if np.ndim(size) else (size, size))
     except (TypeError, ValueError):
-        raise TypeError(f"size must be a side or (height, width) in pixels, not {size!r}") from None
+        raise TypeError(
+            f'size must be a side or (height, width) in pixels, or "stored", not {size!r}'
+        ) from None
     if min(height, width) < 1:
         raise ValueError(f"size must be at least 1 pixel each way, not {size!r}")
     check_pixel_limit(height, width, "size")
