@@ -48,9 +48,13 @@ def header(length: int) -> bytes:
     return _HEADER.pack(length, masked_crc(length.to_bytes(8, "little")))
 
 
+def check_size(size: int) -> None:
+    if size > MAX_RECORD_BYTES:
+        raise ValueError(f"a record holds at most {MAX_RECORD_BYTES} bytes, not {size}")
+
+
 def frame(payload: Bytes) -> bytes:
-    if len(payload) > MAX_RECORD_BYTES:
-        raise ValueError(f"a record holds at most {MAX_RECORD_BYTES} bytes, not {len(payload)}")
+    check_size(len(payload))
     return b"".join((header(len(payload)), payload, _CRC.pack(masked_crc(payload))))
 
 

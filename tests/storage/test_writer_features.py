@@ -283,3 +283,59 @@ def test_a_large_batch_is_converted_in_bounded_memory(out):
     finally:
         tracemalloc.stop()
     assert np.array_equal(RandomAccess(out)[1022]["a"], rows[0])
+
+
+@pytest.mark.parametrize(
+    ("spec", "column"),
+    [
+        (Payload(), [bytes(100_000)] * 640),
+        (SerializedTensor("bytes", ()), np.full(640, bytes(100_000), object)),
+    ],
+)
+def test_a_large_batch_of_strings_is_not_copied_whole(out, spec, column):
+    tracemalloc.start()
+    try:
+        with Writer(out, features={"a": spec}) as writer:
+            writer.write_batch({"a": column})
+        assert tracemalloc.get_traced_memory()[1] < 48 << 20
+    finally:
+        tracemalloc.stop()
+    records = RandomAccess(out)
+    assert len(records) == 640 and records[639]["a"] == column[0]
+
+
+def test_a_payload_that_is_too_large_refuses_its_whole_batch(out, monkeypatch):
+    monkeypatch.setattr("prefetchd.codec.framing.MAX_RECORD_BYTES", 4)
+    with Writer(out, features={"a": Payload()}) as writer:
+        with pytest.raises(ValueError, match="at most 4 bytes, not 5"):
+            writer.write_batch({"a": [b"fits", b"large"]})
+        writer.write_batch({"a": [b"next"]})
+    assert list(read_records(out)) == [b"next"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "columns"),
+    [
+        (Fixed("uint8"), {"a": np.array([0, 1, 300])}),
+        (Fixed("uint8"), {"a": [0, 1, 300]}),
+        (Fixed("int64"), {"a": [0, 1, 2**70]}),
+        (Fixed("int64"), {"unlisted": np.array([0, 1, 1e300])}),
+        (Ragged("uint8"), {"a": np.array([0, 1, 300]), "a_offsets": [0, 1, 2, 3]}),
+        (Padded("uint8"), {"a": np.array([[0], [1], [300]]), "a_length": [1, 1, 1]}),
+        (Padded("uint8"), {"a": [[0], [1], [300]], "a_length": [1, 1, 1]}),
+        (FeatureList(Padded("uint8")), {"a": np.array([[[0]], [[1]], [[300]]])}),
+        (EncodedImage(None, 1), {"a": np.array([0, 1, 300]).reshape(3, 1, 1, 1)}),
+    ],
+)
+def test_a_refusal_counts_the_rows_that_are_not_valid_too(out, spec, columns):
+    with pytest.raises(ValueError, match="row 2"):
+        written(out, {"a": spec}, {**columns, "valid": [False, True, True]})
+
+
+@pytest.mark.parametrize("masked", ["a", "b_length", "c_offsets", "valid"])
+def test_what_lies_under_a_mask_is_not_used(out, masked):
+    features = {"a": Raw("complex64", ()), "b": Padded("int64"), "c": Ragged("int64")}
+    batch = {"a": [1j], "b": [[1]], "b_length": [1], "c": [1], "c_offsets": [0, 1], "valid": [True]}
+    assert len(written(out, features, batch)) == 1
+    with pytest.raises(ValueError, match=f"'{masked}' has masked values"):
+        written(out, features, {**batch, masked: np.ma.array(batch[masked], mask=True)})

@@ -20,6 +20,7 @@ from .values import REFUSALS, refusal
 
 _CHECKED_VALUES = 1 << 18
 _CHECKED_ROWS = 1 << 12
+_CHECKED_STRING_TENSORS = 16  # whose size does not show in their shape
 
 
 class _Feature:
@@ -54,34 +55,36 @@ class _Feature:
 
         def encode(start: int, stop: int) -> list[Any]:
             rows = column.part(start, stop).row_values() if stop > start else ()
-            return [self.encode(value, row) for row, value in enumerate(rows, start)]
+            return [self.encode(each, column.number_of(row)) for row, each in enumerate(rows, start)]
 
         # An image is too slow to encode twice, once for the check and once for the file.
         if isinstance(self.cell.spec, specs.EncodedImage):
-            return Column(column.name, OBJECTS, encode(0, column.rows))
-        return Column(column.name, OBJECTS, Made(column.rows, encode))
+            return Column(column.name, OBJECTS, encode(0, column.rows), numbers=column.numbers)
+        return Column(column.name, OBJECTS, Made(column.rows, encode), numbers=column.numbers)
 
     def _encode_whole(self, column: Column) -> Column:
         values, encode = column.values, self.cell.encode_many
         width, strings = math.prod(values.shape[1:]), []
         step = max(1, _CHECKED_VALUES // max(1, width))
+        if self.cell.is_string_tensor:
+            step = min(step, _CHECKED_STRING_TENSORS)
         try:
             if column.offsets is not None:
                 check_length(self.cell.spec, width * int(np.diff(column.offsets).max(initial=0)))
-            kind, is_unchanged = column.kind, True
+            kind, is_unchanged, is_kept = column.kind, True, False
             for start in range(0, len(values), step):
                 kind, encoded = encode(cells := values[start : start + step])
                 is_unchanged = is_unchanged and encoded is cells
-                if kind == OBJECTS:
+                if is_kept := kind == OBJECTS and not self.cell.is_string_tensor:
                     strings += encoded.tolist()
         except REFUSALS as error:
             for row in range(column.rows):  # to name the one at fault
-                self.encode(column.part(row, row + 1).row_values()[0], row)
+                self.encode(column.part(row, row + 1).row_values()[0], column.number_of(row))
             raise self._refusal(error, None) from None
         if not len(values) and column.offsets is not None:  # empty lists, of the spec's kind
             kind, encoded = encode(values[:0])
             return column._replace(kind=kind, values=encoded)
-        if kind == OBJECTS or not len(values):
+        if is_kept or not len(values):
             return column._replace(kind=OBJECTS, values=strings)
         if is_unchanged:
             return column._replace(kind=kind)

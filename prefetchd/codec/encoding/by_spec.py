@@ -94,7 +94,7 @@ class CellEncoder:
         self._dtype = "bytes" if isinstance(spec, specs.Text) else getattr(spec, "dtype", None)
         self._shape = getattr(spec, "shape", None)
         self._is_list = isinstance(spec, specs.Fixed | specs.Ragged | specs.Padded | specs.Text)
-        self._is_string_tensor = isinstance(spec, specs.SerializedTensor) and spec.dtype == "bytes"
+        self.is_string_tensor = isinstance(spec, specs.SerializedTensor) and spec.dtype == "bytes"
         takes_one = math.prod(self._shape or ()) == 1 and not isinstance(spec, specs.EncodedImage)
         self._nan_is_missing = self._dtype == "bytes" or not (self._is_list or takes_one)
         # A value of one of these types is stored as it is, with no look at it.
@@ -108,7 +108,7 @@ class CellEncoder:
             return value
         if is_pandas_null(value) or (self._nan_is_missing and is_nan(value)):
             return None
-        is_sequence = isinstance(value, list | tuple) and value and not self._is_string_tensor
+        is_sequence = isinstance(value, list | tuple) and value and not self.is_string_tensor
         if is_sequence and _BYTES_TYPES.issuperset(map(type, value)):
             return value
         cells = self._as_array(value)[None]
@@ -122,7 +122,7 @@ class CellEncoder:
         """Whether an array of such cells holds only values, and none encoded or missing."""
         if dtype.kind not in STRING_KINDS:
             return bool(shape) or dtype.kind != "f" or not self._nan_is_missing
-        if self._is_string_tensor:
+        if self.is_string_tensor:
             return shape == self._shape
         return isinstance(self.spec, specs.Raw) and dtype.kind == np.dtype(self._dtype).kind
 

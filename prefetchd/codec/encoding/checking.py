@@ -21,9 +21,8 @@ _FIELD_BYTES = 6  # the most that a tag and a length take
 
 
 class CheckedColumn:
-    def __init__(self, column: Column, holds_strings: bool | None, numbers: Array | None) -> None:
+    def __init__(self, column: Column, holds_strings: bool | None) -> None:
         self.column = column
-        self._numbers = numbers
         self._may_hold_strings = holds_strings is False and not column.name.in_lists
         self.name = column.name
         self.holds_strings = bool(holds_strings)  # so a NaN is a missing string
@@ -60,8 +59,7 @@ class CheckedColumn:
         return encode_named(self.name, value, self.holds_strings).message
 
     def _refusal(self, row: int, error: Exception) -> Exception:
-        number = row if self._numbers is None else self._numbers[row]
-        return refusal(f"column {self.name.key!r}, row {number}", error)
+        return refusal(f"column {self.name.key!r}, row {self.column.number_of(row)}", error)
 
     def _check_objects(self) -> None:
         self.varying_bytes = sizes = np.empty(self.column.rows, np.int64)
@@ -169,15 +167,10 @@ class CheckedBatch:
     """Columns of which every row can be stored.
 
     A NaN is a missing string under `string_keys`, and in a column that holds strings. With None,
-    it is always a float. A refusal calls a row by its place, or by its one of `numbers`.
+    it is always a float.
     """
 
-    def __init__(
-        self,
-        columns: Sequence[Column],
-        string_keys: Container[str] | None = (),
-        numbers: Array | None = None,
-    ) -> None:
+    def __init__(self, columns: Sequence[Column], string_keys: Container[str] | None = ()) -> None:
         # An Example has its features first.
         columns = sorted(columns, key=lambda column: column.name.in_lists)
         self.columns: list[CheckedColumn] = []
@@ -185,7 +178,7 @@ class CheckedBatch:
         varying: Array | None = None
         for column in columns:
             holds_strings = None if string_keys is None else column.name.key in string_keys
-            checked = CheckedColumn(column, holds_strings, numbers)
+            checked = CheckedColumn(column, holds_strings)
             if column.rows != columns[0].rows:
                 raise ValueError(
                     "the columns need the same number of rows, but "
@@ -227,8 +220,9 @@ class CheckedBatch:
     def _refuse_huge(self, rows: Sequence[int]) -> None:
         for row in rows:
             if (size := len(next(self.payloads(row, row + 1)))) > MAX_RECORD_BYTES:
+                number = self.columns[0].column.number_of(row)
                 raise ValueError(
-                    f"row {row}: a record holds at most {MAX_RECORD_BYTES} bytes, not {size}"
+                    f"row {number}: a record holds at most {MAX_RECORD_BYTES} bytes, not {size}"
                 )
 
 

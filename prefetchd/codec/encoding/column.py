@@ -29,6 +29,7 @@ class Column(NamedTuple):
     steps: Array | None = None  # row r has the cells from steps[r] up to steps[r + 1]
     missing: Array | None = None  # true for each row that has no values; not in a feature list
     raw_dtype: np.dtype[Any] | None = None
+    numbers: Array | None = None  # of the rows, if they are only some of those that were given
 
     @property
     def rows(self) -> int:
@@ -39,6 +40,10 @@ class Column(NamedTuple):
     def width(self) -> int:
         """The numbers in one of `values`."""
         return math.prod(self.values.shape[1:])
+
+    def number_of(self, row: int) -> int:
+        """What a refusal calls the row."""
+        return row if self.numbers is None else int(self.numbers[row])
 
     def part(self, start: int, stop: int) -> "Column":
         """Those rows, with real values, and edges that are int64 and start at 0."""

@@ -38,6 +38,7 @@ def named_values(given: Any) -> dict[str, Any]:
     for name, values in given.items():
         if checked_key(name) in named:
             raise ValueError(f"two columns are named {name!r}")
+        _refuse_masked(name, values)
         named[name] = values
     return named
 
@@ -49,8 +50,6 @@ def column_of(key: str, values: Any, offsets: Any = None) -> Column:
         return Column(name, OBJECTS, values, edges)
     if (array := _extension_array(values)) is not None:
         return _from_pandas(name, array, edges)
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise ValueError(f"column {key!r} has masked values; fill them, or give a list with None")
     if not hasattr(values, "__array__") or not (array := np.asarray(values)).ndim:
         raise TypeError(
             f"column {key!r} must be an array or a list with a value for each row, "
@@ -64,6 +63,12 @@ def column_of(key: str, values: Any, offsets: Any = None) -> Column:
             "store tobytes() and read it with Raw"
         )
     return Column(name, _kind_of(array.dtype), array, edges)
+
+
+def _refuse_masked(key: str, values: Any) -> None:
+    """NumPy's conversions would give what lies under the mask."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"column {key!r} has masked values; fill them, or give a list with None")
 
 
 def _kind_of(dtype: np.dtype[Any]) -> int:

@@ -20,6 +20,7 @@ def only_rows(column: Column, valid: Array | None) -> Column:
         return column
     rows = np.flatnonzero(valid)
     missing = None if column.missing is None else column.missing[rows]
+    column = column._replace(numbers=rows)
     if column.offsets is None:
         return column._replace(
             values=runs(column.values, rows, np.ones_like(rows)), missing=missing
@@ -42,7 +43,7 @@ def unpadded(column: Column, lengths: list[tuple[str, Any]], valid: Array | None
     places = np.arange(len(values)) if valid is None else np.flatnonzero(valid)
     if not isinstance(values, np.ndarray) or values.ndim <= len(lengths):
         return _cut_row_by_row(column, lengths, places)
-    edges = []
+    edges, numbers = [], places
     for axis, (name, given) in enumerate(lengths, 1):
         most = values.shape[axis]
         counts = np.full(len(places), most)
@@ -55,7 +56,7 @@ def unpadded(column: Column, lengths: list[tuple[str, Any]], valid: Array | None
             places = places_in_runs(starts, counts)
     steps = edges.pop(0) if column.name.in_lists else None
     cells = runs(values, starts, counts, len(lengths) + 1)
-    return Column(column.name, column.kind, cells, edges[0] if edges else None, steps)
+    return Column(column.name, column.kind, cells, edges[0] if edges else None, steps, numbers=numbers)
 
 
 def _cut_row_by_row(column: Column, lengths: list[tuple[str, Any]], rows: Array) -> Column:
@@ -76,7 +77,8 @@ def _cut_row_by_row(column: Column, lengths: list[tuple[str, Any]], rows: Array)
         if given is not None:
             _check_rows(column, name, given)
     values = column.part(0, column.rows).row_values()
-    return Column(column.name, OBJECTS, [cut(values[row], lengths, row) for row in rows.tolist()])
+    kept = [cut(values[row], lengths, row) for row in rows.tolist()]
+    return Column(column.name, OBJECTS, kept, numbers=rows)
 
 
 def _checked(name: str, given: Any, shape: tuple[int, ...]) -> Array:

@@ -86,7 +86,7 @@ class Table(RecordSource):
             ):
                 if isinstance(value, DataError):
                     faults[row], column.values[row] = value, None
-        batch = encoding.CheckedBatch(columns, None, numbers)
+        batch = encoding.CheckedBatch([each._replace(numbers=numbers) for each in columns], None)
         [(data, offsets)] = encoding.framed_pieces(batch, sys.maxsize, allocator)
         refs = np.zeros((len(numbers), 4), np.int64)
         refs[:, ROW] = np.arange(len(numbers))

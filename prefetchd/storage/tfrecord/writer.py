@@ -109,9 +109,7 @@ class Writer:
             elif (payloads := payloads_of(columns, self._by_features)) is None:
                 self._write_columns(self._by_features.columns(columns))
             else:
-                framed = list(map(framing.frame, payloads))
-                self._has_only_examples = False
-                self._write_runs(((each, np.array([len(each)])) for each in framed), len(framed))
+                self._write_payloads(payloads)
 
     def close(self) -> None:
         """Waits for a write in another thread, and gives the files their names."""
@@ -150,6 +148,12 @@ class Writer:
             self._warn_of_kind(key, raw_records + record)
         pieces = encoding.framed_pieces(batch, allocator=self._pool)
         self._write_runs(((piece.data, piece.offsets[1:]) for piece in pieces), batch.rows)
+
+    def _write_payloads(self, payloads: Sequence[bytes]) -> None:
+        framing.check_size(max(map(len, payloads), default=0))
+        self._has_only_examples = False
+        framed = map(framing.frame, payloads)
+        self._write_runs(((each, np.array([len(each)])) for each in framed), len(payloads))
 
     def _write_runs(self, runs: Iterable[tuple[framing.Bytes, Array]], rows: int) -> None:
         before = self._shards.records
