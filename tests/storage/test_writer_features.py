@@ -132,7 +132,7 @@ def test_a_loaders_batches_are_written_again_as_they_were(tmp_path, seed):
         (Fixed("float64"), 0.1, floats(0.1)),
         (Fixed("int64"), 3.0, ints(3)),
         (Fixed("int64", (2, 2)), [1, 2, 3, 4], ints(1, 2, 3, 4)),
-        (Fixed("int64", default=1), [], ints()),
+        (Fixed("int64", default=1), [], b""),
         (Fixed("bytes"), np.float64("nan"), b""),
         (Fixed("bytes"), None, b""),
         (Padded("int64", 1, truncate=True), np.array([1, 2]), ints(1, 2)),
@@ -339,3 +339,15 @@ def test_what_lies_under_a_mask_is_not_used(out, masked):
     assert len(written(out, features, batch)) == 1
     with pytest.raises(ValueError, match=f"'{masked}' has masked values"):
         written(out, features, {**batch, masked: np.ma.array(batch[masked], mask=True)})
+
+
+@pytest.mark.parametrize("spec", [Fixed("int64", 2, default=7), Fixed("bytes", default=b"-")])
+def test_no_values_read_back_as_the_default(out, spec):
+    with Writer(out, features={"a": spec}) as writer:
+        writer.write({"a": []})
+        writer.write({"a": np.zeros(0)})
+        writer.write_batch({"a": [[]]})
+        writer.write_batch({"a": np.zeros((2, 0))})
+        writer.write_batch({"a": np.zeros(0), "a_offsets": [0, 0]})
+    (batch,), _ = all_batches(out, 6)
+    assert len(batch["a"]) == 6 and set(batch["a"].flat) in ({7}, {b"-"})

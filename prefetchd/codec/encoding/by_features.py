@@ -55,7 +55,9 @@ class _Feature:
 
         def encode(start: int, stop: int) -> list[Any]:
             rows = column.part(start, stop).row_values() if stop > start else ()
-            return [self.encode(each, column.number_of(row)) for row, each in enumerate(rows, start)]
+            return [
+                self.encode(each, column.number_of(row)) for row, each in enumerate(rows, start)
+            ]
 
         # An image is too slow to encode twice, once for the check and once for the file.
         if isinstance(self.cell.spec, specs.EncodedImage):

@@ -30,8 +30,10 @@ _SCALAR_TYPES: dict[Any, set[type]] = {
 
 
 def _fixed(spec: specs.Fixed, cells: Array) -> tuple[int, Array]:
-    takes_default = spec.default is not None and not math.prod(cells.shape[1:])
-    return _ragged(spec, cells if takes_default else in_shape(cells, spec.shape))
+    if spec.default is not None and math.prod(spec.shape) and not math.prod(cells.shape[1:]):
+        # Only a feature with no kind reads as the default. An empty list of a kind is an error.
+        return OBJECTS, np.full(len(cells), None, object)
+    return _ragged(spec, in_shape(cells, spec.shape))
 
 
 def _ragged(spec: Any, cells: Array) -> tuple[int, Array]:

@@ -56,7 +56,9 @@ def unpadded(column: Column, lengths: list[tuple[str, Any]], valid: Array | None
             places = places_in_runs(starts, counts)
     steps = edges.pop(0) if column.name.in_lists else None
     cells = runs(values, starts, counts, len(lengths) + 1)
-    return Column(column.name, column.kind, cells, edges[0] if edges else None, steps, numbers=numbers)
+    return Column(
+        column.name, column.kind, cells, edges[0] if edges else None, steps, numbers=numbers
+    )
 
 
 def _cut_row_by_row(column: Column, lengths: list[tuple[str, Any]], rows: Array) -> Column:
