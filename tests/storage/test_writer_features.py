@@ -166,7 +166,7 @@ def test_what_is_stored(out, spec, value, feature):
         (Fixed("int8"), 128, "128 does not fit int8"),
         (Fixed("float32"), np.int64(2**24 + 1), "does not fit float32"),
         (Fixed("float16"), 1e6, "does not fit float16"),
-        (Fixed("float64"), np.float64(0.1), "an Example holds float32"),
+        (Fixed("float64"), np.int64(2**24 + 1), "does not fit float32"),
         (Fixed("int64", 2), np.zeros(3, int), r"shape is \(3,\)"),
         (Fixed("bytes"), np.int64(1), "text or bytes"),
         (Ragged("bool"), np.array([2]), "2 does not fit bool"),
@@ -187,6 +187,12 @@ def test_what_would_not_read_back_is_refused(out, spec, value, message):
         with pytest.raises((TypeError, ValueError), match=f"column 'a', row 0.*{message}"):
             writer.write_batch({"a": column})
     assert list(read_records(out)) == []
+
+
+def test_float64_is_rounded_with_a_warning(out, caplog):
+    stored = written(out, {"a": Fixed("float64")}, {"a": np.array([0.1])})
+    assert stored == [example(a=floats(0.1))]
+    assert "'a' will be rounded to float32" in caplog.text
 
 
 def test_a_misfit_in_the_last_row_refuses_the_batch_and_padding_is_not_looked_at(out):

@@ -1,5 +1,6 @@
 """Records and batches as a Writer with `features=` stores them."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,13 +11,15 @@ from .. import specs
 from ..arrays import Array
 from ..example import StoredName
 from ..framing import Bytes
-from .by_spec import STRING_KINDS, cell_encoder, check_length
+from .by_spec import STRING_KINDS, cell_encoder, check_length, is_rounded
 from .checking import CheckedBatch
 from .column import OBJECTS, Column
 from .given import column_of, columns_of, named_values
 from .slices import Made
 from .unpadding import only_rows, unpadded
 from .values import REFUSALS, refusal
+
+logger = logging.getLogger("prefetchd")
 
 _CHECKED_VALUES = 1 << 18
 _CHECKED_ROWS = 1 << 12
@@ -35,6 +38,12 @@ class _Feature:
         self.length_suffixes = ["_length"] * (in_lists or isinstance(spec, specs.Padded))
         if in_lists and isinstance(self.cell.spec, specs.Padded | specs.Ragged):
             self.length_suffixes.append("_step_length")
+        if is_rounded(self.cell.spec):
+            logger.warning(
+                "feature %r will be rounded to float32, the only float that an Example holds; "
+                'to keep every digit, use Raw("float64", shape)',
+                name,
+            )
 
     def encode(self, value: Any, row: int | None = None) -> Any:
         try:

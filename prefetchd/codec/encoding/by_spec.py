@@ -25,7 +25,7 @@ _SCALAR_TYPES: dict[Any, set[type]] = {
     "bytes": {str, np.str_},
     "int64": {int, bool, np.int32, np.int64},
     "float32": {float, np.float32, np.float64},
-    "float64": {float, np.float32},
+    "float64": {float, np.float32, np.float64},
 }
 
 
@@ -39,13 +39,10 @@ def _fixed(spec: specs.Fixed, cells: Array) -> tuple[int, Array]:
 def _ragged(spec: Any, cells: Array) -> tuple[int, Array]:
     if spec.dtype == "bytes":
         return OBJECTS, _strings(cells)
-    dtype = np.dtype(spec.dtype)
+    dtype = np.dtype(np.float32 if is_rounded(spec) else spec.dtype)
     fitting = with_dtype(cells, dtype)
     if dtype.kind != "f":
         return INT, cells if cells.dtype.kind in "biu" else fitting
-    if dtype.itemsize > 4:
-        advice = f'an Example holds float32, so use that or Raw("{dtype}", shape)'
-        return FLOAT, with_dtype(fitting, np.dtype(np.float32), advice)
     return FLOAT, cells if cells.dtype.kind == "f" else fitting
 
 
@@ -140,12 +137,16 @@ class CellEncoder:
         # NumPy would turn numbers into text, drop trailing NULs, and make floats of huge integers.
         if array.dtype.kind in "SU" or (array.dtype.kind == "f" and (abs(array) >= 2**53).any()):
             return np.array(value, object)
-        if array.dtype.kind == "f" and self._is_list and self._dtype == "float64":
-            return with_dtype(array, np.dtype(np.float32))  # Python has no narrower float to give
         return array
 
 
 cell_encoder = functools.lru_cache(256)(CellEncoder)
+
+
+def is_rounded(spec: specs.Spec) -> bool:
+    """Whether it promises wider floats than an Example holds."""
+    is_list = isinstance(spec, specs.Fixed | specs.Ragged | specs.Padded)
+    return is_list and getattr(spec, "dtype", None) in ("float64", "float128")
 
 
 def check_length(spec: specs.Spec, length: int) -> None:

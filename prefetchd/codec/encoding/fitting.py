@@ -20,8 +20,8 @@ def in_shape(cells: Array, shape: tuple[int, ...]) -> Array:
     return cells
 
 
-def with_dtype(values: Array, dtype: np.dtype[Any], exact_because: str = "") -> Array:
-    """Only a float may change, by rounding to a narrower float, and not if `exact_because`."""
+def with_dtype(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Only a float may change, by rounding to a narrower float."""
     if values.dtype == dtype:
         return values
     if not values.size:
@@ -33,15 +33,14 @@ def with_dtype(values: Array, dtype: np.dtype[Any], exact_because: str = "") -> 
         raise TypeError(f"it holds {values.dtype}, not {dtype}")
     with np.errstate(all="ignore"):
         cast = values.astype(dtype)
-        if given in "fc" and wanted in "fc" and not exact_because:
+        if given in "fc" and wanted in "fc":
             lost = np.isfinite(values) & ~np.isfinite(cast)
         elif given in "biu" and wanted in "biu":
             lost = (cast != values) | ((cast < 0) != (values < 0))
         else:
             lost = _changed(values, cast)
     if lost.any():
-        because = exact_because and f"; {exact_because}"
-        raise ValueError(f"{values[lost][0].item()!r} does not fit {dtype}{because}")
+        raise ValueError(f"{values[lost][0].item()!r} does not fit {dtype}")
     return cast
 
 
