@@ -43,6 +43,9 @@ class Decoder:
     ) -> None:
         self.features = features
         self.columns = [column_for(name, spec) for name, spec in features.items()]
+        by_name = dict(zip(features, self.columns, strict=True))
+        for column in self.columns:
+            column.link(by_name)
         self._pad_to = pad_to
         self._inferred = inferred
         names = [name for column in self.columns for name in column.blanks]
@@ -53,7 +56,7 @@ class Decoder:
                     "and its stored name as key="
                 )
         readers = collections.Counter(
-            column.stored_name for column in self.columns if column.stored_name
+            stored_name for column in self.columns for stored_name in column.stored_names
         )
         self._finder = CellFinder(list(readers))
         self._direct = {
@@ -63,7 +66,7 @@ class Decoder:
         }
         others = [column for column in self.columns if column.name not in self._direct]
         self._cell_stored_names = list(
-            dict.fromkeys(column.stored_name for column in others if column.stored_name)
+            dict.fromkeys(name for column in others for name in column.stored_names)
         )
         self._schema = None
         if native.enabled() and readers:
@@ -175,6 +178,7 @@ class Decoder:
     ) -> tuple[Batch, dict[int, tuple[Column, str]]]:
         """The batch, or else the rows that the first unhappy column refused."""
         batch: Batch = {}
+        rows = rows._replace(cells=cells)
         for column in self.columns:
             if column.name in ready:
                 batch[column.name] = ready[column.name]

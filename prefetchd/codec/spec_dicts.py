@@ -23,10 +23,14 @@ _TYPES: dict[str, type[Spec]] = {
     "text": specs.Text,
 }
 _NAMES = {spec_type: name for name, spec_type in _TYPES.items()}
+# How a None axis is written, since TOML has no null.
+_ANY_SIZE = -1
 
 
 def to_dict(spec: Spec) -> dict[str, Any]:
     arguments = {name: _plain(value) for name, value in spec.arguments().items()}
+    if isinstance(shape := arguments.get("shape"), list):
+        arguments["shape"] = [_ANY_SIZE if size is None else size for size in shape]
     return {"type": _NAMES[type(spec)], **arguments}
 
 
@@ -43,6 +47,8 @@ def from_dict(spec_dict: object) -> Spec:
     for key, field in fields.items():
         if field.default is dataclasses.MISSING and key not in arguments:
             raise ValueError(f"type {name!r} needs {key!r}")
+    if isinstance(shape := arguments.get("shape"), list):
+        arguments["shape"] = [None if size == _ANY_SIZE else size for size in shape]
     if "spec" in arguments:
         arguments["spec"] = from_dict(arguments["spec"])
     return _TYPES[name](**arguments)

@@ -37,7 +37,7 @@ def test_a_spec_survives_repr_pickle_and_json(spec):
     [
         (lambda: Fixed("int65"), "not a NumPy dtype"),
         (lambda: Fixed(None), "not a NumPy dtype"),
-        (lambda: Fixed("bool"), "integer or float"),
+        (lambda: Fixed("complex64"), "integer or float"),
         (lambda: Fixed("int64", -1), "negative"),
         (lambda: Fixed("int64", 1.5), "whole numbers"),
         (lambda: Fixed("int64", (2**20, 2**20)), "2 GiB"),

@@ -1,7 +1,7 @@
 """What every kind of column has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ class Rows(NamedTuple):
     key: int
     places: Array | range
     mapper: Mapper = map
+    # Of these rows, for the column's `companions`.
+    cells: Mapping[StoredName, Cells] = {}
 
 
 class Direct(NamedTuple):
@@ -75,12 +77,22 @@ class Column(ABC):
     row_bytes = 0
     # Whether its size depends on the records, so that only `weigh` tells.
     varies = True
+    # The features that it reads besides its own. `build` finds them in `rows.cells`.
+    companions: tuple[StoredName, ...] = ()
 
     def __init__(self, name: str, stored_name: StoredName | None) -> None:
         self.name = name
         self.stored_name = stored_name
         # Each array's name, and what fills a row of it that has no record.
         self.blanks: dict[str, Any] = {name: 0}
+
+    @property
+    def stored_names(self) -> tuple[StoredName, ...]:
+        """Every feature that it reads."""
+        return (self.stored_name, *self.companions) if self.stored_name else self.companions
+
+    def link(self, columns: Mapping[str, "Column"]) -> None:  # noqa: B027
+        """Shows it the batch's columns, once and before any `build`. It may add `companions`."""
 
     @abstractmethod
     def build(self, cells: Cells, rows: Rows) -> Batch:

@@ -20,7 +20,7 @@ _BYTES_TO_FIND_A_STEP = 64
 def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
     stored_name = StoredName(name if spec.key is None else spec.key)
     if in_lists and isinstance(spec, specs.Ragged):
-        spec = specs.Padded(spec.dtype)
+        spec = specs.Padded(spec.dtype, wrap=spec.wrap)
     match spec:
         case specs.Fixed():
             return FixedColumn(name, stored_name, spec)

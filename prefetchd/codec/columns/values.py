@@ -18,8 +18,9 @@ INT64 = np.dtype(np.int64)
 
 
 class ValueColumn(Column):
-    def __init__(self, name: str, stored_name: StoredName, dtype: str) -> None:
+    def __init__(self, name: str, stored_name: StoredName, spec: Fixed | Ragged | Padded) -> None:
         super().__init__(name, stored_name)
+        dtype, self._wraps = spec.dtype, spec.wrap
         self.dtype: np.dtype[Any] = np.dtype(object if dtype == "bytes" else dtype)
         self.kind = {"O": BYTES, "f": FLOAT}.get(self.dtype.kind, INT)
         self.blanks[name] = b"" if self.kind == BYTES else 0
@@ -69,6 +70,9 @@ class ValueColumn(Column):
         return cast
 
     def _store_integers(self, cells: Cells, out: Array, width: int | None) -> None:
+        if self._wraps:
+            cells.numbers(out.view(INT64), width)  # every value's bits fit
+            return
         is_bool = self.dtype.kind == "b"
         stored = out.view(np.uint8) if is_bool else out
         suspects: Sequence[int] = cells.numbers(stored, width)
@@ -93,7 +97,7 @@ class ValueColumn(Column):
 
 class FixedColumn(ValueColumn):
     def __init__(self, name: str, stored_name: StoredName, spec: Fixed) -> None:
-        super().__init__(name, stored_name, spec.dtype)
+        super().__init__(name, stored_name, spec)
         self._shape, self._count = spec.shape, math.prod(spec.shape)
         self.row_bytes = self._count * self.dtype.itemsize
         self.varies = self.kind == BYTES
@@ -103,9 +107,10 @@ class FixedColumn(ValueColumn):
             # Left to broadcast: a whole row may be more than `memory`, which has yet to refuse it.
             given = fitted(spec.default, spec.dtype, "default")
             self._default = given.reshape(spec.shape) if given.size == self._count else given
-        if self.kind == INT or self.dtype == np.float32:
+        if self.dtype.kind in "iu" or self.dtype == np.float32:
             default = None if self._default is None else _period(self._default, spec.shape)
-            layout = (self.kind, self._count, self.dtype.itemsize, self.dtype.kind == "i")
+            is_signed = self.dtype.kind == "i" or spec.wrap
+            layout = (self.kind, self._count, self.dtype.itemsize, is_signed)
             self.direct = Direct(
                 (*cell_field(stored_name)[:2], *layout, b"", default), spec.shape, self.dtype
             )
@@ -131,7 +136,7 @@ class RaggedColumn(ValueColumn):
     is_optional = True
 
     def __init__(self, name: str, stored_name: StoredName, spec: Ragged) -> None:
-        super().__init__(name, stored_name, spec.dtype)
+        super().__init__(name, stored_name, spec)
         self._offsets = f"{name}_offsets"
         self.blanks[self._offsets] = 0
 
@@ -159,7 +164,7 @@ class PaddedColumn(ValueColumn):
     is_optional = True
 
     def __init__(self, name: str, stored_name: StoredName, spec: Padded, lengths: str) -> None:
-        super().__init__(name, stored_name, spec.dtype)
+        super().__init__(name, stored_name, spec)
         self._sizes: list[int] = [] if spec.length is None else np.ravel(spec.length).tolist()
         self._truncate = spec.truncate
         self._lengths = lengths

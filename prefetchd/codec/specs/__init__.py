@@ -6,6 +6,7 @@ from .base import Spec as Spec
 from .base import as_source as as_source
 from .base import checked_features as checked_features
 from .checks import fitted as fitted
+from .checks import is_fixed as is_fixed
 from .images import MAX_IMAGE_PIXELS as MAX_IMAGE_PIXELS
 from .images import STORED as STORED
 from .images import Boxes as Boxes

@@ -1,13 +1,22 @@
 """Specs for numbers, strings and arrays."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from .base import Spec
-from .checks import checked_shape, fitted, means_bytes, numpy_dtype, value_dtype
+from .checks import (
+    check_inferable,
+    checked_axes,
+    checked_shape,
+    checked_wrap,
+    fitted,
+    means_bytes,
+    numpy_dtype,
+    value_dtype,
+)
 
 _MOST_EXPANDED_VALUES = 4096
 
@@ -16,19 +25,25 @@ _MOST_EXPANDED_VALUES = 4096
 class Fixed(Spec):
     """The same number of values in every record: a column of `(B, *shape)`.
 
-    `dtype` is a NumPy integer or float type, or "bytes". `default` stands in for a missing feature.
+    `dtype` is a NumPy integer or float type, "bool" or "bytes". `default` stands in for a missing
+    feature. One axis may be None: it follows from the size, and the column holds an array for each
+    row. `wrap` reads a "uint64" from the int64 that has the same bits.
     """
 
     dtype: Any
     shape: Any = ()
     default: Any = None
+    _: KW_ONLY
+    wrap: bool = False
 
     def _normalised(self) -> dict[str, Any]:
-        dtype, shape = value_dtype(self.dtype), checked_shape(self.shape)
+        dtype, shape = value_dtype(self.dtype), checked_axes(self.shape)
+        check_inferable(shape)
         default = self.default
         if default is not None:
             default = _default(default, dtype, shape)
-        return {"dtype": dtype, "shape": shape, "default": default}
+        wrap = checked_wrap(self.wrap, dtype)
+        return {"dtype": dtype, "shape": shape, "default": default, "wrap": wrap}
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,9 +51,12 @@ class Ragged(Spec):
     """Any number of values: all of them end to end, and a column `<name>_offsets` of B + 1."""
 
     dtype: Any
+    _: KW_ONLY
+    wrap: bool = False
 
     def _normalised(self) -> dict[str, Any]:
-        return {"dtype": value_dtype(self.dtype, "biuf")}
+        dtype = value_dtype(self.dtype)
+        return {"dtype": dtype, "wrap": checked_wrap(self.wrap, dtype)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,9 +71,11 @@ class Padded(Spec):
     length: Any = None
     value: Any = 0
     truncate: bool = False
+    _: KW_ONLY
+    wrap: bool = False
 
     def _normalised(self) -> dict[str, Any]:
-        dtype, length, value = value_dtype(self.dtype, "biuf"), self.length, self.value
+        dtype, length, value = value_dtype(self.dtype), self.length, self.value
         if length is not None:
             sizes = tuple(sorted({checked_shape(size, "length")[0] for size in np.ravel(length)}))
             if not sizes:
@@ -65,38 +85,62 @@ class Padded(Spec):
             if (values := fitted(value, dtype, "value")).ndim:
                 raise ValueError(f"value must be a single value, not {value!r}")
             value = values.item()
-        return {"dtype": dtype, "length": length, "value": value, "truncate": bool(self.truncate)}
+        return {
+            "dtype": dtype,
+            "length": length,
+            "value": value,
+            "truncate": bool(self.truncate),
+            "wrap": checked_wrap(self.wrap, dtype),
+        }
 
 
 @dataclass(frozen=True, repr=False)
 class Raw(Spec):
-    """One string of `array.tobytes()` data: a column of `(B, *shape)`."""
+    """One string of `array.tobytes()` data: a column of `(B, *shape)`.
+
+    One axis may be None, and follows from the size. A str names the int64 feature that holds an
+    axis, or the whole shape. The column then holds an array for each row. With
+    `compression="zlib"`, the string is inflated first.
+    """
 
     dtype: Any
     shape: Any
+    _: KW_ONLY
+    compression: str | None = None
 
     def _normalised(self) -> dict[str, Any]:
-        dtype = numpy_dtype(self.dtype)
-        if dtype.hasobject or dtype.kind in "VT" or not dtype.itemsize:
+        dtype, shape = numpy_dtype(self.dtype), self.shape
+        is_opaque = dtype.kind in "VT" and dtype.name != "bfloat16"
+        if dtype.hasobject or is_opaque or not dtype.itemsize:
             raise ValueError(f"Raw needs a dtype of a fixed size, not {self.dtype!r}")
         name = dtype.name if dtype.isnative and dtype.kind not in "SU" else dtype.str
-        return {"dtype": name, "shape": checked_shape(self.shape, item_bytes=dtype.itemsize)}
+        if self.compression not in (None, "zlib"):
+            raise ValueError(f'compression must be None or "zlib", not {self.compression!r}')
+        if not isinstance(shape, str):
+            check_inferable(shape := checked_axes(shape, dtype.itemsize, named=True))
+        return {"dtype": name, "shape": shape}
 
 
 @dataclass(frozen=True, repr=False)
 class SerializedTensor(Spec):
-    """One string of `tf.io.serialize_tensor` data: a column of `(B, *shape)`."""
+    """One string of `tf.io.serialize_tensor` data: a column of `(B, *shape)`.
+
+    Where `shape` or any of its axes is None, the stored shape counts, and the column holds an
+    array for each row.
+    """
 
     dtype: Any
-    shape: Any
+    shape: Any = None
 
     def _normalised(self) -> dict[str, Any]:
-        if means_bytes(self.dtype):
-            return {"dtype": "bytes", "shape": checked_shape(self.shape)}
-        dtype = numpy_dtype(self.dtype)
-        if dtype.kind not in "biufc" or dtype.char in "gG":
-            raise ValueError(f"a tensor cannot hold {self.dtype!r}")
-        return {"dtype": dtype.name, "shape": checked_shape(self.shape, item_bytes=dtype.itemsize)}
+        name, item_bytes = "bytes", 1
+        if not means_bytes(self.dtype):
+            dtype = numpy_dtype(self.dtype)
+            if dtype.kind not in "biufc" or dtype.char in "gG":
+                raise ValueError(f"a tensor cannot hold {self.dtype!r}")
+            name, item_bytes = dtype.name, dtype.itemsize
+        shape = None if self.shape is None else checked_axes(self.shape, item_bytes)
+        return {"dtype": name, "shape": shape}
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,10 +148,13 @@ class Text(Spec):
     """One string as a str, as the paths of `Files` are."""
 
 
-def _default(default: Any, dtype: str, shape: tuple[int, ...]) -> Any:
+def _default(default: Any, dtype: str, shape: tuple[Any, ...]) -> Any:
     """One value, or all of a row's. For a long row, a default that broadcasts keeps its shape."""
     values = fitted(default, dtype, "default")
-    if values.ndim and values.size != math.prod(shape):
+    if None in shape:
+        if values.ndim and values.size % math.prod(filter(None, shape)):
+            raise ValueError(f"default {default!r} does not fit shape {shape}")
+    elif values.ndim and values.size != math.prod(shape):
         try:
             whole = np.broadcast_to(values, shape)
         except ValueError:
