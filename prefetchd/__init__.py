@@ -26,6 +26,7 @@ _HOMES = {
     "SerializedTensor": "codec.specs",
     "SidecarError": "errors",
     "Slices": "storage.sources.slices",
+    "Subset": "storage.sources.subset",
     "Writer": "storage.tfrecord.writer",
     "connect": "sidecar.client.loader",
     "convert": "tools.convert.conversion",
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from .storage.sources.image_folder import ImageFolder as ImageFolder
     from .storage.sources.mix import Mix as Mix
     from .storage.sources.slices import Slices as Slices
+    from .storage.sources.subset import Subset as Subset
     from .storage.tfrecord.writer import Writer as Writer
     from .tools.convert.conversion import convert as convert
     from .tools.pack.classes import read_classes as read_classes

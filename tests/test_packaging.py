@@ -67,7 +67,8 @@ def test_the_public_names_are_these():
         *("Boxes", "DataError", "EncodedImage", "EncodedMask", "FeatureList", "Files", "Fixed"),
         *("ImageFolder", "Key"),
         *("Loader", "Mix", "Padded", "Payload", "Ragged", "RandomAccess", "Raw"),
-        *("SerializedTensor", "SidecarError", "Slices", "Writer", "connect", "convert", "pack"),
+        *("SerializedTensor", "SidecarError", "Slices", "Subset", "Writer"),
+        *("connect", "convert", "pack"),
         *("read_classes", "read_examples", "read_records", "verify"),
     ]
     assert all(callable(getattr(prefetchd, name)) for name in prefetchd.__all__)

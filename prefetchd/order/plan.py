@@ -17,6 +17,7 @@ from .bookmarks import Bookmarks
 from .buckets import BucketWindows
 from .epoch import Epoch, Segment
 from .mix import Draws, MixOrder
+from .numbers import as_array
 from .passes import NumberedPass, Pass, SpanPass
 from .permutations import Permutation
 from .shuffle import ShuffleWindows
@@ -32,6 +33,7 @@ class SourceSize(NamedTuple):
     counts: Sequence[int] | None = None  # of each file, or of the whole if it has none
     # The order is the same either way, but a tiny source is quicker to read by number.
     prefers_numbers: bool = False
+    has_bookmarks: bool = True  # if not, even one rank goes by the counts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Plan:
     def is_countless(self) -> bool:
         """Whether a whole epoch needs no counts, because one rank reads whole files."""
         is_sequential = self.sources[0].files > 0 and not self.mix and self.shuffle != "global"
-        return is_sequential and self.batching.world_size == 1
+        return is_sequential and self.sources[0].has_bookmarks and self.batching.world_size == 1
 
     def can_stream(self, start: ResumePoint) -> bool:
         """Whether the rest of an epoch needs none either: it starts at the top, or a bookmark."""
@@ -174,7 +176,7 @@ class Plan:
 
     def _draws_of_cycles(self, source: int, draws: range, wanted: range) -> list[Draws]:
         if not self.shuffle or not self.sources[source].files:
-            numbers = self._numbers_of_draws(source, _array_of(wanted))
+            numbers = self._numbers_of_draws(source, as_array(wanted))
         else:
             counts = self._counts(source)
             first_numbers = [0, *itertools.accumulate(counts)]
@@ -209,7 +211,7 @@ class Plan:
     def _numbered_pass(self, source: int, cycle: int, positions: range) -> NumberedPass:
         order = self._record_order(source, cycle) if self.shuffle else np.asarray
         return NumberedPass(
-            positions, lambda some: [Draws(source, np.arange(len(some)), order(_array_of(some)))]
+            positions, lambda some: [Draws(source, np.arange(len(some)), order(as_array(some)))]
         )
 
     def _global_segment(self, epoch: int, positions: range) -> Segment:
@@ -219,7 +221,7 @@ class Plan:
         def draws(some: range) -> list[Draws]:
             return [
                 Draws(source, rows, self._numbers_of_draws(source, drawn))
-                for source, rows, drawn in mix.draws(_array_of(some) + epoch * self.mix_epoch_size)
+                for source, rows, drawn in mix.draws(as_array(some) + epoch * self.mix_epoch_size)
             ]
 
         return Segment(lambda _: iter([NumberedPass(positions, draws)]))
@@ -281,7 +283,3 @@ class Plan:
 
     def _key(self, *purpose: int) -> int:
         return derive(self.seed, *purpose)
-
-
-def _array_of(numbers: range) -> Array:
-    return np.arange(numbers.start, numbers.stop, numbers.step, dtype=np.int64)

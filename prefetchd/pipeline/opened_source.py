@@ -14,7 +14,7 @@ from ..storage.sources.base import ReadCosts, RecordSource, Sample
 from ..storage.sources.in_memory import InMemory
 from ..storage.sources.inference import settle_features
 from ..storage.sources.mix import Mix
-from ..storage.sources.opening import open_source
+from ..storage.sources.opening import SourceOpener
 from .options import Options
 from .survey import Survey
 
@@ -35,10 +35,8 @@ class OpenedSource:
         self._surveying = threading.Lock()
         mix = options.source if isinstance(options.source, Mix) else None
         given, weights = (mix.sources, mix.weights) if mix else ([options.source], [1.0])
-        opened = [
-            open_source(each, options.compression, options.storage_options, options.memory)
-            for each in given
-        ]
+        opener = SourceOpener(options.compression, options.storage_options, options.memory)
+        opened = [opener.open(each) for each in given]
         self.sources = [each for each, weight in zip(opened, weights, strict=True) if weight]
         if options.epochs != 1 and self.costs.reads_once:
             raise ValueError("a pipe can be read only once, so epochs must be 1")
@@ -49,7 +47,9 @@ class OpenedSource:
         self.samples = [self._sample(source) for source in self.sources]
         self.plan = Plan(
             [
-                SourceSize(source.file_count, sample.payload_bytes)
+                SourceSize(
+                    source.file_count, sample.payload_bytes, has_bookmarks=source.has_bookmarks
+                )
                 for source, sample in zip(self.sources, self.samples, strict=True)
             ],
             options.batching,

@@ -3,15 +3,16 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ...codec.arrays import Allocator, Array
 from ...codec.example import StoredName
 from ...codec.records import Records
 from ...codec.specs import Features
 from ...codec.summary import Summary
+from ...order.numbers import Numbers
 from ...order.spans import Span
-from ..filesystems.base import REMOTE_THREADS
+from ..filesystems.base import REMOTE_THREADS, StorageOptions
 from ..tfrecord.reader import ReadOptions
 
 T = TypeVar("T")
@@ -70,6 +71,8 @@ class BlockReader(Protocol):
 class RecordSource(ABC):
     # Of files whose spans can be read in sequence. With none, records are only read by number.
     file_count = 0
+    # Whether a span can start from a bookmark, so that one rank can resume without counts.
+    has_bookmarks = True
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -78,6 +81,10 @@ class RecordSource(ABC):
     @abstractmethod
     def counts(self) -> Array:
         """The records of each file, or one number if it has none. It may take a scan."""
+
+    def leading_counts(self, records: int) -> Array:
+        """Those of `counts` that reach so many records, and perhaps more of them."""
+        return self.counts()
 
     def total(self) -> int:
         return int(self.counts().sum())
@@ -91,6 +98,12 @@ class RecordSource(ABC):
 
     def read_span(self, span: Span, options: ReadOptions, ahead_bytes: int) -> BlockReader:
         """It does not block. The reader may fetch `ahead_bytes` in advance."""
+        raise NotImplementedError
+
+    def read_rows(
+        self, file: int, rows: Numbers, options: ReadOptions, ahead_bytes: int
+    ) -> BlockReader:
+        """Like `read_span`, for any records of a counted file. They ascend, and may repeat."""
         raise NotImplementedError
 
     def prepare_numbers(self) -> None:  # noqa: B027
@@ -116,6 +129,10 @@ class RecordSource(ABC):
     @abstractmethod
     def sample(self, with_keys: bool = False) -> Sample: ...
 
+    def feature_source(self) -> "RecordSource":
+        """The source that declares this one's features, or from which they are inferred."""
+        return self
+
     @abstractmethod
     def stored_features(self) -> Features | None:
         """The features that the source itself declares."""
@@ -125,6 +142,24 @@ class RecordSource(ABC):
 
     def provide(self, features: Features) -> None:  # noqa: B027
         """Hears which features will be read from its records."""
+
+
+class Opener(Protocol):
+    """A loader's arguments for opening, and the sources that it has opened with them."""
+
+    compression: Any
+    storage_options: StorageOptions
+    memory: int | None
+
+    def shared(self, source: Any) -> RecordSource:
+        """Opens a source once, however many others stand on it."""
+
+
+class SourceRecipe(ABC):
+    """A source as a user gives it, if it knows how to open itself. It can be pickled."""
+
+    @abstractmethod
+    def _open(self, opener: Opener) -> RecordSource: ...
 
 
 def spread_over(items: Sequence[T], most: int) -> list[T]:

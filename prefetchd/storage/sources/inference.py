@@ -22,6 +22,7 @@ def settle_features(
 
 
 def _find(datasets: Sequence[RecordSource]) -> tuple[Features, bool]:
+    datasets = list(dict.fromkeys(dataset.feature_source() for dataset in datasets))
     # Arrays and whole files can be stored to suit any spec, so TFRecord files have the say.
     files = [dataset for dataset in datasets if isinstance(dataset, TFRecords)]
     stored = [dataset.stored_features() for dataset in files or datasets]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from ..tfrecord import discovery
+from .base import SourceRecipe
 from .files import Files
 from .image_folder import ImageFolder
 from .slices import Slices
@@ -69,12 +70,12 @@ class Mix:
         super().__setattr__(name, value)
 
 
-Source = discovery.Paths | Files | ImageFolder | Slices | Mix
+Source = discovery.Paths | Files | ImageFolder | Slices | SourceRecipe | Mix
 
 
 def checked_source(source: object) -> Source:
     return (
         source
-        if isinstance(source, Files | ImageFolder | Slices | Mix)
+        if isinstance(source, Files | ImageFolder | Slices | SourceRecipe | Mix)
         else discovery.listed(source)
     )

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import shlex
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,11 +19,13 @@ from ...codec.specs import Features
 from ...codec.summary import Summary
 from ...errors import DataError, printable
 from ...order.frozen import GUESSED_PAYLOAD_BYTES, SAMPLED_BYTES_A_FILE, SAMPLED_FILES
+from ...order.numbers import Numbers
 from ...order.spans import Span
 from ...threads import parallel_map
 from ..filesystems.base import File, threads_for
 from ..index.catalog import Catalog
 from ..index.scan import index_shards
+from ..tfrecord.chosen import ChosenReader
 from ..tfrecord.picking import Picker
 from ..tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 from ..tfrecord.sampling import FirstRecords
@@ -59,12 +62,28 @@ class TFRecords(RecordSource):
         self._unheld_bytes = 0
         self._counts: Array | None = None
         self._picker: Picker | None = None
+        self._making_picker = threading.Lock()
+        self._has_all_offsets = False
+        # Kept, since a thousand Subsets may stand on one source.
+        self._fingerprint: str | None = None
+        self._samples: dict[bool, Sample] = {}
 
     def counts(self) -> Array:
         if self._counts is None:
             index_shards(self.shards, need_offsets=False, memory=self._memory)
             self._counts = np.array([s.known.records for s in self.shards if s.known], np.int64)
         return self._counts
+
+    def leading_counts(self, records: int) -> Array:
+        counts: list[int] = []
+        while self._counts is None and len(counts) < self.file_count:
+            if sum(counts) >= records:
+                return np.array(counts, np.int64)
+            # At most twice the files that are needed are counted, in a few parallel rounds.
+            shards = self.shards[len(counts) : max(1, 2 * len(counts))]
+            index_shards(shards, need_offsets=False, memory=self._memory)
+            counts += [shard.known.records for shard in shards if shard.known]
+        return self.counts()
 
     def quick_total(self) -> int | None:
         if self.is_remote or self.costs().reads_once or self.file_count > _MOST_FILES_GLANCED_AT:
@@ -82,6 +101,14 @@ class TFRecords(RecordSource):
         file, start, stop, offset = span
         return SpanReader(ShardSpan(self.shards[file], start, stop, offset), options, ahead_bytes)
 
+    def read_rows(
+        self, file: int, rows: Numbers, options: ReadOptions, ahead_bytes: int
+    ) -> ChosenReader:
+        def pick(records: Array) -> Records:
+            return self._made_picker().pick_from(file, records, options.allocator)
+
+        return ChosenReader(self.shards[file], rows, options, ahead_bytes, pick)
+
     def stored_offsets(self, file: int) -> Array | None:
         # On a shard of its own, so that a run finds the files as it would have otherwise.
         shard = self.shards[file]
@@ -91,6 +118,15 @@ class TFRecords(RecordSource):
         return shard.offsets()
 
     def fingerprint(self) -> str:
+        self._fingerprint = self._fingerprint or self._take_fingerprint()
+        return self._fingerprint
+
+    def sample(self, with_keys: bool = False) -> Sample:
+        if with_keys not in self._samples:
+            self._samples[with_keys] = self._take_sample(with_keys)
+        return self._samples[with_keys]._replace(unheld_bytes=self._unheld_bytes)
+
+    def _take_fingerprint(self) -> str:
         files = [shard.file for shard in self.shards]
         sampled = spread_over(files, _IDENTIFYING_FILES)
         described = (
@@ -100,7 +136,7 @@ class TFRecords(RecordSource):
         digest = hashlib.blake2b(repr(described).encode(), digest_size=8).hexdigest()
         return f"{len(files)} files, {self.size} bytes, content {digest}"
 
-    def sample(self, with_keys: bool = False) -> Sample:
+    def _take_sample(self, with_keys: bool) -> Sample:
         sampled = spread_over(self._filled(), SAMPLED_FILES)
         share = (self._memory or sys.maxsize) // (4 * min(self._threads, SAMPLED_FILES))
         most_held = min(share, _MOST_HELD_OF_A_SAMPLE)
@@ -121,7 +157,7 @@ class TFRecords(RecordSource):
         mean = sum(sizes) // len(sizes) if sizes else GUESSED_PAYLOAD_BYTES
         stored_names = list(dict.fromkeys(stored_name for _, some in looks for stored_name in some))
         least_records = -(-self.size // (mean + FRAME_BYTES))
-        return Sample(mean, least_records, self.size, stored_names, self._unheld_bytes)
+        return Sample(mean, least_records, self.size, stored_names)
 
     def stored_features(self) -> Features | None:
         def stored_dicts(shard: Shard) -> object:
@@ -169,12 +205,13 @@ class TFRecords(RecordSource):
             raise first_error
 
     def prepare_numbers(self) -> None:
-        if self._picker is not None:
+        if self._has_all_offsets:
             return
         self._refuse_compressed(spread_over(self.shards, SAMPLED_FILES))
         index_shards(self.shards, need_offsets=True, memory=self._memory)
         self._refuse_compressed(self.shards)
-        self._picker = Picker(self.shards, self.counts())
+        self._made_picker()
+        self._has_all_offsets = True
 
     def read_numbers(self, numbers: Array, allocator: Allocator) -> Records:
         assert self._picker
@@ -183,6 +220,11 @@ class TFRecords(RecordSource):
     def list_numbers(self, numbers: Array) -> Records | None:
         assert self._picker
         return self._picker.list_unread(numbers)
+
+    def _made_picker(self) -> Picker:
+        with self._making_picker:
+            self._picker = self._picker or Picker(self.shards, self.counts())
+        return self._picker
 
     def _filled(self) -> list[Shard]:
         return [shard for shard in self.shards if shard.file.size and not shard.file.is_pipe]

@@ -22,6 +22,8 @@ logger = logging.getLogger("prefetchd")
 
 # Fetching this much more costs less than another request does.
 _BRIDGED_GAP_BYTES = 64 << 10
+# A request's own headers take about this much.
+_NARROW_GAP_BYTES = 1 << 10
 _LONGEST_RUN_BYTES = 4 << 20
 # A job opens each file that its unread records lie in, so those must be few, or the records large.
 _MOST_FILES_LEFT_UNREAD, _LEAST_BYTES_LEFT_UNREAD = 64, 16 << 10
@@ -77,7 +79,13 @@ class Picker:
         native.ext.advise(tuple(map(self._identities.item, block_files)), refs)
         return Records(list(map(self._unread_block, block_files)), refs)
 
-    def pick(self, numbers: Array, allocator: Allocator) -> Records:
+    def pick_from(self, file: int, records: Array, allocator: Allocator) -> Records:
+        """Records of one file, with next to none of the bytes between them."""
+        return self.pick(self._firsts[file] + records, allocator, _NARROW_GAP_BYTES)
+
+    def pick(
+        self, numbers: Array, allocator: Allocator, bridged_bytes: int = _BRIDGED_GAP_BYTES
+    ) -> Records:
         order = np.argsort(numbers)
         files, rows = self._places(numbers[order])
         starts, stops = self._extents.of(files, rows, check=False)
@@ -112,13 +120,14 @@ class Picker:
             for row in np.flatnonzero(stops > self._sizes[files]).tolist()
             if (shard := self._shards[files[row]]).is_cut
         }
-        runs = self._runs([row for row in doubtful if row not in faults], files, starts, sizes)
+        unread = [row for row in doubtful if row not in faults]
+        runs = self._runs(unread, files, starts, sizes, bridged_bytes)
         for causes in parallel_map(read_run, runs, self._threads):
             faults |= {row: DataError(cause, *origin(row)) for row, cause in causes}
         if faults:  # perhaps the index is what is damaged
             checked = self._extents.of(files, rows, check=True)
             if not np.array_equal(checked, (starts, stops)):
-                return self.pick(numbers, allocator)
+                return self.pick(numbers, allocator, bridged_bytes)
         refs = np.zeros((len(numbers), 4), np.int64)
         refs[order, START] = places + HEADER_BYTES
         refs[order, SIZE] = sizes - FRAME_BYTES
@@ -136,7 +145,7 @@ class Picker:
         return Block(_NO_BYTES, consecutive(self._shards[file].file.name, 0, 0), unread=unread)
 
     def _runs(
-        self, rows: Sequence[int], files: Array, starts: Array, sizes: Array
+        self, rows: Sequence[int], files: Array, starts: Array, sizes: Array, bridged_bytes: int
     ) -> list[list[int]]:
         """The rows, in groups that one request should fetch."""
 
@@ -144,7 +153,7 @@ class Picker:
             first, last = run[0], run[-1]
             if files[row] != files[last] or starts[row] < starts[last]:
                 return False
-            is_near = starts[row] - starts[last] - sizes[last] <= _BRIDGED_GAP_BYTES
+            is_near = starts[row] - starts[last] - sizes[last] <= bridged_bytes
             is_short = starts[row] + sizes[row] - starts[first] <= _LONGEST_RUN_BYTES
             return bool(is_near and is_short) or not self._shards[files[row]].file.takes_ranges
 
