@@ -1,6 +1,8 @@
 """Generated images, and a plain statement of how they should be resized."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -29,6 +31,45 @@ def encoded(pixels, format="PNG", orientation=None, **options):
     file = io.BytesIO()
     image.save(file, format, **options)
     return file.getvalue()
+
+
+def chunk(name, content, is_sound=True):
+    crc = zlib.crc32(name + content) ^ (not is_sound)
+    return len(content).to_bytes(4) + name + content + crc.to_bytes(4)
+
+
+def png(samples, bits=8, *, palette=False, interlace=False, extra=b"", change=bytes):
+    """Any kind of PNG file, with every filter in use. `change` alters the filtered rows."""
+    height, width, count = samples.shape
+    # The top, left and steps of each pass.
+    passes = ["0088", "0488", "4084", "0244", "2042", "0122", "1021"] if interlace else ["0011"]
+    parts = (samples[int(a) :: int(c), int(b) :: int(d)] for a, b, c, d in passes)
+    rows = b"".join(_filtered(part, bits) for part in parts if part.size)
+    colours = 3 if palette else {1: 0, 2: 4, 3: 2, 4: 6}[count]
+    stream = zlib.compress(change(rows))
+    return b"".join(
+        [
+            b"\x89PNG\r\n\x1a\n",
+            chunk(b"IHDR", struct.pack(">IIBBxxB", width, height, bits, colours, interlace)),
+            chunk(b"PLTE", noise(1, 2**bits).tobytes()) if palette else b"",
+            extra,
+            chunk(b"IDAT", stream[:9]) + chunk(b"IDAT", stream[9:]) + chunk(b"IEND", b""),
+        ]
+    )
+
+
+def _filtered(samples, bits):
+    digits = samples.reshape(len(samples), -1, 1).astype(int) >> np.arange(bits)[::-1] & 1
+    rows = np.packbits(digits.reshape(len(samples), -1), axis=1).astype(int)
+    step = max(1, bits * samples.shape[2] // 8)
+    framed = np.pad(rows, ((1, 0), (step, 0)))
+    near = left, above, corner = np.stack(
+        [framed[1:, :-step], framed[:-1, step:], framed[:-1, :-step]]
+    )
+    paeth = np.choose(abs(left + above - corner - near).argmin(axis=0), near)
+    filters = (np.arange(len(rows))[:, None] + rows.shape[1]) % 5
+    guesses = np.choose(filters, [0, left, above, (left + above) // 2, paeth])
+    return np.hstack([filters, rows - guesses]).astype(np.uint8).tobytes()
 
 
 def opened(data, mode="RGB"):

@@ -99,10 +99,11 @@ def bind_jpeg(path: bytes, /) -> bool:
 def jpeg_size(file: _Buffer, /) -> tuple[int, int] | None:
     """The height and width, if the header is that of an ordinary JPEG image."""
 
-def jpegs(
-    jobs: tuple[tuple[int, bytes, _Box, bool], ...], out: _Buffer, layout: _Layout, /
-) -> list[int]:
-    """Decode and resize each (row, file, box, flip) into its row. Lists the jobs that failed."""
+def jpegs(jobs: tuple[tuple[object, ...], ...], out: _Buffer, layout: _Layout, /) -> list[int]:
+    """Decode and resize each (row, file, box, flip[, place]). Lists the jobs that failed."""
+
+def unfilter(filtered: _Buffer, height: int, pixel_bytes: int, out: _Buffer, /) -> bool:
+    """Undo the filters of a PNG image's rows. False if one is missing or has an unknown filter."""
 
 def encode_record(
     features: object,

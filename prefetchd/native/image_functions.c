@@ -1,6 +1,7 @@
 #include "image_functions.h"
 
 #include "jpeg.h"
+#include "png_filters.h"
 
 static bool is_side(int pixels) { return 0 < pixels && pixels <= MAX_IMAGE_SIDE; }
 
@@ -16,6 +17,7 @@ static int64_t read_layout(PyObject *layout, const Py_buffer *out, frame *to) {
                           &to->channels_first, &to->levels, &level_bytes))
         return 0;
     if (!level_bytes) to->levels = NULL;
+    to->place = (box){0, 0, to->height, to->width};
     if (!is_side(to->height) || !is_side(to->width) ||
         (to->channels != 1 && to->channels != 3 && to->channels != 4) ||
         (level_bytes && (level_bytes != 1024 * to->channels ||
@@ -67,7 +69,7 @@ PyObject *py_jpeg_size(PyObject *self, PyObject *args) {
 typedef struct {
     Py_ssize_t row;
     slice file;
-    box part;
+    box part, place;
     int flip;
 } jpeg_job;
 
@@ -84,12 +86,15 @@ PyObject *py_jpegs(PyObject *self, PyObject *args) {
     uint8_t *failed OWNED = calloc(count + 1, 1);
     if (!jobs || !failed) return PyErr_NoMemory();
     for (jpeg_job *job = jobs; job < jobs + count; job++) {
-        box *part = &job->part;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(described, job - jobs), "ny#(iiii)p", &job->row,
-                              &job->file.data, &job->file.size, &part->top, &part->left,
-                              &part->height, &part->width, &job->flip))
+        box *part = &job->part, *place = &job->place;
+        *place = to.place;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(described, job - jobs), "ny#(iiii)p|(iiii)",
+                              &job->row, &job->file.data, &job->file.size, &part->top, &part->left,
+                              &part->height, &part->width, &job->flip, &place->top, &place->left,
+                              &place->height, &place->width))
             return NULL;
         if (!within(job->row, 1, out.len / frame_bytes) ||
+            !lies_within(*place, to.height, to.width) ||
             !lies_within(*part, MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
             return refuse("job");
     }
@@ -97,8 +102,28 @@ PyObject *py_jpegs(PyObject *self, PyObject *args) {
     for (size_t i = 0; i < count; i++) {
         to.data = (uint8_t *)out.buf + jobs[i].row * frame_bytes;
         to.flip = jobs[i].flip;
+        to.place = jobs[i].place;
         failed[i] = !jpeg_to_frame(jobs[i].file, jobs[i].part, &to);
     }
     RETAKE_GIL();
     return flagged_rows(failed, count);
+}
+
+PyObject *py_unfilter(PyObject *self, PyObject *args) {
+    VIEW(filtered);
+    VIEW(out);
+    int height, pixel_bytes;
+    if (!PyArg_ParseTuple(args, "y*iiw*", &filtered, &height, &pixel_bytes, &out)) return NULL;
+    if (!is_side(height) || pixel_bytes < 1 || pixel_bytes > MAX_PNG_PIXEL_BYTES || !out.len ||
+        out.len % (height * pixel_bytes))
+        return refuse("rows");
+    if (filtered.len < out.len + height) Py_RETURN_FALSE;
+    size_t row_bytes = (size_t)(out.len / height);
+    uint8_t *zeros OWNED = calloc(row_bytes, 1);
+    if (!zeros) return PyErr_NoMemory();
+    RELEASE_GIL_IF(out.len > BRIEF_BYTES);
+    bool done =
+        unfilter_png(filtered.buf, (size_t)height, row_bytes, (size_t)pixel_bytes, zeros, out.buf);
+    RETAKE_GIL();
+    return PyBool_FromLong(done);
 }

@@ -22,7 +22,7 @@ static int tap_pairs(int64_t from, int64_t to, bool antialias) {
 }
 
 int rows_blended(int height, const frame *to) {
-    return 2 * tap_pairs(height, to->height, to->antialias);
+    return 2 * tap_pairs(height, to->place.height, to->antialias);
 }
 
 /* Distances count in 1 / (2 * to) of a source pixel, where every centre is a whole number. */
@@ -253,9 +253,11 @@ void resize_init(bool plain) {
 }
 
 static void store_line(const uint8_t *restrict line, size_t depth, const frame *to, size_t y) {
-    size_t width = (size_t)to->width, channels = (size_t)to->channels;
+    size_t width = (size_t)to->place.width, channels = (size_t)to->channels;
+    size_t plane = (size_t)to->height * (size_t)to->width;
+    size_t first = ((size_t)to->place.top + y) * (size_t)to->width + (size_t)to->place.left;
     if (!to->levels && !to->channels_first) {
-        uint8_t *out = (uint8_t *)to->data + y * width * channels;
+        uint8_t *out = (uint8_t *)to->data + first * channels;
         if (channels == depth)
             memcpy(out, line, width * depth);
         else
@@ -264,8 +266,7 @@ static void store_line(const uint8_t *restrict line, size_t depth, const frame *
     }
     size_t step = to->channels_first ? 1 : channels;
     for (size_t c = 0; c < channels; c++) {
-        size_t start = to->channels_first ? (c * (size_t)to->height + y) * width
-                                          : y * width * channels + c;
+        size_t start = to->channels_first ? c * plane + first : first * channels + c;
         if (to->levels) {
             const float *levels = to->levels + 256 * c;
             float *restrict out = (float *)to->data + start;
@@ -279,15 +280,19 @@ static void store_line(const uint8_t *restrict line, size_t depth, const frame *
 
 bool resize_picture(const picture *from, row_supply *supply, void *context, const frame *to) {
     taps rows = {0}, columns = {0};
-    bool ready = make_taps(&rows, from->part.height, to->height, to->antialias, false) &&
-                 make_taps(&columns, from->part.width, to->width, to->antialias, to->flip);
+    box place = to->place;
+    if (place.height < to->height || place.width < to->width)
+        memset(to->data, 0,
+               (size_t)to->height * (size_t)(to->width * to->channels) * (to->levels ? 4 : 1));
+    bool ready = make_taps(&rows, from->part.height, place.height, to->antialias, false) &&
+                 make_taps(&columns, from->part.width, place.width, to->antialias, to->flip);
     size_t depth = (size_t)from->depth, count = (size_t)from->part.width * depth;
     /* Taps of no weight reach past the row's end. */
     int16_t *row = calloc(count + 2 * (size_t)columns.pairs * depth, sizeof *row);
     int32_t *sums = malloc(count * sizeof *sums);
-    uint8_t *line = malloc((size_t)(to->width + GROUP) * depth);
+    uint8_t *line = malloc((size_t)(place.width + GROUP) * depth);
     ready = ready && row && sums && line;
-    for (int y = 0; ready && y < to->height; y++) {
+    for (int y = 0; ready && y < place.height; y++) {
         int last = row_number(from, rows.first[y] + 2 * rows.pairs - 1);
         if (supply && !(ready = supply(context, last))) break;
         if (rows.pairs == 1)

@@ -25,6 +25,7 @@ typedef bool row_supply(void *context, int last);
 typedef struct {
     void *data;
     int height, width, channels;
+    box place; /* the part of it that is drawn; the rest is zeros */
     int flip, antialias, channels_first;
     const float *levels; /* what each channel's 256 values become, or NULL to store bytes */
 } frame;

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..arguments import whole_number
 from ..codec import example
 from ..codec.arrays import BufferPool
 from ..codec.decoder import Decoder
+from ..codec.hashing import derive
 from ..codec.records import Records
 from ..codec.specs import Features, Spec, checked_features
 from .filesystems.base import StorageOptions
@@ -78,6 +80,8 @@ class RandomAccess:
     without the batch axis. It holds no descriptor or thread, so it can be pickled and forked.
     """
 
+    _epoch = 0
+
     def __init__(
         self,
         source: Source,
@@ -104,6 +108,14 @@ class RandomAccess:
     def features(self) -> Features:
         return dict(self._decoder.features)
 
+    def set_epoch(self, epoch: int) -> None:
+        """Each epoch has its own random crops, flips and clips. Earlier copies keep theirs."""
+        self._epoch = whole_number(epoch, "epoch", 0)
+
+    def _key(self, number: int) -> int:
+        key = (self._seed << 40 ^ number) % 2**64
+        return derive(key, self._epoch) if self._epoch else key
+
     def __len__(self) -> int:
         return self._length
 
@@ -120,7 +132,7 @@ class RandomAccess:
         pool = BufferPool()
         records = self._dataset.read_numbers(np.array(numbers, np.int64), pool)
         decoded = self._decoder.decode(
-            records, [1] * len(numbers), pool, lambda at: (self._seed << 40 ^ numbers[at]) % 2**64
+            records, [1] * len(numbers), pool, lambda at: self._key(numbers[at])
         )
         items = []
         for batch, faults in decoded:
@@ -140,7 +152,7 @@ class RandomAccess:
         return f"RandomAccess({self._length} records; {self._identity})"
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("_source", "_seed", "_storage_options", "_given", "_identity")
+        kept = ("_source", "_seed", "_epoch", "_storage_options", "_given", "_identity")
         state = {name: getattr(self, name) for name in kept}
         if isinstance(self._dataset, TFRecords):
             state["_source"] = [shard.file.path for shard in self._dataset.shards]

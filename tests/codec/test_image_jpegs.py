@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prefetchd import EncodedImage, native
-from prefetchd.codec.columns.images import has_libjpeg
 from prefetchd.codec.images.decoding import ImageDecoder, decode_image
+from prefetchd.codec.images.filling import has_libjpeg
 from prefetchd.codec.images.resize import Box
 from tests.pictures import decode_batch, encoded, noise
 

@@ -1,23 +1,46 @@
 """Which part of an image is shown, and whether it is mirrored."""
 
 import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from ..hashing import draw
-from ..specs import EncodedImage
+from ..hashing import derive, draw
+from ..specs import STORED, EncodedImage
 from .resize import Box
+
+Size = tuple[int, int]
 
 _CROP_ATTEMPTS = 10
 # The counters in an image's stream of random numbers. Attempts at a crop take two each.
 _FLIP, _TOP, _LEFT, _FIRST_ATTEMPT = 1, 2, 3, 4
 
 
-def is_flipped(spec: EncodedImage, key: int) -> bool:
-    return spec.flip and draw(key, _FLIP) >> 63 == 1
+class Placement(NamedTuple):
+    """`part` of an image is resized to `place` in its row, and mirrored there if `flip`."""
+
+    part: Box
+    flip: bool
+    place: Box
+
+
+def row_keys(spec: EncodedImage, key: int, places: Iterable[int]) -> list[int]:
+    """What decides the crop and flip at each of these places in the batch with this key."""
+    if not spec.flip and spec.crop != "random":
+        return [0 for _ in places]
+    view = (spec.view,) if spec.view else ()
+    return [derive(key, int(place), *view) for place in places]
+
+
+def placement(spec: EncodedImage, height: int, width: int, key: int) -> Placement:
+    high, wide = (height, width) if spec.size in (None, STORED) else spec.size
+    place = _middle(high, wide, width / height, 1) if spec.crop == "pad" else Box(0, 0, high, wide)
+    flip = spec.flip and draw(key, _FLIP) >> 63 == 1
+    return Placement(crop_box(spec, height, width, key), flip, place)
 
 
 def crop_box(spec: EncodedImage, height: int, width: int, key: int) -> Box:
     """The part of an image that is resized. `key` decides a random crop."""
-    if spec.crop is None:
+    if spec.crop in (None, "pad"):
         return Box(0, 0, height, width)
     if spec.crop == "center":
         return _middle(height, width, spec.size[1] / spec.size[0], spec.crop_fraction)

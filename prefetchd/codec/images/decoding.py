@@ -2,13 +2,17 @@
 
 import importlib
 import io
+import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
-from ..specs import EncodedImage, check_pixel_limit
+from ..specs import STORED, EncodedImage, check_pixel_limit
+from . import png
+from .crops import Size
 from .formats import image_format, instead_of_image, is_cut, orientation
 
 # What libjpeg says of a file whose pixels are all there. Pillow reads these.
@@ -17,8 +21,10 @@ _JPEG_QUIRKS = re.compile(
     "|bad ICC marker"
 )
 _PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "GIF": "Gif", "WebP": "WebP", "BMP": "Bmp"}
+_LUMA_WEIGHTS = np.array([19_595, 38_470, 7_471], np.uint32)  # as Pillow's, in 65,536ths
 # For each EXIF orientation: whether to swap the axes, and then the steps down and across.
-_TURNS = {
+TURNS = {
+    1: (False, 1, 1),
     2: (False, 1, -1),
     3: (False, -1, -1),
     4: (False, -1, 1),
@@ -34,8 +40,9 @@ class BadImage(ValueError):
 
 
 class ImageDecoder:
-    """Decodes images one after another, on one thread, to `(height, width, 1 or 4)` bytes.
+    """Decodes images one after another, on one thread, to `(height, width, 1 or 4)`.
 
+    The values are bytes, unless the spec asks for uint16 or a bitcast.
     Colour always comes as RGBA, which is quicker than RGB to write and to resize.
     """
 
@@ -49,28 +56,30 @@ class ImageDecoder:
 
     def decode(self, data: bytes) -> Array:
         """The pixels, which the next call may overwrite, or `BadImage`."""
-        pixels = self._as_stored(data)
-        if self._spec.upright and (turn := _TURNS.get(orientation(data))):
-            swap, down, across = turn
-            whole = pixels.view(f"u{self._depth}")
-            whole = (whole.swapaxes(0, 1) if swap else whole)[::down, ::across]
-            pixels = np.ascontiguousarray(whole).view(np.uint8)
+        spec = self._spec
+        size = None if spec.size == STORED else spec.size
+        pixels = decoded_by(self._as_stored, data, size, spec.channels)
+        if spec.upright and (turn := orientation(data)) != 1:
+            whole = turned(pixels.view(f"u{pixels.shape[2] * pixels.itemsize}"), turn)
+            pixels = np.ascontiguousarray(whole).view(pixels.dtype)
         return pixels
 
-    def _as_stored(self, data: bytes) -> Array:
-        if not (kind := image_format(data)):
-            raise BadImage(instead_of_image(data, self._spec.size, self._spec.channels))
-        try:
-            if kind == "JPEG" and (pixels := self._decode_usual_jpeg(data)) is not None:
-                return pixels
-            if not is_cut(data, kind):
-                return _decode_with_pillow(data, kind, self._depth)
-        except (BadImage, MemoryError):
-            raise
-        except Exception as error:  # Pillow's parsers raise whatever a bad byte leads them to
-            if not is_cut(data, kind):
-                raise BadImage(f"the {kind} image cannot be decoded: {error}") from None
-        raise BadImage(f"the {kind} image is cut short after {len(data)} bytes")
+    def _as_stored(self, data: bytes, kind: str) -> Array:
+        header = png.header_of(data)
+        if self._spec.bitcast:
+            if not header or (header.bits, header.colours) != (8, png.RGBA):
+                raise BadImage("bitcast needs a PNG image in RGBA with 8 bits, and this is not one")
+            return png_samples(data, header).view("<f4").astype(np.float32, copy=False)
+        if self._spec.dtype != "uint16":
+            return self._as_bytes(data, kind)
+        if header and header.bits == 16:
+            return _in_channels(png_samples(data, header), data, self._depth)
+        return self._as_bytes(data, kind).astype(np.uint16) * np.uint16(257)
+
+    def _as_bytes(self, data: bytes, kind: str) -> Array:
+        if kind == "JPEG" and (pixels := self._decode_usual_jpeg(data)) is not None:
+            return pixels
+        return _decode_with_pillow(data, kind, self._depth)
 
     def _decode_usual_jpeg(self, data: bytes) -> Array | None:
         try:
@@ -96,6 +105,63 @@ def decode_image(data: bytes, channels: int = 3) -> Array:
     return np.ascontiguousarray(pixels[..., :channels])
 
 
+def decoded_by(
+    decode: Callable[[bytes, str], Array], data: bytes, size: Size | None, channels: int
+) -> Array:
+    """`decode(data, its format)`, with any failure worded as a `BadImage`."""
+    if not (kind := image_format(data)):
+        raise BadImage(instead_of_image(data, size, channels))
+    try:
+        return decode(data, kind)
+    except (BadImage, MemoryError):
+        raise
+    except Exception as error:  # Pillow's parsers raise whatever a bad byte leads them to
+        _check_whole(data, kind)
+        raise BadImage(f"the {kind} image cannot be decoded: {error}") from None
+
+
+def turned(pixels: Array, turn: int) -> Array:
+    """A view of the pixels, as a viewer shows them under this EXIF orientation."""
+    swap, down, across = TURNS[turn]
+    return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
+
+
+def png_samples(data: bytes, header: png.Header) -> Array:
+    _check_whole(data, "PNG")
+    _check_size(header.height, header.width)
+    return png.samples(data, header)
+
+
+def pillow_image(data: bytes, kind: str) -> Any:
+    """Of a whole file within the limits."""
+    _check_whole(data, kind)
+    image = _open_with_pillow(png.without_metadata(data) if kind == "PNG" else data, kind)
+    _check_size(image.height, image.width)
+    return image
+
+
+def stated_size(head: bytes) -> Size | None:
+    """By the header in an image's first bytes, unless that is missing or would be refused."""
+    try:
+        if header := png.header_of(head):
+            height, width = header.height, header.width
+        else:
+            width, height = _open_with_pillow(head, image_format(head) or "").size
+        _check_size(height, width)
+    except Exception:  # Pillow's parsers raise whatever a bad byte leads them to
+        return None
+    return (height, width) if height and width else None
+
+
+def stated_pixels(head: bytes) -> int:
+    return math.prod(stated_size(head) or [0])
+
+
+def _check_whole(data: bytes, kind: str) -> None:
+    if is_cut(data, kind):
+        raise BadImage(f"the {kind} image is cut short after {len(data)} bytes") from None
+
+
 def _check_size(height: int, width: int) -> None:
     try:
         check_pixel_limit(height, width, "the image")
@@ -103,14 +169,21 @@ def _check_size(height: int, width: int) -> None:
         raise BadImage(error) from None
 
 
-def stated_pixels(head: bytes) -> int:
-    """By the header in an image's first bytes. 0 if it has none, or one that would be refused."""
-    try:
-        width, height = _open_with_pillow(head, image_format(head) or "").size
-        _check_size(height, width)
-    except Exception:  # Pillow's parsers raise whatever a bad byte leads them to
-        return 0
-    return int(height * width)
+def _in_channels(samples: Array, data: bytes, depth: int) -> Array:
+    """A PNG file's 16-bit samples as grey or RGBA."""
+    count = samples.shape[2]
+    colours = samples[..., : 1 if count < 3 else 3].astype(np.uint16)
+    if depth == 1:
+        if count < 3:
+            return colours
+        luma: Array = (colours @ _LUMA_WEIGHTS + (1 << 15)) >> 16
+        return luma.astype(np.uint16)[..., None]
+    pixels = np.empty((*samples.shape[:2], 4), np.uint16)
+    pixels[..., :3] = colours
+    pixels[..., 3] = 65_535 if count % 2 else samples[..., -1]
+    if count % 2 and len(clear := png.transparent_colour(data)) == count:
+        pixels[(colours == clear).all(axis=2), 3] = 0
+    return pixels
 
 
 def _open_with_pillow(data: bytes, kind: str) -> Any:
@@ -120,9 +193,8 @@ def _open_with_pillow(data: bytes, kind: str) -> Any:
 
 
 def _decode_with_pillow(data: bytes, kind: str, depth: int) -> Array:
-    image = _open_with_pillow(data, kind)
+    image = pillow_image(data, kind)
     width, height = image.size
-    _check_size(height, width)
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow's conversions would clip
         wide = np.asarray(image)
         pixels = np.repeat((wide >> 8).astype(np.uint8)[..., None], depth, axis=2)

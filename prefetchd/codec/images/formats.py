@@ -11,6 +11,7 @@ from ..sniffing import recognise
 from ..specs import Raw
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _SIGNATURES = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<GIF>GIF8[79]a)|(?P<WebP>RIFF.{4}WEBP)"
@@ -89,7 +90,7 @@ def _jpeg_parts(data: bytes) -> Iterator[tuple[bytes, int, int]]:
         yield marker[0], marker.end() + 2, at
 
 
-def _png_parts(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+def png_parts(data: bytes) -> Iterator[tuple[bytes, int, int]]:
     at = 8
     while at < len(data):
         size, name = struct.unpack_from(">I4s", data, at)
@@ -110,7 +111,7 @@ def _jpeg_end(data: bytes) -> int:
 
 
 def _png_end(data: bytes) -> int:
-    return next((end + 4 for name, _, end in _png_parts(data) if name == b"IEND"), len(data) + 1)
+    return next((end + 4 for name, _, end in png_parts(data) if name == b"IEND"), len(data) + 1)
 
 
 def _gif_end(data: bytes) -> int:
@@ -139,5 +140,5 @@ def _bmp_end(data: bytes) -> int:
     return int(end)
 
 
-_PARTS = {"JPEG": _jpeg_parts, "PNG": _png_parts, "WebP": _webp_parts}
+_PARTS = {"JPEG": _jpeg_parts, "PNG": png_parts, "WebP": _webp_parts}
 _ENDS = {"JPEG": _jpeg_end, "PNG": _png_end, "GIF": _gif_end, "WebP": _webp_end, "BMP": _bmp_end}

@@ -1,7 +1,8 @@
 """Bilinear resizing with half-pixel centres, as TensorFlow's. Native and portable twins.
 
 Both work in whole numbers, so they give the same pixels on every CPU. Rows are blended first,
-keeping 7 bits of fraction, and then columns, with weights of 14 bits.
+keeping 7 bits of fraction, and then columns, with weights of 14 bits. Pixels of more than
+8 bits are blended in float32, by NumPy on both paths.
 """
 
 from typing import NamedTuple
@@ -22,13 +23,18 @@ class Box(NamedTuple):
     height: int
     width: int
 
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
 
 class Resizer:
     """Turns part of a decoded image into a row of a batch, with a spec's type and layout."""
 
     def __init__(self, spec: EncodedImage) -> None:
         self._spec = spec
-        self._is_native = native.enabled()
+        self._is_wide = spec.dtype == "uint16" or spec.bitcast
+        self.is_native = native.enabled() and not self._is_wide
         self._levels = _levels(spec)
 
     def shape(self, height: int, width: int) -> tuple[int, int, int]:
@@ -41,17 +47,30 @@ class Resizer:
         spec, levels = self._spec, self._levels.tobytes()
         return height, width, spec.channels, spec.antialias, spec.channels_first, levels
 
-    def resize(self, pixels: Array, box: Box, flip: bool, out: Array) -> None:
-        """`pixels` are C-contiguous, and grey or RGBA."""
+    def resize(
+        self, pixels: Array, box: Box, flip: bool, out: Array, place: Box | None = None
+    ) -> None:
+        """`pixels` are as `ImageDecoder` gives them. Outside `place`, `out` gets zeros."""
         spec = self._spec
         height, width = out.shape[1:] if spec.channels_first else out.shape[:2]
-        if self._is_native:
+        if place and place[2:] != (height, width):
+            self.resize(pixels, box, flip, inner := np.empty(self.shape(*place[2:]), out.dtype))
+            out.fill(0)
+            out[(slice(None),) * spec.channels_first + place.slices] = inner
+            return
+        if self.is_native:
             native.ext.resize(pixels, pixels.shape, box, flip, out, self.layout(height, width))
             return
-        top, left = box.top, box.left
-        values = pixels[top : top + box.height, left : left + box.width, : spec.channels]
-        values = _blend(values, height, spec.antialias, _WEIGHT_BITS - _SPARE_BITS)
-        values = _blend(values.swapaxes(0, 1), width, spec.antialias, _WEIGHT_BITS + _SPARE_BITS)
+        values = pixels[box.slices][..., : spec.channels]
+        if self._is_wide:
+            values = _blend_floats(values, height, spec.antialias)
+            values = _blend_floats(values.swapaxes(0, 1), width, spec.antialias)
+            if values.dtype != out.dtype:
+                values = np.rint(values).clip(0, 65_535)
+        else:
+            values = _blend(values, height, spec.antialias, _WEIGHT_BITS - _SPARE_BITS)
+            values = values.swapaxes(0, 1)
+            values = _blend(values, width, spec.antialias, _WEIGHT_BITS + _SPARE_BITS)
         values = (values[::-1] if flip else values).swapaxes(0, 1)
         if self._levels.size:
             values = self._levels[np.arange(spec.channels), values]
@@ -60,7 +79,7 @@ class Resizer:
 
 def _levels(spec: EncodedImage) -> Array:
     """The float that each byte of each channel becomes."""
-    if spec.dtype == "uint8":
+    if spec.dtype != "float32" or spec.bitcast:
         return np.empty(0, np.float32)
     # TensorFlow multiplies, and dividing by 255 gives other bits.
     unit = np.arange(256, dtype=np.float32) * np.float32(1 / 255)
@@ -71,22 +90,37 @@ def _levels(spec: EncodedImage) -> Array:
 
 def _blend(values: Array, count: int, antialias: bool, dropped_bits: int) -> Array:
     """`values` with `count` places along the first axis."""
-    places, weights = _taps(len(values), count, antialias)
+    places, heights = _taps(len(values), count, antialias)
+    # Rounding the running sums makes the weights add up to exactly one.
+    running = heights.cumsum(axis=1)
+    rounded = ((running << _WEIGHT_BITS) + running[:, -1:] // 2) // running[:, -1:]
+    weights = np.diff(rounded, prepend=0).astype(np.int32)
     sums = np.full((count, *values.shape[1:]), 1 << (dropped_bits - 1), np.int32)
     for tap in range(places.shape[1]):
         sums += values[places[:, tap]] * weights[:, tap, None, None]
     return sums >> dropped_bits
 
 
+def _blend_floats(values: Array, count: int, antialias: bool) -> Array:
+    if count == len(values):  # so that every bit is kept
+        return values
+    places, heights = _taps(len(values), count, antialias)
+    weights = (heights / heights.sum(axis=1, keepdims=True)).astype(np.float32)
+    sums = np.zeros((count, *values.shape[1:]), np.float32)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for tap in range(places.shape[1]):
+            weighted = values[places[:, tap]] * weights[:, tap, None, None]
+            weighted[heights[:, tap] == 0] = 0  # even beside a NaN or an infinity
+            sums += weighted
+    return sums
+
+
 def _taps(source: int, count: int, antialias: bool) -> tuple[Array, Array]:
-    """For each of `count` places, the source places under a triangle there, and their weights."""
+    """For each of `count` places, the source places under a triangle there, and its heights."""
     # In 1 / (2 * count) of a source pixel, every centre is a whole number.
     radius = 2 * (max(source, count) if antialias else count)
     centres = (2 * np.arange(count)[:, None] + 1) * source
     first = np.maximum((centres - radius + count) // (2 * count), 0)
     places = first + np.arange(-(-radius // count))
     heights = np.maximum(radius - abs((2 * places + 1) * count - centres), 0) * (places < source)
-    # Rounding the running sums makes the weights add up to exactly one.
-    sums = heights.cumsum(axis=1)
-    rounded = ((sums << _WEIGHT_BITS) + sums[:, -1:] // 2) // sums[:, -1:]
-    return np.minimum(places, source - 1), np.diff(rounded, prepend=0).astype(np.int32)
+    return np.minimum(places, source - 1), heights

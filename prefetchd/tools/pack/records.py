@@ -11,11 +11,11 @@ import numpy as np
 
 from ...codec import encoding, framing
 from ...codec.arrays import Array
-from ...codec.columns.images import ImageFiller
 from ...codec.images.decoding import BadImage, ImageDecoder
 from ...codec.images.encoding import jpeg_of, png_of
+from ...codec.images.filling import ImageFiller
 from ...codec.images.formats import image_format, orientation
-from ...codec.specs import EncodedImage, Features, Fixed, Raw, Spec
+from ...codec.specs import STORED, EncodedImage, Features, Fixed, Raw, Spec
 from ...errors import DataError
 from ...storage.filesystems.base import StorageOptions
 from ...storage.filesystems.locating import locate
@@ -66,7 +66,9 @@ class ImageEncoding:
                 )
             return ImageEncoding(EncodedImage(), None, 0)
         spec = EncodedImage(size, **options)
-        if spec.crop == "random":
+        if spec.size == STORED or spec.dtype == "uint16":
+            raise ValueError('pack takes a size in pixels, and a dtype of "uint8" or "float32"')
+        if spec.crop in ("random", "pad"):
             raise ValueError('crop must be None or "center"; crop at random when loading')
         format = str(format or ("raw" if spec.dtype == "float32" else "jpeg")).lower()
         format = "jpeg" if format == "jpg" else format
