@@ -29,7 +29,7 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
     from ..tools.index import index
 
     def is_news(record: logging.LogRecord) -> bool:
-        return "`prefetchd index`" not in str(record.msg)
+        return "does this ahead of time" not in str(record.msg)
 
     logger = logging.getLogger("prefetchd")
     logger.addFilter(is_news)

@@ -1,4 +1,4 @@
-"""Offsets found by scanning, kept in the user's cache folder and shared between processes."""
+"""What scans have found, kept in the user's cache folder and shared between processes."""
 
 import contextlib
 import fcntl
@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 
 from ...machine import cache_folder
-from ..filesystems.atomic import write_whole
+from ..filesystems.atomic import Parts, write_whole
 from ..filesystems.base import File
 from ..filesystems.local import LocalStore
 from . import index_file
@@ -28,7 +28,7 @@ class IndexCache:
 
     def load(self, file: File) -> Entry | None:
         try:
-            entries, header = index_file.read_index(_STORE.file(self._path(file)))
+            entries, header = index_file.read_index(self.entry(file))
         except Exception:  # missing, unreadable, damaged, or replaced just now
             return None
         entry = entries.get(file.basename)
@@ -36,15 +36,22 @@ class IndexCache:
         return entry if fresh else None
 
     def save(self, file: File, facts: ShardFacts) -> Entry | None:
+        parts = index_file.serialise([facts], file_version=file.version)
+        return self.load(file) if self.write(file, parts) else None
+
+    def entry(self, file: File, topic: str = "") -> File:
+        """The one that holds a file's offsets, or whatever else `topic` names."""
+        return _STORE.file(self._path(file, topic))
+
+    def write(self, file: File, parts: Parts, topic: str = "") -> bool:
         try:
-            parts = index_file.serialise([facts], file_version=file.version)
-            write_whole(_STORE, self._path(file), parts)
+            write_whole(_STORE, self._path(file, topic), parts)
         except OSError as error:
             if not self._warned:
                 self._warned = True
                 logger.warning("cannot cache offsets (%s); set PREFETCHD_CACHE_DIR", error)
-            return None
-        return self.load(file)
+            return False
+        return True
 
     @contextlib.contextmanager
     def claim(self, file: File, wait: bool) -> Iterator[bool]:
@@ -53,7 +60,7 @@ class IndexCache:
             ours = True
             try:
                 os.makedirs(self.folder, exist_ok=True)
-                path = os.path.join(self.folder, f"{self._digest(file)[:2]}.lock")
+                path = os.path.join(self.folder, f"{_digest(file.address)[:2]}.lock")
                 lock = stack.enter_context(open(path, "ab"))
                 fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
                 # A child forked meanwhile shares the lock, so closing would not release it.
@@ -64,8 +71,10 @@ class IndexCache:
                 pass  # no locks here
             yield ours
 
-    def _digest(self, file: File) -> str:
-        return hashlib.blake2b(os.fsencode(file.address), digest_size=16).hexdigest()
+    def _path(self, file: File, topic: str) -> str:
+        about = f"-{_digest(topic)}" if topic else ""
+        return f"{self.folder}/{_digest(file.address)}{about}{index_file.SUFFIX}"
 
-    def _path(self, file: File) -> str:
-        return f"{self.folder}/{self._digest(file)}{index_file.SUFFIX}"
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(os.fsencode(text), digest_size=16).hexdigest()

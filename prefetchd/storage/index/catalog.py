@@ -73,6 +73,7 @@ class Catalog:
     def __init__(self) -> None:
         self.cache = IndexCache()
         self.changes: dict[str, Change] = {}  # those noticed so far, by path
+        self.lengths: dict[tuple[object, str], Any] = {}  # see `ShardLengths.of`
         self._shared: dict[tuple[str, str], Any] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
         self._doubted: set[str] = set()

@@ -115,21 +115,26 @@ def serialise(shards: Sequence[ShardFacts], **more: Any) -> Iterator[bytes | mem
         }
         for shard, table in zip(shards, tables, strict=True)
     ]
-    header = json.dumps({**more, "shards": described}, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
-    yield _PREAMBLE.pack(_MAGIC, VERSION, len(header), framing.crc32c(header)) + header
+    yield pack_header(_MAGIC, VERSION, {**more, "shards": described})
     yield from tables
 
 
-def read_index(file: File) -> IndexFile:
+def pack_header(magic: bytes, version: int, header: dict[str, Any]) -> bytes:
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return _PREAMBLE.pack(magic, version, len(text), framing.crc32c(text)) + text
+
+
+def read_header(file: File, magic: bytes, known_version: int) -> tuple[bytes, int]:
+    """Its checked text, and where the tables start."""
     if file.is_pipe:
         raise BadIndex("it is not a regular file")
     start = file.read(0, _FIRST_READ_BYTES)
-    if len(start) < _PREAMBLE.size or not start.startswith(_MAGIC):
+    if len(start) < _PREAMBLE.size or not start.startswith(magic):
         raise BadIndex("it is not an index")
     _, version, header_bytes, crc = _PREAMBLE.unpack_from(start)
-    if version != VERSION:
-        raise BadIndex(f"its format is version {version}, and this release reads {VERSION}")
+    if version != known_version:
+        raise BadIndex(f"its format is version {version}, and this release reads {known_version}")
     position = _PREAMBLE.size + header_bytes
     if header_bytes > MAX_HEADER_BYTES or position > file.size:
         raise BadIndex("it is cut short")
@@ -138,6 +143,11 @@ def read_index(file: File) -> IndexFile:
     text = start[_PREAMBLE.size : position]
     if framing.crc32c(text) != crc:
         raise BadIndex("its header fails its CRC")
+    return text, position
+
+
+def read_index(file: File) -> IndexFile:
+    text, position = read_header(file, _MAGIC, VERSION)
     entries = {}
     try:
         header = json.loads(text)

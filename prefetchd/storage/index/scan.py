@@ -1,18 +1,22 @@
 """Counts records and finds their offsets: from what is stored, or else by one shared scan."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from ... import native
 from ...codec.arrays import Array, BufferPool
-from ...codec.records import START
+from ...codec.records import START, Records
 from ...machine import usable_cores
 from ...threads import parallel_map
 from ..filesystems.base import threads_for
 from ..tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 from ..tfrecord.shard import Shard
+
+T = TypeVar("T")
 
 logger = logging.getLogger("prefetchd")
 
@@ -34,40 +38,65 @@ def index_shards(
     def suffices(shard: Shard) -> bool:
         return shard.known is not None and not (need_offsets and shard.known.offsets is None)
 
-    def settle(shard: Shard, wait: bool) -> None:
-        with shard.catalog.cache.claim(shard.file, wait) as ours:
-            if ours:
-                shard.learn(shard.catalog.cached(shard.file, shard.probe))
-                if not suffices(shard):
-                    scan(shard, block_bytes)
-                on_shard(shard)
+    def settle(shard: Shard) -> None:
+        shard.learn(shard.catalog.cached(shard.file, shard.probe))
+        if not suffices(shard):
+            scan(shard, block_bytes)
+        on_shard(shard)
 
-    is_remote = any(shard.file.is_remote for shard in shards)
     parallel_map(Shard.look_up, shards, threads_for(shard.file for shard in shards))
     unknown = [shard for shard in shards if not suffices(shard)]
     for shard in shards:
         if suffices(shard):
             on_shard(shard)
-        elif shard.file.is_pipe:
+    announce_scan(unknown, "their records", "`prefetchd index`")
+    share_out(settle, unknown, unknown, scan_threads(shards, memory))
+
+
+def announce_scan(shards: Sequence[Shard], counted: str, command: str) -> None:
+    """Raises instead if one of them cannot be scanned."""
+    for shard in shards:
+        if shard.file.is_pipe:
             raise TypeError(f"{shard.file.name} is a pipe, so its records cannot be counted")
-    if unknown:
-        size = sum(shard.file.size for shard in unknown)
+    if shards:
+        size = sum(shard.file.size for shard in shards)
+        is_remote = any(shard.file.is_remote for shard in shards)
         is_long = size >= _LONG_SCAN_BYTES // (8 if is_remote else 1)
         logger.log(
             logging.WARNING if is_long else logging.INFO,
-            "scanning %d files (%.0f MB) once to count their records; "
-            "`prefetchd index` does this ahead of time",
-            len(unknown),
+            "scanning %d files (%.0f MB) once to count %s; %s does this ahead of time",
+            len(shards),
             size / 1e6,
+            counted,
+            command,
         )
+
+
+def share_out(
+    settle: Callable[[T], None], tasks: Sequence[T], shards: Sequence[Shard], threads: int
+) -> None:
+    """Settles each task while nobody else works on its shard. `settle` should ask the cache first.
+
+    Processes that start together first share out the files, then wait for each other's.
+    """
+
+    def attempt(task: T, shard: Shard, wait: bool) -> bool:
+        with shard.catalog.cache.claim(shard.file, wait) as ours:
+            if ours:
+                settle(task)
+            return ours
+
+    pairs = list(zip(tasks, shards, strict=True))
+    settled = parallel_map(lambda pair: attempt(*pair, wait=False), pairs, threads)
+    left = [pair for pair, is_settled in zip(pairs, settled, strict=True) if not is_settled]
+    parallel_map(lambda pair: attempt(*pair, wait=True), left, threads)
+
+
+def scan_threads(shards: Sequence[Shard], memory: int | None) -> int:
+    is_remote = any(shard.file.is_remote for shard in shards)
     threads = 16 if is_remote else min(16, max(4, usable_cores()))
-    if memory:
-        threads = max(1, min(threads, memory // (_BLOCKS_A_SCAN * block_bytes)))
-    # Processes that start together first share out the files, then wait for each other's.
-    parallel_map(lambda shard: settle(shard, wait=False), unknown, threads)
-    for shard in unknown:
-        if not suffices(shard):
-            settle(shard, wait=True)
+    fitting = memory // (_BLOCKS_A_SCAN * block_within(memory)) if memory else threads
+    return max(1, min(threads, fitting))
 
 
 def block_within(memory: int | None) -> int:
@@ -79,17 +108,22 @@ def block_within(memory: int | None) -> int:
 def scan(shard: Shard, block_bytes: int = _USUAL_BLOCK) -> Array:
     """Reads the file, and remembers its offsets. Damaged records count."""
     blank = Shard(shard.file, shard.compression, shard.catalog, shard.probe, look=False)
-    pool = BufferPool(4 * block_bytes)
-    options = ReadOptions(block_bytes, pool, direct=native.enabled(), most_held_bytes=block_bytes)
-    offsets = find_offsets(SpanReader(ShardSpan(blank), options, _BLOCKS_AHEAD * block_bytes))
+    options = ReadOptions(block_bytes, direct=native.enabled(), most_held_bytes=block_bytes)
+    offsets = find_offsets(whole_reader(blank, options))
     shard.learn(shard.catalog.remember(shard.file, blank.judge_compression(), offsets))
     return offsets
 
 
-def find_offsets(reader: SpanReader) -> Array:
+def whole_reader(shard: Shard, options: ReadOptions) -> SpanReader:
+    options = dataclasses.replace(options, allocator=BufferPool(4 * options.block_bytes))
+    return SpanReader(ShardSpan(shard), options, _BLOCKS_AHEAD * options.block_bytes)
+
+
+def find_offsets(reader: SpanReader, on_block: Callable[[Records], None] = lambda _: None) -> Array:
     """Where each record of a whole file starts, and where the last one ends."""
     table, start = bytearray(), 0
     for records in reader:
+        on_block(records)
         starts = records.refs[:, START]
         table += (starts - starts[0] + start).data
         start = reader.offset

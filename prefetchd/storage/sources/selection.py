@@ -57,7 +57,7 @@ class Selection(MappedSource):
     def read_rows(
         self, file: int, rows: Numbers, options: ReadOptions, ahead_bytes: int
     ) -> BlockReader:
-        records = self._records_under(file, rows)
+        records = self.records_under(file, rows)
         return self.inner.read_rows(self.inner_files.item(file), records, options, ahead_bytes)
 
     def read_numbers(self, numbers: Array, allocator: Allocator) -> Records:
@@ -75,10 +75,10 @@ class Selection(MappedSource):
         """As if the chosen records lay end to end."""
         if (offsets := self.inner.stored_offsets(self.inner_files.item(file))) is None:
             return None
-        records = as_array(self._records_under(file, range(self._counts[file])))
+        records = as_array(self.records_under(file, range(self._counts[file])))
         return np.concatenate([[0], np.cumsum(offsets[records + 1] - offsets[records])])
 
-    def _records_under(self, file: int, rows: Numbers) -> Numbers:
+    def records_under(self, file: int, rows: Numbers) -> Numbers:
         numbers = taken(self._numbers, shifted(rows, self.first_rows.item(file)))
         return shifted(numbers, self._shifts.item(file))
 
