@@ -11,7 +11,7 @@ import crc32c
 import numpy as np
 
 from prefetchd import DataError, Writer, native
-from prefetchd.codec.arrays import BufferPool
+from prefetchd.codec.arrays import BufferPool, holds_arrays
 from prefetchd.codec.decoder import Decoder
 from prefetchd.codec.records import Origin, Records
 from prefetchd.storage.sources.tfrecords import TFRecords
@@ -142,10 +142,13 @@ def decode(payloads, features, **options):
 
 def comparable(batch):
     """A batch as plain values that are equal only if every bit is."""
-    return [
-        (name, a.dtype.str, a.shape, a.tolist() if a.dtype.hasobject else a.tobytes())
-        for name, a in batch.items()
-    ]
+
+    def values(a):
+        if holds_arrays(a):
+            return comparable(dict(enumerate(a.flat)))
+        return a.tolist() if a.dtype.hasobject else a.tobytes()
+
+    return [(name, a.dtype.str, a.shape, values(a)) for name, a in batch.items()]
 
 
 def open_files(source, compression="auto"):

@@ -16,6 +16,8 @@ Batch = dict[str, Array]
 # Below this, malloc reuses memory by itself.
 _POOLED_BYTES = 128 << 10
 _HUGE_PAGE_BYTES = 2 << 20
+# What an array takes besides its values.
+ARRAY_BYTES = 128
 
 
 class Allocator(Protocol):
@@ -109,13 +111,20 @@ def byte_view(array: Array) -> Array:
 
 
 def object_array(items: list[Any]) -> Array:
-    array = np.empty(len(items), object)
-    array[:] = items
-    return array
+    """One element for each item, even if those are arrays."""
+    return np.fromiter(items, object, len(items))
+
+
+def holds_arrays(column: Array) -> bool:
+    """Whether it is a column with an array for each row or step."""
+    return column.dtype.hasobject and bool(column.size) and isinstance(column.flat[0], np.ndarray)
 
 
 def batch_bytes(batch: Batch) -> int:
-    return sum(
-        column.nbytes + (sum(map(len, column.flat)) if column.dtype.hasobject else 0)
-        for column in batch.values()
-    )
+    return sum(map(_column_bytes, batch.values()))
+
+
+def _column_bytes(column: Array) -> int:
+    if holds_arrays(column):
+        return column.nbytes + sum(map(_column_bytes, column.flat)) + ARRAY_BYTES * column.size
+    return column.nbytes + (sum(map(len, column.flat)) if column.dtype.hasobject else 0)

@@ -98,14 +98,10 @@ class Decoder:
 
     def lengths(self, records: Records, name: str) -> Array:
         """Of a column's lists. 0 for a damaged record, whose error comes with its batch."""
-        [stored_name] = [
-            column.stored_name
-            for column in self.columns
-            if column.name == name and column.stored_name
-        ]
+        [column] = [column for column in self.columns if column.name == name]
         lengths = np.zeros(len(records), np.int64)
         sound = np.flatnonzero(records.refs[:, SIZE] >= 0)
-        lengths[sound] = CellFinder([stored_name]).find(records[sound])[0][stored_name].counts
+        lengths[sound] = column.lengths(CellFinder(column.stored_names).find(records[sound])[0])
         return lengths
 
     def decode(
@@ -143,7 +139,7 @@ class Decoder:
                     stored_name: NativeCells(buffers, table[start:end])
                     for stored_name, table in zip(self._cell_stored_names, tables, strict=True)
                 }
-                key = key_of(number) if self.is_slow else 0
+                key = key_of(number)
                 context = Rows(records[start:end], allocator, key, range(end - start), mapper)
                 batch, causes = self._build(cells, context, batch)
                 if causes:

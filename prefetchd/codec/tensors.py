@@ -7,6 +7,8 @@ import numpy as np
 from . import protos
 from .arrays import Array, object_array
 from .encoding import field, varint
+from .inflating import PAST_THE_LIMIT
+from .shapes import check_sizes, is_like
 
 # dtype: its code, and the field that holds values when there is no raw content.
 _DTYPES = {
@@ -42,30 +44,40 @@ def usual_prefix(dtype: str, shape: tuple[int, ...]) -> bytes:
     return description(dtype, shape) + content
 
 
-def describe_tensor(data: bytes) -> tuple[str, tuple[int, ...]] | None:
+def describe_tensor(data: bytes | memoryview) -> tuple[str, tuple[int, ...]] | None:
     """The dtype and shape that `data` claims, if it reads as a tensor."""
-    tensor = protos.parse("Tensor", data)
+    tensor = protos.parse("Tensor", bytes(data))
     if tensor is None or tensor.dtype not in _DTYPE_OF_CODE or not tensor.HasField("shape"):
         return None
     return _DTYPE_OF_CODE[tensor.dtype], tuple(dim.size for dim in tensor.shape.dim)
 
 
-def parse_tensor(data: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
-    """The tensor, which must have this dtype and shape, or `ValueError`."""
-    tensor = protos.parse("Tensor", data)
+def parse_tensor(
+    data: bytes | memoryview,
+    dtype: str,
+    wanted: tuple[int | None, ...] | None,
+    most_bytes: float = math.inf,
+) -> Array:
+    """The tensor, which must have this dtype and shape, or `ValueError`. None is any size."""
+    tensor = protos.parse("Tensor", bytes(data))
     if tensor is None or not tensor.dtype:
         raise ValueError("it is not a serialized tensor; Raw reads tobytes() data")
     found_dtype = _DTYPE_OF_CODE.get(tensor.dtype, f"TensorFlow's type {tensor.dtype}")
-    found_shape = tuple(dim.size for dim in tensor.shape.dim)
-    if (found_dtype, found_shape) != (dtype, shape):
+    shape = tuple(dim.size for dim in tensor.shape.dim)
+    if found_dtype != dtype or not is_like(shape, wanted):
+        said = dtype if wanted is None else f"{dtype} {wanted}"
+        advice = "; a shape of None reads any" * (found_dtype == dtype)
         raise ValueError(
-            f"it is a tensor of {found_dtype} {found_shape[:32]}, but its spec says {dtype} {shape}"
+            f"it is a tensor of {found_dtype} {shape[:32]}, but its spec says {said}{advice}"
         )
-    count = math.prod(shape)
-    if tensor.content:
-        if dtype == "bytes" or len(tensor.content) != count * np.dtype(dtype).itemsize:
-            raise ValueError(f"{len(tensor.content)} bytes are not a tensor of {dtype} {shape}")
-        return np.frombuffer(tensor.content, dtype).reshape(shape)
+    check_sizes(shape, np.dtype("u1" if dtype == "bytes" else dtype))
+    count, item_bytes = math.prod(shape), np.dtype("O" if dtype == "bytes" else dtype).itemsize
+    if content := tensor.content:
+        if dtype == "bytes" or len(content) != count * item_bytes:
+            raise ValueError(f"{len(content)} bytes are not a tensor of {dtype} {shape}")
+        return np.frombuffer(content, dtype).reshape(shape)
+    if count * item_bytes > most_bytes:
+        raise ValueError(f"its shape {shape} would expand it {PAST_THE_LIMIT}")
     values = _listed_values(list(getattr(tensor, _DTYPES[dtype][1])), dtype)
     if len(values) > count:
         raise ValueError(f"{len(values)} values are too many for a tensor of shape {shape}")

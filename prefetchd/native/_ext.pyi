@@ -58,7 +58,9 @@ def blobs(blocks: list[_Buffer], cells: _Buffer, out: _Buffer, prefix: bytes, /)
     """Copy each cell's one string, less `prefix`, to its row. Lists the rows that do not fit."""
 
 def strings(blocks: list[_Buffer], cells: _Buffer, /) -> list[bytes]: ...
-def steps(blocks: list[_Buffer], cells: _Buffer, out: _Buffer, /) -> None: ...
+def steps(blocks: list[_Buffer], cells: _Buffer, widths: _Buffer, out: _Buffer, /) -> None:
+    """A cell for each step. A plain feature is cut into steps of its width, or not cut for 0."""
+
 def rebase(refs: _Buffer, out: _Buffer, at: int, first_block: int, /) -> None:
     """Copy refs to row `at` of `out`, renumbering their blocks."""
 

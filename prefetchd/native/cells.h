@@ -14,7 +14,12 @@ bool cell_blob(const cell *c, slice data, slice prefix, size_t row_bytes, uint8_
 /* Takes the next of the cell's strings off `data`. */
 bool cell_next_string(const cell *c, slice *data, slice *string);
 
-/* Writes a cell for each step of a feature list. */
-bool cell_steps(const cell *c, slice data, cell *steps);
+/* A plain feature has steps of `width` values. For a width of 0, it is one step as it is. */
+INLINE int64_t cell_step_count(const cell *c, int64_t width) {
+    return c->kind == KIND_STEPS ? c->count : width ? c->count / width : 1;
+}
+
+/* Writes a cell for each of those steps, or for each step of a feature list. */
+bool cell_steps(const cell *c, slice data, int64_t width, cell *steps);
 
 #endif

@@ -299,17 +299,21 @@ static PyObject *py_strings(PyObject *self, PyObject *args) {
 static PyObject *py_steps(PyObject *self, PyObject *args) {
     BUFFERS(blocks);
     VIEW(table);
+    VIEW(given);
     VIEW(out);
-    if (!PyArg_ParseTuple(args, "O&y*w*", list_of_buffers, &blocks, &table, &out)) return NULL;
+    if (!PyArg_ParseTuple(args, "O&y*y*w*", list_of_buffers, &blocks, &table, &given, &out))
+        return NULL;
+    const int64_t *widths = given.buf;
     int64_t total = acquire_cells(&blocks, &table), room = (int64_t)ROWS(out, cell);
     const cell *cells = table.buf;
     cell *steps = out.buf;
-    bool sound = total >= 0;
+    bool sound = total >= 0 && ROWS(given, int64_t) == ROWS(table, cell);
     RELEASE_GIL_IF(total > BRIEF_BYTES);
     for (size_t i = 0; sound && i < ROWS(table, cell); i++) {
-        sound = (room -= cells[i].count) >= 0 &&
-                cell_steps(&cells[i], cell_data(&blocks, &cells[i]), steps);
-        if (sound) steps += cells[i].count;
+        int64_t count = cell_step_count(&cells[i], widths[i]);
+        sound = widths[i] >= 0 && (room -= count) >= 0 &&
+                cell_steps(&cells[i], cell_data(&blocks, &cells[i]), widths[i], steps);
+        if (sound) steps += count;
     }
     RETAKE_GIL();
     return sound && !room ? Py_NewRef(Py_None) : refuse("steps");

@@ -132,7 +132,7 @@ class OpenedSource:
         if not self._options.features:
             optional = []
         sample = source.sample(with_keys=bool(optional))
-        asked = {column.stored_name for column in self.decoder.columns}
+        asked = {name for column in self.decoder.columns for name in column.stored_names}
         unasked = [
             stored_name.key for stored_name in sample.stored_names if stored_name not in asked
         ]

@@ -73,7 +73,7 @@ class Survey:
         self._columns = columns
         self._varying = [column for column in columns if column.varies]
         self._stored_names = list(
-            dict.fromkeys(c.stored_name for c in self._varying if c.stored_name)
+            dict.fromkeys(name for column in self._varying for name in column.stored_names)
         )
         self._finder = CellFinder(self._stored_names)
         self._factors: dict[str, tuple[int, ...]] = {}
@@ -199,9 +199,9 @@ class Survey:
     def _decoded_bytes(self, stored: Array, found: dict[StoredName, Sizes]) -> Array:
         decoded = np.zeros(len(stored), np.int64)
         for column in self._varying:
-            own, factors = column.weigh(
-                found[column.stored_name] if column.stored_name else Sizes(stored, stored)
-            )
+            name = column.stored_name
+            sizes = found[name] if name else Sizes(stored, stored, stored)
+            own, factors = column.weigh(sizes._replace(companions=found))
             decoded += own
             earlier = self._factors.get(column.name, factors)
             self._factors[column.name] = tuple(map(max, earlier, factors))

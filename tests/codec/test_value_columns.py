@@ -145,7 +145,7 @@ def test_feature_list_errors():
     spec = FeatureList(Fixed("int64"))
     assert cause(example({"a": steps(ints(1), ints(1, 2))}), spec).startswith("step 1: it holds 2")
     assert "read 'a' with FeatureList" in cause(example({"a": steps()}), Fixed("int64"))
-    assert "read 'a' without FeatureList" in cause(example(a=ints(1)), spec)
+    assert "no such feature; its keys are 'b'" in cause(example(b=ints(1)), spec)
     assert columns([example()], a=FeatureList(Fixed("int64"), allow_missing=True))["a_length"] == [
         0
     ]

@@ -55,7 +55,7 @@ def test_a_cell_outside_its_block(cell):
         lambda: ext.numbers([PAYLOAD], cells, out, 8, True, -1),
         lambda: ext.blobs([PAYLOAD], cells, out, b""),
         lambda: ext.strings([PAYLOAD], cells),
-        lambda: ext.steps([PAYLOAD], cells, out),
+        lambda: ext.steps([PAYLOAD], cells, np.ones(len(cells), np.int64), out),
     ]
     for call in calls:
         with pytest.raises(ValueError, match="inconsistent"):

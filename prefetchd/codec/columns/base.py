@@ -2,17 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..arrays import Allocator, Array, Batch
+from ..arrays import Allocator, Array, Batch, object_array
 from ..example import ABSENT, BYTES, DTYPE_OF_KIND, UNSET, StoredName
 from ..records import Records
 from .cells import Cells, NativeField
 
+T = TypeVar("T")
+
 POINTER_BYTES = 8
 MISSING = "the record has no such feature"
+ONE_A_STEP = "; in a FeatureList, the spec reads each as a step"
 
 
 # `map`, or one that makes its calls on several threads.
@@ -45,9 +48,13 @@ class Sizes(NamedTuple):
 
     counts: Array  # of each record's values, or steps
     nbytes: Array  # that each record stores
+    values: Array  # in each record, all its steps together
     most_values: int = 1  # in a record, or in a step of a feature list
     most_steps: int = 1
     first_string: Callable[[], bytes] = bytes  # or its start
+    # Adds up a measure of strings for each record.
+    sum_over_strings: Callable[[Callable[[bytes | memoryview], int]], Array | int] = lambda _: 0
+    companions: Mapping[StoredName, "Sizes"] = {}
 
 
 class Weight(NamedTuple):
@@ -79,6 +86,9 @@ class Column(ABC):
     varies = True
     # The features that it reads besides its own. `build` finds them in `rows.cells`.
     companions: tuple[StoredName, ...] = ()
+    # What it reads, and how many of those make a step of a plain feature. 0 if that varies.
+    kind = BYTES
+    values_a_step = 1
 
     def __init__(self, name: str, stored_name: StoredName | None) -> None:
         self.name = name
@@ -102,6 +112,11 @@ class Column(ABC):
         """This suits a column that holds a copy of what is stored."""
         return Weight(sizes.nbytes if self.varies else 0, (self.row_bytes or POINTER_BYTES,))
 
+    def lengths(self, cells: Mapping[StoredName, Cells]) -> Array:
+        """Of each row's list, for `bucket_by`."""
+        assert self.stored_name
+        return cells[self.stored_name].counts
+
     def only_row(self, batch: Batch) -> dict[str, Any]:
         """This column's values in a batch of one record."""
         return {name: batch[name][0] for name in self.blanks}
@@ -116,7 +131,10 @@ class Column(ABC):
 
 def filled(allocator: Allocator, shape: tuple[int, ...], dtype: np.dtype[Any], value: Any) -> Array:
     array = allocator.empty(shape, dtype)
-    array.fill(np.zeros((), dtype)[()] if value == 0 and not dtype.hasobject else value)
+    if dtype.hasobject:
+        array.reshape(-1)[:] = object_array([value])  # which may be an array itself
+    else:
+        array.fill(np.zeros((), dtype)[()] if value == 0 else value)
     return array
 
 
@@ -126,6 +144,18 @@ def refuse(rows: Iterable[int] | Array, cause: Callable[[int], str]) -> None:
         rows = np.flatnonzero(rows).tolist() if rows.any() else []
     if causes := {row: cause(row) for row in rows}:
         raise Unfit(causes)
+
+
+def for_each_row(function: Callable[[int], T], rows: Iterable[int]) -> list[T]:
+    """The results, or `Unfit` for the rows that raise `ValueError`."""
+    results, causes = [], {}
+    for row in rows:
+        try:
+            results.append(function(row))
+        except ValueError as error:
+            causes[row] = str(error)
+    refuse(causes, causes.__getitem__)
+    return results
 
 
 def check_kinds(cells: Cells, kind: int, optional: bool) -> Array | None:
@@ -151,5 +181,8 @@ def check_one_string(cells: Cells) -> None:
     check_kinds(cells, BYTES, optional=False)
     refuse(
         cells.counts != 1,
-        lambda row: f"it holds {cells.counts[row]} strings, but its spec needs exactly one",
+        lambda row: (
+            f"it holds {cells.counts[row]} strings, but its spec needs exactly one"
+            + ONE_A_STEP * bool(cells.counts[row])
+        ),
     )

@@ -1,20 +1,19 @@
 """The column for each spec, and those that wrap others or need no feature."""
 
-import math
-
-import numpy as np
+import dataclasses
 
 from .. import specs
 from ..arrays import Batch, object_array
-from ..example import ABSENT, StoredName
-from .base import MISSING, Column, Rows, Sizes, Unfit, Weight, filled, refuse
+from ..example import StoredName
+from .base import Column, Rows, Sizes, Weight
 from .cells import Cells
 from .images import ImageColumn
+from .lists import ListColumn
+from .shaped import ShapedRawColumn, ShapedTensorColumn, ShapedValueColumn
 from .strings import RawColumn, TensorColumn, TextColumn
-from .values import INT64, FixedColumn, PaddedColumn, RaggedColumn
+from .values import FixedColumn, PaddedColumn, RaggedColumn
 
 _LONG_KEY_BYTES = 256
-_BYTES_TO_FIND_A_STEP = 64
 
 
 def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
@@ -22,6 +21,8 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
     if in_lists and isinstance(spec, specs.Ragged):
         spec = specs.Padded(spec.dtype, wrap=spec.wrap)
     match spec:
+        case specs.Fixed() if not specs.is_fixed(spec.shape):
+            return ShapedValueColumn(name, stored_name, spec)
         case specs.Fixed():
             return FixedColumn(name, stored_name, spec)
         case specs.Ragged():
@@ -29,8 +30,12 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
         case specs.Padded():
             lengths = f"{name}_step_length" if in_lists else f"{name}_length"
             return PaddedColumn(name, stored_name, spec, lengths)
+        case specs.Raw() if not specs.is_fixed(spec.shape):
+            return ShapedRawColumn(name, stored_name, spec)
         case specs.Raw():
             return RawColumn(name, stored_name, spec)
+        case specs.SerializedTensor() if not specs.is_fixed(spec.shape):
+            return ShapedTensorColumn(name, stored_name, spec)
         case specs.SerializedTensor():
             return TensorColumn(name, stored_name, spec)
         case specs.EncodedImage():
@@ -38,55 +43,13 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
         case specs.Text():
             return TextColumn(name, stored_name)
         case specs.FeatureList():
-            return ListColumn(name, StoredName(stored_name.key, True), spec)
+            step = dataclasses.replace(spec.spec, key=spec.key)
+            return ListColumn(name, spec, column_for(name, step, in_lists=True))
         case specs.Key():
             return KeyColumn(name)
         case specs.Payload():
             return PayloadColumn(name)
     raise TypeError(f"{spec!r} is not a spec that prefetchd knows")
-
-
-class ListColumn(Column):
-    def __init__(self, name: str, stored_name: StoredName, spec: specs.FeatureList) -> None:
-        super().__init__(name, stored_name)
-        self._step = column_for(name, spec.spec, in_lists=True)
-        self._lengths = f"{name}_length"
-        self.is_optional = spec.allow_missing or self._step.is_optional
-        self.is_slow = self._step.is_slow
-        self.blanks = {**self._step.blanks, self._lengths: 0}
-
-    def build(self, cells: Cells, rows: Rows) -> Batch:
-        counts = cells.counts
-        if not self.is_optional:
-            refuse(cells.kinds == ABSENT, lambda row: MISSING)
-        owners = np.repeat(np.arange(len(counts)), counts)
-        try:
-            # Steps share their record's place, so that frames are cropped and flipped alike.
-            places = np.asarray(rows.places)[owners]
-            steps = self._step.build(cells.steps(), rows._replace(places=places))
-        except Unfit as unfit:
-            firsts = counts.cumsum() - counts
-            raise Unfit(
-                {
-                    int(owners[step]): f"step {step - firsts[owners[step]]}: {cause}"
-                    for step, cause in sorted(unfit.causes.items(), reverse=True)
-                }
-            ) from None
-        present = np.arange(counts.max(initial=0)) < counts[:, None]
-        batch = {}
-        for name, values in steps.items():
-            shape = (*present.shape, *values.shape[1:])
-            batch[name] = filled(rows.allocator, shape, values.dtype, self.blanks[name])
-            batch[name][present] = values
-        batch[self._lengths] = rows.allocator.empty(counts.shape, INT64)
-        batch[self._lengths][:] = counts
-        return batch
-
-    def weigh(self, sizes: Sizes) -> Weight:
-        own, factors = self._step.weigh(sizes)
-        # The steps are built end to end before they are padded.
-        own = own + sizes.counts * (math.prod(factors) + _BYTES_TO_FIND_A_STEP)
-        return Weight(own, (sizes.most_steps, *factors))
 
 
 class KeyColumn(Column):

@@ -1,7 +1,7 @@
 """One feature across a run of records, found but not yet copied. Native and portable twins."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ... import native
 from .. import example
 from ..arrays import Array, byte_view
 from ..example import ABSENT, BYTES, STEPS, Stored, StoredName
-from ..records import BLOCK, SIZE, Records
+from ..records import BLOCK, SIZE, START, Records
 
 # The columns of a native table of cells, after a ref's block, start and size.
 COUNT, KIND, CELL_WIDTH = 3, 4, 5
@@ -35,13 +35,22 @@ class Cells(Protocol):
     def strings(self) -> list[bytes]:
         """All the strings, end to end."""
 
+    def views(self) -> list[memoryview]:
+        """Each cell's one string, where it lies."""
+
     def nbytes(self) -> Array:
         """Of each cell's strings, or a little more."""
 
-    def steps(self) -> "Cells":
-        """All the steps of feature lists, end to end."""
+    def steps(self, widths: Array | None = None) -> "Cells":
+        """All the steps of feature lists, end to end. No value is copied.
 
-    def take(self, rows: list[int]) -> "Cells": ...
+        A plain feature is cut into steps of its row's width, or for 0 is one step as it is.
+        """
+
+    def take(self, rows: list[int] | Array) -> "Cells": ...
+
+    def replaced(self, mask: Array, others: Any) -> "Cells":
+        """With the masked rows of `others`, which were found together with these."""
 
 
 class NativeCells:
@@ -61,16 +70,26 @@ class NativeCells:
     def strings(self) -> list[bytes]:
         return native.ext.strings(self._buffers, self._table)
 
+    def views(self) -> list[memoryview]:
+        buffers: list[Any] = self._buffers
+        places = self._table[:, [BLOCK, START, SIZE]].tolist()
+        return [memoryview(buffers[block])[start : start + size] for block, start, size in places]
+
     def nbytes(self) -> Array:
         return np.where(self.kinds == ABSENT, 0, self._table[:, SIZE])
 
-    def steps(self) -> Cells:
-        table = np.empty((int(self.counts.sum()), CELL_WIDTH), np.int64)
-        native.ext.steps(self._buffers, self._table, table)
+    def steps(self, widths: Array | None = None) -> Cells:
+        widths = np.where(self.kinds == STEPS, 1, 1 if widths is None else widths)
+        counts = np.where(widths, self.counts // np.maximum(widths, 1), 1)
+        table = np.empty((int(counts.sum()), CELL_WIDTH), np.int64)
+        native.ext.steps(self._buffers, self._table, widths, table)
         return NativeCells(self._buffers, table)
 
-    def take(self, rows: list[int]) -> Cells:
+    def take(self, rows: list[int] | Array) -> Cells:
         return NativeCells(self._buffers, self._table[rows])
+
+    def replaced(self, mask: Array, others: "NativeCells") -> Cells:
+        return NativeCells(self._buffers, np.where(mask[:, None], others._table, self._table))
 
 
 class PortableCells:
@@ -105,14 +124,31 @@ class PortableCells:
     def strings(self) -> list[bytes]:
         return [string for cell in self._cells for string in cell.values]
 
+    def views(self) -> list[memoryview]:
+        return [memoryview(string) for string in self.strings()]
+
     def nbytes(self) -> Array:
         return np.array(list(map(_string_bytes, self._cells)), np.int64)
 
-    def steps(self) -> Cells:
-        return PortableCells([step for cell in self._cells for step in cell.values])
+    def steps(self, widths: Array | None = None) -> Self:
+        each = [1] * len(self._cells) if widths is None else widths.tolist()
+        return type(self)([step for steps in map(_steps_of, self._cells, each) for step in steps])
 
-    def take(self, rows: list[int]) -> Cells:
-        return PortableCells([self._cells[row] for row in rows])
+    def take(self, rows: list[int] | Array) -> Self:
+        return type(self)([self._cells[row] for row in rows])
+
+    def replaced(self, mask: Array, others: "PortableCells") -> Cells:
+        rows = zip(mask.tolist(), others._cells, self._cells, strict=True)
+        return PortableCells([theirs if is_masked else ours for is_masked, theirs, ours in rows])
+
+
+def _steps_of(cell: Stored, width: int) -> Iterable[Stored]:
+    if cell.kind == STEPS:
+        return cell.values
+    if not width:
+        return [cell]
+    ends = range(width, len(cell.values) + 1, width)
+    return [Stored(cell.kind, cell.values[end - width : end]) for end in ends]
 
 
 def _string_bytes(cell: Stored) -> int:

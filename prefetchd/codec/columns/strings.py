@@ -6,11 +6,13 @@ import os
 import numpy as np
 
 from .. import tensors
-from ..arrays import Batch, object_array
+from ..arrays import Array, Batch, byte_view, object_array
 from ..example import BYTES, StoredName
+from ..inflating import BEST_RATIO, inflated, is_zlib
 from ..sniffing import recognise
 from ..specs import Raw, SerializedTensor
-from .base import Column, Direct, Rows, Unfit, check_one_string, refuse
+from ..specs.checks import numpy_dtype
+from .base import Column, Direct, Rows, check_one_string, for_each_row, refuse
 from .cells import Cells, cell_field
 from .typed_arrays import as_raw_bytes
 
@@ -23,9 +25,11 @@ class RawColumn(Column):
     def __init__(self, name: str, stored_name: StoredName, spec: Raw) -> None:
         super().__init__(name, stored_name)
         self._spec = spec
-        self._stored = np.dtype(spec.dtype)
+        self._stored = numpy_dtype(spec.dtype)
+        self._dtype = self._stored if self._stored.isnative else self._stored.newbyteorder("=")
+        self.is_slow = spec.compression is not None
         self.row_bytes = math.prod(spec.shape) * self._stored.itemsize
-        if self._stored.isnative and self._stored.kind in "biufc":
+        if self._stored.isnative and self._stored.kind in "biufc" and not spec.compression:
             field = (*cell_field(stored_name)[:2], BYTES, self.row_bytes, 1, False, b"", None)
             self.direct = Direct(field, spec.shape, self._stored)
 
@@ -33,11 +37,34 @@ class RawColumn(Column):
         cells = as_raw_bytes(cells)
         check_one_string(cells)
         shape = (len(cells.counts), *self._spec.shape)
-        out = rows.allocator.empty(shape, self._stored.newbyteorder("="))
-        refuse(cells.blobs(out, b""), lambda row: self._misfit(cells.take([row]).strings()[0]))
+        if self._spec.compression:
+            out = self._inflate(cells, shape, rows)
+        else:
+            out = rows.allocator.empty(shape, self._dtype)
+            refuse(cells.blobs(out, b""), lambda row: self._misfit(cells.take([row]).strings()[0]))
         if not self._stored.isnative:
             out.byteswap(inplace=True)
         return {self.name: out}
+
+    def _inflate(self, cells: Cells, shape: tuple[int, ...], rows: Rows) -> Array:
+        strings, size = cells.views(), self.row_bytes
+        needed = f"the {size} bytes that {self._spec!r} needs"
+        # Before any memory is taken for them, as a list may have any number of steps.
+        refuse(
+            cells.nbytes() * BEST_RATIO < size,
+            lambda row: f"its {len(strings[row])} bytes cannot inflate to {needed}",
+        )
+        out = rows.allocator.empty(shape, self._dtype)
+        flat = byte_view(out)
+
+        def inflate(row: int) -> None:
+            data = inflated(strings[row], size, f"it inflates past {needed}")
+            if len(data) < size:
+                raise ValueError(f"it inflates to {len(data)} bytes, and not to {needed}")
+            flat[row * size : (row + 1) * size] = np.frombuffer(data, np.uint8)
+
+        for_each_row(inflate, range(len(strings)))
+        return out
 
     def _misfit(self, data: bytes) -> str:
         problem = f"it holds {len(data)} bytes, but {self._spec!r} needs {self.row_bytes}"
@@ -45,6 +72,8 @@ class RawColumn(Column):
             return f"{problem}; it is {recognise(data)}, which EncodedImage decodes"
         if tensor := tensors.describe_tensor(data):
             return f'{problem}; SerializedTensor("{tensor[0]}", {tensor[1][:32]}) would fit'
+        if is_zlib(data):
+            return f'{problem}; it is a zlib stream, which compression="zlib" inflates'
         fits = raw_fits(len(data), self._stored.name, self._spec.shape)
         return f"{problem}; {' or '.join(map(repr, fits))} would fit"
 
@@ -94,14 +123,12 @@ class TensorColumn(Column):
         check_one_string(cells)
         out = rows.allocator.empty((len(cells.counts), *self._spec.shape), self._dtype)
         unusual = cells.blobs(out, self._prefix) if self.direct else list(range(len(out)))
-        causes = {}
-        for row, data in zip(unusual, cells.take(unusual).strings(), strict=True):
-            try:
-                out[row, ...] = tensors.parse_tensor(data, self._spec.dtype, self._spec.shape)
-            except ValueError as error:
-                causes[row] = str(error)
-        if causes:
-            raise Unfit(causes)
+        strings = dict(zip(unusual, cells.take(unusual).views(), strict=True))
+
+        def parse(row: int) -> None:
+            out[row, ...] = tensors.parse_tensor(strings[row], self._spec.dtype, self._spec.shape)
+
+        for_each_row(parse, unusual)
         return {self.name: out}
 
 

@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 from ..arrays import Array
-from ..example import BYTES, DTYPE_OF_KIND, FLOAT, INT, Stored
+from ..example import BYTES, DTYPE_OF_KIND, FLOAT, INT, STEPS, Stored
 from .cells import Cells, PortableCells
 
 _MARK = b"\0prefetchd typed array\0"
@@ -23,9 +23,6 @@ class ExactCells(PortableCells):
     def values(self) -> Array:
         """All of them end to end, in a dtype that holds them."""
         return np.concatenate([cell.values for cell in self._cells if len(cell.values)] or [[]])
-
-    def take(self, rows: list[int]) -> "ExactCells":
-        return ExactCells([self._cells[row] for row in rows])
 
 
 def typed_array(array: Array) -> list[bytes]:
@@ -61,13 +58,17 @@ def _typed_arrays(cells: Cells) -> dict[int, Array]:
 
 
 def _with_rows(cells: Cells, rows: dict[int, Stored]) -> ExactCells:
-    def ordinary(row: int) -> Stored:
-        """In a `Mix`, a batch has rows from files too."""
-        kind, cell = int(cells.kinds[row]), cells.take([row])
-        if kind not in (INT, FLOAT):
-            return Stored(kind, cell.strings() if kind == BYTES else [])
-        values = np.empty(int(cell.counts[0]), DTYPE_OF_KIND[kind])
-        cell.numbers(values, None)
-        return Stored(kind, values)
+    return ExactCells([rows.get(row) or _ordinary(cells, row) for row in range(len(cells.kinds))])
 
-    return ExactCells([rows.get(row) or ordinary(row) for row in range(len(cells.kinds))])
+
+def _ordinary(cells: Cells, row: int) -> Stored:
+    """In a `Mix`, a batch has rows from files too."""
+    kind, cell = int(cells.kinds[row]), cells.take([row])
+    if kind == STEPS:
+        steps = cell.steps()
+        return Stored(kind, [_ordinary(steps, step) for step in range(len(steps.kinds))])
+    if kind not in (INT, FLOAT):
+        return Stored(kind, cell.strings() if kind == BYTES else [])
+    values = np.empty(int(cell.counts[0]), DTYPE_OF_KIND[kind])
+    cell.numbers(values, None)
+    return Stored(kind, values)

@@ -79,10 +79,11 @@ class ValueColumn(Column):
         if is_bool and stored.max(initial=0) > 1:
             suspects = range(len(cells.counts))
         if suspects:
+            advice = "; wrap=True keeps its bits" * (self.dtype == np.uint64)
             misfits = {row: self._misfits(cells.take([row]), width) for row in suspects}
             refuse(
                 filter(misfits.get, misfits),
-                lambda row: f"the value {misfits[row][0]} does not fit {self.dtype}",
+                lambda row: f"the value {misfits[row][0]} does not fit {self.dtype}{advice}",
             )
 
     def _misfits(self, cell: Cells, width: int | None) -> list[int]:
@@ -99,6 +100,7 @@ class FixedColumn(ValueColumn):
     def __init__(self, name: str, stored_name: StoredName, spec: Fixed) -> None:
         super().__init__(name, stored_name, spec)
         self._shape, self._count = spec.shape, math.prod(spec.shape)
+        self.values_a_step = self._count
         self.row_bytes = self._count * self.dtype.itemsize
         self.varies = self.kind == BYTES
         self.is_optional = spec.default is not None
@@ -122,7 +124,7 @@ class FixedColumn(ValueColumn):
             miscounted if empty is None else miscounted & ~empty,
             lambda row: (
                 f"it holds {cells.counts[row]} values, but shape {self._shape} needs "
-                f"{self._count}; Ragged and Padded allow any number"
+                f"{self._count}; a None axis, Ragged and Padded allow any number"
             ),
         )
         out = rows.allocator.empty((len(cells.counts), *self._shape), self.dtype)

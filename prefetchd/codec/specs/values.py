@@ -120,6 +120,12 @@ class Raw(Spec):
             check_inferable(shape := checked_axes(shape, dtype.itemsize, named=True))
         return {"dtype": name, "shape": shape}
 
+    @property
+    def shape_keys(self) -> tuple[str, ...]:
+        """The features that its shape is read from."""
+        axes = [self.shape] if isinstance(self.shape, str) else self.shape
+        return tuple(dict.fromkeys(axis for axis in axes if isinstance(axis, str)))
+
 
 @dataclass(frozen=True, repr=False)
 class SerializedTensor(Spec):

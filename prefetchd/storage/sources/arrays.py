@@ -68,7 +68,11 @@ class Table(RecordSource):
                 if column_for(name, spec).is_optional:
                     continue
                 raise ValueError(f"the source has no column {key!r}; {nearest(key, self._keys())}")
-            readers.setdefault(key, []).append(spec)
+            step = spec.spec if isinstance(spec, specs.FeatureList) else spec
+            readers.setdefault(key, []).append(step)
+            for axis in step.shape_keys if isinstance(step, specs.Raw) else ():
+                if axis in self._columns:
+                    readers.setdefault(axis, []).append(specs.Ragged("int64"))
         self._typed, self._casts = set(), {}
         self._kinds = {key: self._kind_serving(key, wanted) for key, wanted in readers.items()}
 
