@@ -9,6 +9,7 @@ TARGETS = {
     "parser": 20,
     "encoder": 10,
     "metadata": 3,
+    "lengths": 3,
     "idx": 3,
     "tfds": 3,
     "states": 3,

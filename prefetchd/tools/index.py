@@ -1,7 +1,8 @@
-"""`index`: finds every record's offset ahead of time, and can write DALI's `.idx` files."""
+"""`index`: finds records' offsets and lengths ahead of time, and can write DALI's `.idx` files."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from ..errors import printable
 from ..storage.filesystems.atomic import write_whole
@@ -9,11 +10,22 @@ from ..storage.filesystems.base import StorageOptions
 from ..storage.filesystems.locating import PathLike, locate
 from ..storage.index import other_tools
 from ..storage.index.index_file import StoredOffsets
+from ..storage.index.lengths import ShardLengths, uncounted
 from ..storage.index.scan import index_shards, sure_offsets
+from ..storage.sources.lengths import Lengths
 from ..storage.tfrecord.discovery import Paths
 from ..storage.tfrecord.shard import Shard
 from .common.inputs import Inputs
 from .common.progress import ProgressCallback, ProgressCounter
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A file's lengths under one key."""
+
+    total: int  # values, or steps
+    longest: int
+    without_rows: int  # records that are damaged, or lack the key
 
 
 @dataclass(frozen=True)
@@ -23,11 +35,13 @@ class Indexed:
     index: str  # where its offsets are kept
     was_scanned: bool
     idx: str | None  # the `.idx` that was written
+    lengths: dict[str, Counted] = field(default_factory=dict)
 
 
 def index(
     source: Paths,
     *,
+    lengths: str | Iterable[str] = (),
     idx: bool = False,
     idx_folder: PathLike | None = None,
     compression: str | None = "auto",
@@ -36,6 +50,7 @@ def index(
 ) -> list[Indexed]:
     """Scans into the cache each file that has no offsets yet.
 
+    `lengths` names the keys whose values or steps `Steps` or `Packed` will need for each record.
     `idx` also writes `<file>.idx` beside each file, and `idx_folder` writes them there instead.
     """
     inputs = Inputs(source, compression, storage_options)
@@ -47,22 +62,38 @@ def index(
     for shard in shards:
         if shard.is_cut:
             raise shard.cut_error()
+    keys = list(dict.fromkeys([lengths] if isinstance(lengths, str) else lengths))
+    of_keys = {key: [ShardLengths.of(shard, key) for shard in shards] for key in keys}
     is_new = [shard.offsets() is None for shard in shards]
-    counter = ProgressCounter(progress, inputs.size)
+    newly_counted = {each.shard for files in of_keys.values() for each in uncounted(files)}
+    counter = ProgressCounter(progress, inputs.size * max(1, len(keys)))
     counter.add(0)
-    index_shards(shards, need_offsets=True, on_shard=lambda shard: counter.add(shard.file.size))
+    for key in keys:
+        Lengths(inputs, key, on_shard=lambda shard: counter.add(shard.file.size))
+    index_shards(shards, True, lambda shard: counter.add(0 if keys else shard.file.size))
     indexed = []
-    for shard, was_scanned, path in zip(shards, is_new, paths, strict=True):
-        assert shard.known
-        if was_scanned and not wanted and not isinstance(shard.known.offsets, StoredOffsets):
+    for number, (shard, path) in enumerate(zip(shards, paths, strict=True)):
+        known, counted = shard.known, [files[number] for files in of_keys.values()]
+        assert known
+        lost_offsets = is_new[number] and not isinstance(known.offsets, StoredOffsets)
+        if (lost_offsets and not wanted) or not all(each.is_cached for each in counted):
             raise OSError(f"the index could not be saved in {shard.catalog.cache.folder}")
         if path is not None:
             store, path = locate(path, storage_options)
             write_whole(store, path, other_tools.idx_text(sure_offsets(shard)))
             path = store.shown(path)
-        known = shard.known
-        indexed.append(Indexed(shard.file.name, known.records, known.authority, was_scanned, path))
+        known = shard.known or known
+        was_scanned = is_new[number] or shard in newly_counted
+        totals = {each.key: _counted(each) for each in counted}
+        indexed.append(
+            Indexed(shard.file.name, known.records, known.authority, was_scanned, path, totals)
+        )
     return indexed
+
+
+def _counted(lengths: ShardLengths) -> Counted:
+    totals = lengths.header.totals
+    return Counted(totals.values, totals.longest, totals.faults)
 
 
 def _idx_paths(shards: list[Shard], folder: PathLike | None) -> list[str]:

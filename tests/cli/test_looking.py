@@ -183,6 +183,20 @@ def test_index_scans_once_so_that_a_loader_need_not(tmp_path, monkeypatch):
     assert sorted((tmp_path / "d").iterdir()) == [tmp_path / path for path in paths]
 
 
+def test_index_counts_lengths_by_the_same_scan(monkeypatch):
+    write_file("d/a.tfrecord", [example(x=ints(1, 2, 3), y=ints(1)), example(x=ints(4))], "gzip")
+    monkeypatch.delattr(scan, "scan")
+    assert run("index", "d", "--lengths", "x", "--lengths", "y").stdout.splitlines()[2:] == [
+        "Lengths of 'x': 4 in all, and at most 3 in a record",
+        "Lengths of 'y': 1 in all, and at most 1 in a record; "
+        "no rows in 1 record (damaged, or without the key)",
+    ]
+    [file] = report("index", "d", "--lengths", "x")["files"]
+    assert file["lengths"] == {"x": {"total": 4, "longest": 3, "without_rows": 0}}
+    assert not file["was_scanned"]
+    assert "its keys are 'x', 'y'" in run("index", "d", "--lengths", "z", code=1).stderr
+
+
 def test_index_writes_dalis_idx(tmp_path):
     write_file("d/a.tfrecord", [b"abc", b"abcde", b""])
     run("index", "d", "--idx")

@@ -1,17 +1,39 @@
 """The length index: what it counts, and what it believes of the cache."""
 
+import errno
+import json
 import os
+import shutil
+import struct
+import subprocess
+import sys
+import threading
+import tracemalloc
 from pathlib import Path
+from unittest.mock import Mock
 
+import crc32c
 import numpy as np
 import pytest
 
 from prefetchd import DataError, Slices, Subset
-from prefetchd.storage.index import length_scan, scan
+from prefetchd.codec.example import NOT_AN_EXAMPLE
+from prefetchd.storage.index import cache, length_file, length_scan, scan
 from prefetchd.storage.sources import lengths as lengths_module
 from prefetchd.storage.sources.lengths import open_lengths
 from prefetchd.storage.sources.opening import SourceOpener
-from tests.support import example, flipped, floats, ints, offsets_of, steps, strings, write_file
+from prefetchd.threads import in_thread
+from tests.support import (
+    example,
+    flipped,
+    floats,
+    ints,
+    offsets_of,
+    steps,
+    strings,
+    write,
+    write_file,
+)
 
 
 def opened(source, key="tokens", memory=None):
@@ -153,3 +175,174 @@ def test_derived_values_are_cached_for_their_name_and_selection(tmp_path):
     assert sorted(calls) == [0, 0, 1]
     write_files(tmp_path, [[3, 3]])
     assert opened(paths).derived("squares", squares) == [18, 16]
+
+
+def entry_starting(magic):
+    entries = Path(os.environ["PREFETCHD_CACHE_DIR"]).glob("*/*.prefetchd")
+    [path] = [path for path in entries if path.read_bytes().startswith(magic)]
+    return path
+
+
+@pytest.mark.parametrize("magic", [b"PFDLENGS", b"PFDDERIV"])
+def test_no_cut_or_altered_entry_is_believed(tmp_path, magic):
+    def read():
+        lengths = opened(paths)
+        return listed(lengths), lengths.totals[0], lengths.derived("n", lambda _, some: len(some))
+
+    paths = write_files(tmp_path, [[3, 1, 2]])
+    read()
+    entry = entry_starting(magic)
+    sound = entry.read_bytes()
+    for at in [*range(0, len(sound), 7), *range(len(sound) - 12, len(sound))]:
+        for spoilt in (flipped(sound, at), sound[:at], sound + sound[at:]):
+            entry.unlink()
+            entry.write_bytes(spoilt)
+            assert read() == ([[3, 1, 2]], 6, [3])
+
+
+def test_a_file_that_changed_is_counted_again(tmp_path):
+    [path] = write_files(tmp_path, [[1] * 300 + [3, 1] + [1] * 300])
+    assert listed(opened(path))[0][300:302] == [3, 1]
+    before = os.stat(path)
+    write_files(tmp_path, [[1] * 300 + [1, 3] + [1] * 300])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns + 1))
+    assert os.stat(path).st_size == before.st_size
+    assert listed(opened(path))[0][300:302] == [1, 3]
+
+
+def test_an_entry_that_is_spoilt_while_in_use_is_made_again(tmp_path, unkept):
+    sizes = [1, 2, 3] * 1000
+    lengths = opened(write_files(tmp_path, [sizes]))
+    assert lengths.of_file(0, 2998).tolist() == [2, 3]
+    entry = entry_starting(b"PFDLENGS")
+    sound, status = entry.read_bytes(), entry.stat()
+    entry.write_bytes(flipped(sound, len(sound) - 4))
+    os.utime(entry, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert lengths.of_file(0, 2998).tolist() == [2, 3]
+    assert entry.read_bytes() == sound
+    shutil.rmtree(entry.parent)
+    assert listed(lengths) == [sizes]
+
+
+def test_a_recount_may_not_differ_from_what_the_order_used(tmp_path, unkept):
+    [path] = map(Path, write_files(tmp_path, [[1, 2, 3]]))
+    lengths, status = opened(path), path.stat()
+    path.write_bytes(flipped(path.read_bytes(), 20))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert listed(lengths) == [[1, 2, 3]]
+    entry_starting(b"PFDLENGS").unlink()
+    with pytest.raises(DataError, match="no longer those that were cached"):
+        lengths.of_file(0)
+
+
+def test_a_cache_that_cannot_be_written_costs_one_scan(tmp_path, monkeypatch, unkept, scans):
+    paths = write_files(tmp_path, [[1, 2], [3]])
+    opened(paths[:1])
+    monkeypatch.setattr(cache, "write_whole", Mock(side_effect=OSError(errno.EROFS, "read-only")))
+    lengths = opened(paths)
+    assert listed(lengths) == listed(lengths) == [[1, 2], [3]]
+    assert lengths.derived("n", lambda _, some: len(some)) == [2, 1]
+    assert scans == ["part-0.tfrecord", "part-1.tfrecord"]
+
+
+def test_a_warm_open_reads_no_lengths_and_a_row_few(tmp_path, monkeypatch, unkept):
+    paths = write_files(tmp_path, [[2] * 5000])
+    sources, read = [paths, Subset(paths, np.arange(5000) % 3 > 0)], []
+    for source in sources:
+        opened(source).derived("n", lambda _, some: len(some))
+    reading = length_file.read_unchecked
+
+    def noting(file, position, start, stop):
+        read.append(stop - start)
+        return reading(file, position, start, stop)
+
+    monkeypatch.setattr(length_file, "read_unchecked", noting)
+    whole, some = map(opened, sources)
+    assert (whole.totals[0], some.totals[0]) == (10000, 6666)
+    assert some.derived("n", None) == [3333]
+    assert not read
+    for position in (0, 9999, 4001):
+        assert np.ravel(whole.locate(0, np.array([position]))).tolist() == [*divmod(position, 2)]
+    assert read[0] == 5000 and max(read[1:]) == 1024
+
+
+def test_records_that_a_cut_took_keep_their_numbers(tmp_path):
+    path = tmp_path / "a.tfrecord"
+    write(path, [{"tokens": [1, 2]}] * 5)
+    os.truncate(path, path.stat().st_size * 3 // 5)
+    lengths = opened(path)
+    assert lengths.of_file(0).clip(-1).tolist() == [2, 2, 2, -1, -1]
+    assert "was cut" in lengths.fault(0, 4).cause
+
+
+def test_the_scan_keeps_to_memory(tmp_path):
+    large = [example(tokens=strings(*[bytes(10_000)] * 100))] * 4
+    paths = [write_file(tmp_path / f"{number}", large) for number in range(8)]
+    tracemalloc.start()
+    try:
+        assert opened(paths, memory=4 << 20).totals.tolist() == [400] * 8
+        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(ValueError, match=r"record 0 of .* within memory=500000"):
+        opened(paths, "other", memory=500_000)
+
+
+def test_ranks_share_the_scan_and_outlive_one_that_is_killed(tmp_path, monkeypatch):
+    paths = write_files(tmp_path, [[number] for number in range(12)])
+    script = f"""
+import sys
+from prefetchd.storage.filesystems.local import LOCAL
+from prefetchd.storage.index.cache import IndexCache
+with IndexCache().claim(LOCAL.file({paths[0]!r}), wait=True):
+    print(flush=True)
+    sys.stdin.read()
+"""
+    scanned, scanning = [], length_scan.LengthScanner.scan
+    scanners, both_scan = set(), threading.Event()
+
+    def noting(scanner, shard):
+        scanners.add(scanner)
+        if len(scanners) == 2:
+            both_scan.set()
+        assert both_scan.wait(30)
+        scanned.append(shard.file.name)
+        return scanning(scanner, shard)
+
+    monkeypatch.setattr(length_scan.LengthScanner, "scan", noting)
+    monkeypatch.setattr(scan, "usable_cores", lambda: 1)
+    with subprocess.Popen([sys.executable, "-c", script], stdin=-1, stdout=-1) as doomed:
+        doomed.stdout.readline()
+        ranks = [in_thread(opened, paths) for _ in range(2)]
+        assert both_scan.wait(30)
+        assert paths[0] not in scanned
+        doomed.kill()
+    assert [rank.result(30).totals.tolist() for rank in ranks] == [list(range(12))] * 2
+    assert sorted(scanned) == sorted(paths)
+
+
+def test_the_formats_of_version_1(tmp_path):
+    def entry(magic, header):
+        header += b" " * (-len(header) % 8)
+        return struct.pack("<8sIII4x", magic, 1, len(header), crc32c.crc32c(header)) + header
+
+    path = write_file(tmp_path / "a", [*documents([3, 0]), example(id=ints(1)), b"\xff"])
+    opened(path).derived("rows v1", lambda _, some: [2, 3])
+    table, status = struct.pack("<4i", 3, 0, -1, -3), path.stat()
+    totals = b'{"records":4,"values":3,"longest":3,"faults":2,"lacking":1,"crc":%d}'
+    totals %= crc32c.crc32c(table)
+    causes = [
+        "its keys are 'id'",
+        "the record was damaged when its file was counted",
+        NOT_AN_EXAMPLE,
+    ]
+    header = (
+        b'{"key":"tokens","name":"a","size":%d,"fingerprint":"abb2db4461a77cbf",'
+        b'"file_version":"%d-%d-%d","in_lists":false,"causes":%s,"totals":%s}'
+    ) % (
+        *(status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns),
+        *(json.dumps(causes, separators=(",", ":")).encode(), totals),
+    )
+    assert entry_starting(b"PFDLENGS").read_bytes() == entry(b"PFDLENGS", header) + table
+    derived = b'{"name":"rows v1","origin":%s,"value":[2,3]}' % totals
+    assert entry_starting(b"PFDDERIV").read_bytes() == entry(b"PFDDERIV", derived)
