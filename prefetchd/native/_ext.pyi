@@ -70,6 +70,28 @@ def split(columns: dict[str, Any], count: int, /) -> list[dict[str, Any]]:
 def total_size(refs: _Buffer, /) -> int: ...
 def shuffle(refs: _Buffer, key: int, /) -> None: ...
 def permute(positions: _Buffer, total: int, side: int, key: int, /) -> None: ...
+def arrange(lengths: _Buffer, row_length: int, group_values: int, rows: _Buffer, /) -> bytes:
+    """Note each whole record's row. Gives the records and the rows before each group's edge."""
+
+def misfits(blocks: list[_Buffer], cells: _Buffer, item_bytes: int, signed: bool, /) -> list[int]:
+    """The cells with an int that does not fit the type."""
+
+def cut(blocks: list[_Buffer], cells: _Buffer, pieces: _Buffer, out: _Buffer, /) -> None:
+    """Write a cell for each (record, start, count)."""
+
+def pack_rows(
+    blocks: list[_Buffer],
+    features: tuple[tuple[bytes, int], ...],
+    cells: list[_Buffer],
+    pieces: _Buffer,
+    row_edges: _Buffer,
+    row_length: int,
+    out: _Buffer,
+    refs: _Buffer,
+    /,
+) -> None:
+    """Write an Example for each row. Each (key, kind) beyond `cells` lists the row's segments."""
+
 def gather(files: tuple[_Identity, ...], picks: _Buffer, out: _Buffer, /) -> list[int]:
     """Read and check records. Lists the picks that failed."""
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "copy.h"
+#include "packed_rows.h"
 
 /* The short route reads whole words, so it needs this much of the block from an entry's start. */
 enum { SHORT_ENTRY_REACH = 144, MOST_SCALAR_KEY_BYTES = 109 };
@@ -138,7 +139,8 @@ static bool store_row(const field *f, const feature *found, uint8_t *row, const 
         if (f->fallback.data) repeat(f->fallback, row, f->row_bytes);
         return f->fallback.data != NULL;
     }
-    if (found->kind != f->kind) return false;
+    if (found->kind != f->kind)
+        return f->kind >= KIND_SEGMENT_IDS && found->kind == KIND_INT && store_segments(f, data, row);
     if (f->kind == KIND_INT)
         return store_varints(data, f->count, f->type, row) == data.data + data.size;
     if (f->kind == KIND_BYTES && found->count != 1) return false;

@@ -8,6 +8,9 @@ typedef struct {
     int64_t block, start, size, count, kind;
 } cell;
 
+/* Kinds of a field that is made from the list of a packed row's segments. */
+enum { KIND_SEGMENT_IDS = 8, KIND_POSITIONS };
+
 /* A wanted feature. With a `kind` its values go straight to a row; without, it gets a cell. */
 typedef struct {
     uint64_t head, tail; /* the key's first and last 8 bytes */

@@ -8,6 +8,7 @@
 #include "framing.h"
 #include "image_functions.h"
 #include "order.h"
+#include "packing_functions.h"
 #include "reads.h"
 #include "resize.h"
 #include "rows.h"
@@ -106,7 +107,9 @@ static bool read_field(PyObject *tuple, field *f) {
     f->type.is_signed = is_signed;
     f->count = (size_t)count;
     f->row_bytes = f->kind ? f->count * (size_t)f->type.bytes : sizeof(cell);
-    return within(0, f->kind, KIND_INT) && within(0, count, MAX_RECORD_BYTES) &&
+    bool is_segments =
+        (f->kind == KIND_SEGMENT_IDS || f->kind == KIND_POSITIONS) && f->type.bytes == 4;
+    return (within(0, f->kind, KIND_INT) || is_segments) && within(0, count, MAX_RECORD_BYTES) &&
            is_int_size(f->type.bytes) && (f->kind != KIND_FLOAT || f->type.bytes == 4) &&
            (!f->fallback.data || repeats_to_a_row(f));
 }
@@ -466,6 +469,7 @@ static PyMethodDef methods[] = {
     METHOD(unfilter),
     METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off),
     METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), METHOD(split),
+    METHOD(arrange), METHOD(misfits), METHOD(cut), METHOD(pack_rows),
     {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef module = {

@@ -1,7 +1,8 @@
 """Every constant that a saved state depends on.
 
 Changing one changes the order. That needs a new `ORDER_VERSION`, with the old order kept beside it.
-The same goes for the arithmetic in this folder, in `codec/hashing.py` and in `native/order.c`.
+The same goes for the arithmetic in this folder, in `codec/hashing.py`, and in `native/order.c` and
+`native/packing.c`.
 """
 
 ORDER_VERSION = 1
@@ -34,3 +35,7 @@ BUCKET_WINDOW_BATCHES = 32
 LEAST_BUCKET_WINDOW_BATCHES = 16
 
 LARGEST_MIX_DENOMINATOR = 1 << 24
+
+# `Packed(whole=True)` arranges about this many values at a time, within these numbers of rows.
+USUAL_GROUP_VALUES = 1 << 20
+LEAST_GROUP_ROWS, MOST_GROUP_ROWS = 32, 128

@@ -55,41 +55,41 @@ class Cells(Protocol):
 
 class NativeCells:
     def __init__(self, buffers: list[object], table: Array) -> None:
-        self._buffers = buffers
-        self._table = table
+        self.buffers = buffers
+        self.table = table
         self.kinds = table[:, KIND]
         self.counts = table[:, COUNT]
 
     def numbers(self, out: Array, width: int | None) -> list[int]:
         signed, row = out.dtype.kind == "i", -1 if width is None else width
-        return native.ext.numbers(self._buffers, self._table, out, out.itemsize, signed, row)
+        return native.ext.numbers(self.buffers, self.table, out, out.itemsize, signed, row)
 
     def blobs(self, out: Array, prefix: bytes) -> list[int]:
-        return native.ext.blobs(self._buffers, self._table, byte_view(out), prefix)
+        return native.ext.blobs(self.buffers, self.table, byte_view(out), prefix)
 
     def strings(self) -> list[bytes]:
-        return native.ext.strings(self._buffers, self._table)
+        return native.ext.strings(self.buffers, self.table)
 
     def views(self) -> list[memoryview]:
-        buffers: list[Any] = self._buffers
-        places = self._table[:, [BLOCK, START, SIZE]].tolist()
+        buffers: list[Any] = self.buffers
+        places = self.table[:, [BLOCK, START, SIZE]].tolist()
         return [memoryview(buffers[block])[start : start + size] for block, start, size in places]
 
     def nbytes(self) -> Array:
-        return np.where(self.kinds == ABSENT, 0, self._table[:, SIZE])
+        return np.where(self.kinds == ABSENT, 0, self.table[:, SIZE])
 
     def steps(self, widths: Array | None = None) -> Cells:
         widths = np.where(self.kinds == STEPS, 1, 1 if widths is None else widths)
         counts = np.where(widths, self.counts // np.maximum(widths, 1), 1)
         table = np.empty((int(counts.sum()), CELL_WIDTH), np.int64)
-        native.ext.steps(self._buffers, self._table, widths, table)
-        return NativeCells(self._buffers, table)
+        native.ext.steps(self.buffers, self.table, widths, table)
+        return NativeCells(self.buffers, table)
 
     def take(self, rows: list[int] | Array) -> Cells:
-        return NativeCells(self._buffers, self._table[rows])
+        return NativeCells(self.buffers, self.table[rows])
 
     def replaced(self, mask: Array, others: "NativeCells") -> Cells:
-        return NativeCells(self._buffers, np.where(mask[:, None], others._table, self._table))
+        return NativeCells(self.buffers, np.where(mask[:, None], others._table, self.table))
 
 
 class PortableCells:
