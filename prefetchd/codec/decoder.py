@@ -39,11 +39,16 @@ class Decoder:
     """
 
     def __init__(
-        self, features: Features, pad_to: int | None = None, inferred: bool = False
+        self,
+        features: Features,
+        pad_to: int | None = None,
+        inferred: bool = False,
+        columns: list[Column] | None = None,
     ) -> None:
+        """`columns` stand in for those of the `features`, where rows are not records."""
         self.features = features
-        self.columns = [column_for(name, spec) for name, spec in features.items()]
-        by_name = dict(zip(features, self.columns, strict=True))
+        self.columns = columns or [column_for(name, spec) for name, spec in features.items()]
+        by_name = {column.name: column for column in self.columns}
         for column in self.columns:
             column.link(by_name)
         self._pad_to = pad_to

@@ -39,9 +39,12 @@ class Unread(Protocol):
 
 
 class Block:
-    """Records that were read together. `locate(row, start)` says where one came from."""
+    """Records that were read together. `locate(row, start)` says where one came from.
 
-    __slots__ = ("data", "faults", "locate", "unread")
+    Rows that are made from records have `reports`: by ROW, the faults of the records under them.
+    """
+
+    __slots__ = ("data", "faults", "locate", "reports", "unread")
 
     def __init__(
         self,
@@ -54,6 +57,7 @@ class Block:
         self.locate = locate
         self.faults = faults or {}
         self.unread = unread
+        self.reports: dict[int, list[DataError]] | None = None
 
 
 def consecutive(path: str, record: int, offset: int) -> Callable[[int, int], Origin]:
@@ -145,6 +149,15 @@ class Records:
         """The damaged records, by row."""
         rows = np.flatnonzero(self.refs[:, SIZE] < 0).tolist()
         return {row: self.blocks[self.refs[row, BLOCK]].faults[self.refs[row, ROW]] for row in rows}
+
+    def reports(self) -> list[DataError]:
+        """What the rows report, in order. A fault comes once for each row that it touches."""
+        numbers = [number for number, block in enumerate(self.blocks) if block.reports]
+        if not numbers:
+            return []
+        places = self.refs[np.isin(self.refs[:, BLOCK], numbers)][:, [BLOCK, ROW]].tolist()
+        found = ((self.blocks[number].reports or {}).get(row, ()) for number, row in places)
+        return [fault for faults in found for fault in faults]
 
     def payloads(self) -> Iterator[bytes]:
         """Each record's bytes. Raises at the first damaged one."""

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..codec.arrays import Allocator, Batch, batch_bytes
-from ..codec.decoder import Decoder
 from ..codec.hashing import derive
 from ..order.frozen import IMAGES, TRANSFORM
-from .delivery import Delivery, deliveries_of
+from .delivery import Delivery, deliveries_of, one_for_each_record
 from .engine import Engine
 from .handoff import Handoff, Outcome
 from .jobs import Job
 from .memory import MemoryBudget
+from .opened_source import OpenedSource
 from .options import Options
 from .shuffle_check import ShuffleCheck
 from .stats import Stats
@@ -26,7 +26,7 @@ class Consumers:
     def __init__(
         self,
         options: Options,
-        decoder: Decoder,
+        source: OpenedSource,
         allocator: Allocator,
         handoff: Handoff,
         budget: MemoryBudget,
@@ -36,7 +36,8 @@ class Consumers:
         transform_turns: threading.Semaphore,
     ) -> None:
         self._options = options
-        self._decoder = decoder
+        self._decoder = source.decoder
+        self._makes_rows = source.makes_rows
         self._allocator = allocator
         self._handoff = handoff
         self._budget = budget
@@ -76,11 +77,12 @@ class Consumers:
     def _parts(self, job: Job) -> Iterator[list[Delivery] | None]:
         """None is a pause: padding can make batches far larger than their job was cut for."""
         records, sizes, budget = job.records.compacted(), job.sizes, self._budget
+        reports = records.reports() if self._makes_rows else []
         if not sizes:
-            if dropped := list(records.in_memory().faults().values()):
+            if dropped := [*reports, *records.in_memory().faults().values()]:
                 yield [Delivery(skipped=dropped)]
             return
-        if self._options.transform is None and (
+        if (self._options.transform is None and not reports) and (
             batches := self._decoder.decode_at_once(records, sizes, self._allocator)
         ):
             budget.see_batch(sizes[0] * self._decoder.row_bytes)
@@ -91,7 +93,12 @@ class Consumers:
         decoded = self._decoder.decode(records, sizes, self._allocator, image_key, self._map)
         for at, (batch, faults) in enumerate(self._shuffle_check.watched(decoded, sizes)):
             budget.see_batch(nbytes := batch_bytes(batch))
+            rows, steps = sizes[at] - len(faults), job.first_step + at + 1
+            if reports:
+                start = sum(sizes[:at])
+                faults = [*records[start : start + sizes[at]].reports(), *faults]
             if faults:
+                faults = one_for_each_record(faults) if self._makes_rows else faults
                 yield [Delivery(skipped=faults)]
             if self._options.transform is not None and len(faults) <= self._options.max_skipped:
                 key = self._key(TRANSFORM, job, at)
@@ -99,7 +106,6 @@ class Consumers:
                     if self._handoff.is_closed:
                         return
                     batch = self._stats.transforming.timed(self._transformed, batch, key)
-            rows, steps = sizes[at] - len(faults), job.first_step + at + 1
             yield [Delivery(batch, rows, job.resume_points, steps)]
             built_bytes += nbytes
             if built_bytes >= budget.batches_a_job * budget.batch_bytes and at + 1 < len(sizes):

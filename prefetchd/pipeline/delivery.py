@@ -8,7 +8,7 @@ import collections
 import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import DataError
@@ -38,6 +38,20 @@ def deliveries_of(
     repeat = itertools.repeat
     fields = zip(batches, rows, repeat(resume_points), itertools.count(first), repeat(()))
     return list(map(tuple.__new__, repeat(Delivery), fields))
+
+
+# Its path and its number.
+RecordName = tuple[str | None, int | None]
+
+
+def one_for_each_record(
+    faults: Sequence[DataError], known: Container[RecordName] = ()
+) -> list[DataError]:
+    """The first fault of each record that is not `known`."""
+    first: dict[RecordName, DataError] = {}
+    for fault in faults:
+        first.setdefault((fault.path, fault.record), fault)
+    return [fault for name, fault in first.items() if name not in known]
 
 
 class Run(ABC):

@@ -43,7 +43,10 @@ class OpenedSource:
         if options.shuffle == "global":
             for source in self.sources:
                 source.prepare_numbers()
-        self.decoder: Decoder = options.decoder(*settle_features(self.sources, options.features))
+        features, inferred = settle_features(self.sources, options.features)
+        self.decoder: Decoder = options.decoder(features, inferred, self.sources)
+        # Whether some rows are not records, so that a damaged record may be met many times.
+        self.makes_rows = any(source.row_maker() for source in self.sources)
         self.samples = [self._sample(source) for source in self.sources]
         self.plan = Plan(
             [

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +12,8 @@ from ..codec.sizes import parse_bytes
 from ..codec.specs import FeatureList, Features, Padded, checked_features
 from ..order.batching import REMAINDERS, Batching
 from ..storage.filesystems.base import StorageOptions
+from ..storage.sources.base import RecordSource
+from ..storage.sources.inference import decoder_for
 from ..storage.sources.mix import Source, checked_source
 from ..storage.tfrecord.compression import checked_compression
 
@@ -46,7 +48,10 @@ class Options:
     def batching(self) -> Batching:
         return Batching(self.world_size, self.batch_size, self.remainder)
 
-    def decoder(self, features: Features, inferred: bool = False) -> Decoder:
+    def decoder(
+        self, features: Features, inferred: bool = False, sources: Sequence[RecordSource] = ()
+    ) -> Decoder:
+        """With no `sources`, it only checks the features."""
         if self.bucket_by is not None:
             usable = [n for n, spec in features.items() if isinstance(spec, Padded | FeatureList)]
             if self.bucket_by not in usable:
@@ -54,7 +59,8 @@ class Options:
                 raise ValueError(
                     f"bucket_by must name a Padded column, not {self.bucket_by!r}; {advice}"
                 )
-        return Decoder(features, self.batch_size if self.remainder == "pad" else None, inferred)
+        pad_to = self.batch_size if self.remainder == "pad" else None
+        return decoder_for(sources, features, pad_to, inferred)
 
 
 def checked_options(

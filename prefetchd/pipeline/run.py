@@ -1,11 +1,19 @@
 """One `for` of a pipeline in this process, as the compute loop sees it."""
 
+from typing import NamedTuple
+
 from ..order.state import ResumePoint
-from .delivery import Delivery, Run
+from .delivery import Delivery, RecordName, Run, one_for_each_record
 from .handoff import END, Outcome
 from .jobs import Stride
 from .memory import MemoryBudget
 from .stages import Resources, Stages
+
+
+class _Skips(NamedTuple):
+    epoch: int
+    counted: int = 0
+    named: frozenset[RecordName] = frozenset()  # only where rows are not records
 
 
 class PipelineRun(Run):
@@ -19,7 +27,8 @@ class PipelineRun(Run):
         self._handoff = self._stages.handoff
         self._engine = shared.engine
         self._max_skipped = shared.options.max_skipped
-        self._skips = start.epoch, 0  # in which epoch, and how many
+        self._makes_rows = shared.source.makes_rows
+        self._skips = _Skips(start.epoch)
         self._is_over = self._is_whole = False
         self._error: BaseException | None = None
         shared.engine.call_soon(self._stages.launch)
@@ -66,10 +75,14 @@ class PipelineRun(Run):
 
     def _within_limit(
         self, outcome: Outcome
-    ) -> tuple[list[Delivery], tuple[int, int], BaseException | None]:
+    ) -> tuple[list[Delivery], _Skips, BaseException | None]:
         """The deliveries up to the first skip too many, the count after them, and any error."""
-        count = self._skips[1] if outcome.epoch == self._skips[0] else 0
-        for at, delivery in enumerate(outcome.deliveries):
+        skips = self._skips if outcome.epoch == self._skips.epoch else _Skips(outcome.epoch)
+        deliveries, count = outcome.deliveries, skips.counted
+        if self._makes_rows:
+            deliveries, named = _without_repeats(deliveries, skips.named)
+            skips = skips._replace(named=named)
+        for at, delivery in enumerate(deliveries):
             if not delivery.skipped:
                 continue
             allowed = delivery.skipped[: self._max_skipped - count]
@@ -79,5 +92,20 @@ class PipelineRun(Run):
                 if most := self._max_skipped:
                     error.add_note(f"max_skipped={most} records were already skipped in this epoch")
                 last = [Delivery(skipped=allowed)] if allowed else []
-                return outcome.deliveries[:at] + last, (outcome.epoch, count), error
-        return outcome.deliveries, (outcome.epoch, count), outcome.error
+                return deliveries[:at] + last, skips._replace(counted=count), error
+        skips = skips if count == skips.counted else skips._replace(counted=count)
+        return deliveries, skips, outcome.error
+
+
+def _without_repeats(
+    deliveries: list[Delivery], named: frozenset[RecordName]
+) -> tuple[list[Delivery], frozenset[RecordName]]:
+    """A record is one skip in an epoch, however many rows and batches it touches."""
+    kept = []
+    for delivery in deliveries:
+        if not delivery.skipped:
+            kept.append(delivery)
+        elif faults := one_for_each_record(delivery.skipped, named):
+            kept.append(Delivery(skipped=faults))
+            named |= {(fault.path, fault.record) for fault in faults}
+    return kept, named

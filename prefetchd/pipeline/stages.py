@@ -102,7 +102,7 @@ class Stages:
 
         consumers = Consumers(
             options,
-            source.decoder,
+            source,
             shared.batch_allocator,
             handoff,
             budget,

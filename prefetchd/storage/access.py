@@ -9,13 +9,12 @@ import numpy as np
 from ..arguments import whole_number
 from ..codec import example
 from ..codec.arrays import BufferPool
-from ..codec.decoder import Decoder
 from ..codec.hashing import derive
 from ..codec.records import Records
 from ..codec.specs import Features, Spec, checked_features
 from .filesystems.base import StorageOptions
 from .sources.base import RecordSource
-from .sources.inference import settle_features
+from .sources.inference import decoder_for, settle_features
 from .sources.mix import Source, checked_source
 from .sources.opening import open_source
 from .sources.tfrecords import TFRecords
@@ -100,7 +99,7 @@ class RandomAccess:
         self._dataset: RecordSource = open_source(self._source, "auto", self._storage_options)
         self._dataset.prepare_numbers()
         features, inferred = settle_features([self._dataset], self._given)
-        self._decoder = Decoder(features, inferred=inferred)
+        self._decoder = decoder_for([self._dataset], features, None, inferred)
         self._length = self._dataset.total()
         self._identity = self._dataset.fingerprint()
 
@@ -131,6 +130,8 @@ class RandomAccess:
         numbers = [number % self._length for number in numbers]
         pool = BufferPool()
         records = self._dataset.read_numbers(np.array(numbers, np.int64), pool)
+        if reports := records.reports():
+            raise reports[0]
         decoded = self._decoder.decode(
             records, [1] * len(numbers), pool, lambda at: self._key(numbers[at])
         )

@@ -2,10 +2,11 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ...codec.arrays import Allocator, Array
+from ...codec.decoder import Decoder
 from ...codec.example import StoredName
 from ...codec.records import Records
 from ...codec.specs import Features
@@ -28,6 +29,8 @@ class Sample(NamedTuple):
     # Of the largest record that was too large for `memory` when features were inferred. If there
     # is one, the features are only good enough to word the refusal.
     unheld_bytes: int = 0
+    # Where rows are cut from records, the rest is about rows, and this is the mean record's size.
+    whole_record_bytes: int = 0
 
 
 class ReadCosts(NamedTuple):
@@ -66,6 +69,22 @@ class BlockReader(Protocol):
         """From another thread: makes a long `read` return soon, with nothing of use."""
 
     def close(self) -> None: ...
+
+
+class RowMaker(Protocol):
+    """A source whose rows are not records. It has the say in how they become batches."""
+
+    def default_features(self, find: Callable[[], tuple[Features, bool]]) -> tuple[Features, bool]:
+        """For `features=None`. `find` gives the records' own, and whether they were inferred."""
+
+    def decoder(
+        self,
+        sources: Sequence["RecordSource"],
+        features: Features,
+        pad_to: int | None,
+        inferred: bool,
+    ) -> Decoder:
+        """For batches from `sources`. Their rows are of its own kind, or else plain records."""
 
 
 class RecordSource(ABC):
@@ -128,6 +147,10 @@ class RecordSource(ABC):
 
     @abstractmethod
     def sample(self, with_keys: bool = False) -> Sample: ...
+
+    def row_maker(self) -> RowMaker | None:
+        """None if its rows are records."""
+        return None
 
     def feature_source(self) -> "RecordSource":
         """The source that declares this one's features, or from which they are inferred."""

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...codec.decoder import Decoder
 from ...codec.specs import MAX_FEATURES, Features, Ragged
 from ...codec.summary import Summary
 from ...errors import DataError
-from .base import RecordSource
+from .base import RecordSource, RowMaker
 from .tfrecords import TFRecords
 
 
@@ -15,10 +16,30 @@ def settle_features(
     datasets: Sequence[RecordSource], given: Features | None
 ) -> tuple[Features, bool]:
     """The features, and whether they were inferred."""
-    features, inferred = (given, False) if given else _find(datasets)
+    if given:
+        features, inferred = given, False
+    elif maker := row_maker_of(datasets):
+        features, inferred = maker.default_features(lambda: _find(datasets))
+    else:
+        features, inferred = _find(datasets)
     for dataset in datasets:
         dataset.provide(features)
     return features, inferred
+
+
+def decoder_for(
+    datasets: Sequence[RecordSource], features: Features, pad_to: int | None, inferred: bool
+) -> Decoder:
+    if maker := row_maker_of(datasets):
+        return maker.decoder(datasets, features, pad_to, inferred)
+    return Decoder(features, pad_to, inferred)
+
+
+def row_maker_of(datasets: Sequence[RecordSource]) -> RowMaker | None:
+    makers = [maker for dataset in datasets if (maker := dataset.row_maker())]
+    if len(set(map(type, makers))) > 1:
+        raise TypeError("a Mix cannot have both Steps and Packed, as their columns differ")
+    return makers[0] if makers else None
 
 
 def _find(datasets: Sequence[RecordSource]) -> tuple[Features, bool]:

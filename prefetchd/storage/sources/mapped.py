@@ -11,7 +11,7 @@ from ...codec.specs import Features
 from ...order.numbers import Numbers
 from ...order.spans import Span
 from ..tfrecord.reader import ReadOptions
-from .base import BlockReader, ReadCosts, RecordSource, Sample
+from .base import BlockReader, ReadCosts, RecordSource, RowMaker, Sample
 
 
 class MappedSource(RecordSource):
@@ -78,6 +78,9 @@ class MappedSource(RecordSource):
         """That of `inner`, for rows that weigh what its records do."""
         sample, rows = self.inner.sample(with_keys), self.total()
         return sample._replace(least_records=rows, stored_bytes=rows * sample.payload_bytes)
+
+    def row_maker(self) -> RowMaker | None:
+        return self.inner.row_maker()
 
     def feature_source(self) -> RecordSource:
         return self.inner.feature_source()
