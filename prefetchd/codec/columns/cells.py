@@ -89,7 +89,7 @@ class NativeCells:
         return NativeCells(self.buffers, self.table[rows])
 
     def replaced(self, mask: Array, others: "NativeCells") -> Cells:
-        return NativeCells(self.buffers, np.where(mask[:, None], others._table, self.table))
+        return NativeCells(self.buffers, np.where(mask[:, None], others.table, self.table))
 
 
 class PortableCells:
