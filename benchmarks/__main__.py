@@ -4,6 +4,7 @@ Other benchmarks, each with its own --help:
   python -m benchmarks.gil      the share of the time in which the GIL is held
   python -m benchmarks.cores    the speed on one core, and on more, up to all
   python -m benchmarks.growth   what a job costs at one and at ten times its size
+  python -m benchmarks.vision   masks and video clips, against tf.data
   python -m benchmarks.scaling  much data, huge global shuffles, and a cold page cache
 """
 

@@ -50,18 +50,18 @@ def _tabular_specs() -> Row:
 
 
 @functools.cache
-def _photos() -> list[bytes]:
+def photos() -> list[bytes]:
     """Crops of scikit-image's sample photographs, at 500x375 and quality 90."""
     from PIL import Image
     from skimage import data
 
-    photos = []
+    files = []
     for pixels in (data.chelsea(), data.coffee(), data.rocket(), data.astronaut()):
         for margin in range(50):
             jpeg, cropped = io.BytesIO(), Image.fromarray(pixels[margin:, margin:])
             cropped.resize((500, 375)).save(jpeg, "JPEG", quality=90)
-            photos.append(jpeg.getvalue())
-    return photos
+            files.append(jpeg.getvalue())
+    return files
 
 
 def _pixels(side: int, records: int, batch_size: int, shuffle_buffer: int) -> Workload:
@@ -91,7 +91,7 @@ WORKLOADS = {
         4_000,
         32,
         320,
-        lambda rng: {"image": _photos()[rng.integers(len(_photos()))]},
+        lambda rng: {"image": photos()[rng.integers(len(photos()))]},
         lambda: {"image": prefetchd.EncodedImage((224, 224))},
     ),
     "gzip": _TABULAR._replace(compression="gzip"),

@@ -30,6 +30,7 @@ _HOMES = {
     "Writer": "storage.tfrecord.writer",
     "connect": "sidecar.client.loader",
     "convert": "tools.convert.conversion",
+    "decode_images": "codec.images.decode_images",
     "pack": "tools.pack.packing",
     "read_classes": "tools.pack.classes",
     "read_examples": "storage.access",
@@ -38,6 +39,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from .codec.images.decode_images import decode_images as decode_images
     from .codec.specs import Boxes as Boxes
     from .codec.specs import EncodedImage as EncodedImage
     from .codec.specs import EncodedMask as EncodedMask

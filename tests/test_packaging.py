@@ -68,7 +68,7 @@ def test_the_public_names_are_these():
         *("ImageFolder", "Key"),
         *("Loader", "Mix", "Padded", "Payload", "Ragged", "RandomAccess", "Raw"),
         *("SerializedTensor", "SidecarError", "Slices", "Subset", "Writer"),
-        *("connect", "convert", "pack"),
+        *("connect", "convert", "decode_images", "pack"),
         *("read_classes", "read_examples", "read_records", "verify"),
     ]
     assert all(callable(getattr(prefetchd, name)) for name in prefetchd.__all__)

@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -6,7 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import prefetchd
-from prefetchd import DataError, EncodedImage, FeatureList, Fixed, ImageFolder
+from prefetchd import (
+    DataError,
+    EncodedImage,
+    EncodedMask,
+    FeatureList,
+    Fixed,
+    ImageFolder,
+    decode_images,
+)
 from prefetchd.codec import spec_dicts
 from prefetchd.codec.images.crops import crop_box
 from tests.pictures import bilinear, decode, decode_batch, encoded, gap, noise, opened, write_pets
@@ -43,6 +53,77 @@ def test_center_crop(path_kind):
     assert np.array_equal(decode(EncodedImage((10, 40), crop="centre"), PNG), PIXELS[5:15])
     half = EncodedImage(10, crop="center", crop_fraction=0.5)
     assert np.array_equal(decode(half, PNG), PIXELS[5:15, 15:25])
+
+
+@pytest.mark.parametrize("format", ["PNG", "JPEG"])
+@pytest.mark.parametrize(
+    "options", [{}, {"dtype": "float32", "mean": 2, "channels_first": True}, {"dtype": "uint16"}]
+)
+def test_pad_centres_the_whole_image_on_zeros(path_kind, format, options):
+    data = encoded(PIXELS, format)
+    for size, inner, margins in [
+        ((9, 8), (4, 8), [(2, 3), (0, 0)]),
+        ((30, 70), (30, 60), [(0, 0), (5, 5)]),
+    ]:
+        margins.insert(0 if "channels_first" in options else 2, (0, 0))
+        expected = np.pad(decode(EncodedImage(inner, **options), data), margins)
+        assert np.array_equal(decode(EncodedImage(size, crop="pad", **options), data), expected)
+
+
+def test_stored_keeps_each_size(tmp_path, path_kind):
+    files = [PNG, encoded(noise(3, 5), "JPEG"), b"junk", encoded(noise(9, 2), "JPEG")]
+    path = write(tmp_path / "a.tfrecord", files)
+    column = images(path, EncodedImage("stored"), max_skipped=1, remainder="pad")
+    assert column.shape == (4,) and column[2].shape == (0, 0, 3)
+    assert all(np.array_equal(column[row], opened(files[row])) for row in (0, 1, 3))
+
+
+@pytest.mark.parametrize("spec", [EncodedImage("stored"), EncodedMask("stored", "int32")], ids=repr)
+def test_stored_sizes_count_against_memory(tmp_path, spec):
+    path = write(tmp_path / "a.tfrecord", [encoded(np.zeros((n, n), "u1")) for n in (1, 3000, 1)])
+    with pytest.raises(ValueError, match="memory"):
+        images(path, spec, memory="20MB")
+    assert len(images(path, spec, memory="200MB")) == 3
+
+
+def test_views_draw_independently():
+    first, second, third = (
+        decode_batch(dataclasses.replace(RANDOM, view=view), [PNG] * 9, key=3)[0]
+        for view in range(3)
+    )
+    assert len({image.tobytes() for image in (*first, *second, *third)}) == 27
+    assert np.array_equal(first, decode_batch(RANDOM, [PNG] * 9, key=3)[0])
+
+
+def test_decode_images_is_the_columns_decoder(path_kind):
+    files = [PNG, encoded(noise(30, 9), "JPEG")]
+    spec = EncodedImage(6, dtype="float32", crop="pad")
+    assert np.array_equal(
+        decode_images(np.array(files, object), spec), decode_batch(spec, files)[0]
+    )
+    assert decode_images([], spec).shape == (0, 6, 6, 3)
+    assert np.array_equal(
+        decode_images([encoded(PIXELS[..., 0])], EncodedMask())[0], PIXELS[..., 0]
+    )
+    rng = np.random.default_rng(5)
+    first, second = (decode_images([PNG] * 3, RANDOM, rng) for _ in range(2))
+    assert len({image.tobytes() for image in (*first, *second)}) == 6
+    assert np.array_equal(decode_images([PNG] * 3, RANDOM, np.random.default_rng(5)), first)
+    with pytest.raises(DataError, match=r"values\[1\]: the PNG image is cut short"):
+        decode_images([PNG, PNG[:-1]], spec)
+    for values, wrong in ((PNG, spec), (["a.png"], spec), (files, Fixed("bytes"))):
+        with pytest.raises(TypeError):
+            decode_images(values, wrong)
+
+
+def test_set_epoch_changes_the_draws_of_random_access(tmp_path):
+    data = prefetchd.RandomAccess(write(tmp_path / "a.tfrecord", [PNG]), features={"image": RANDOM})
+    seen = [data[0]["image"].tobytes()]
+    for epoch in (1, 0, 2):
+        data.set_epoch(epoch)
+        seen.append(data[0]["image"].tobytes())
+    assert seen[0] == seen[2] and len(set(seen)) == 3
+    assert pickle.loads(pickle.dumps(data))[0]["image"].tobytes() == seen[3]
 
 
 def test_flip_mirrors_about_half(path_kind):
@@ -120,6 +201,9 @@ def test_specs_survive_tables_and_printing(spec):
         {"size": 8, "crop": "center", "crop_area": (0.5, 1)},
         {"size": 8, "crop": "random", "crop_area": (0.5, 0.1)},
         {"size": 8, "crop": "random", "crop_ratio": 1},
+        {"size": "stored", "crop": "pad"},
+        {"bitcast": True},
+        {"view": -1},
         {"flip": "no"},
         {"mean": 0.5},
         {"dtype": "float32", "mean": (1, 2)},

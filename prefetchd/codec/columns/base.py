@@ -54,6 +54,8 @@ class Sizes(NamedTuple):
     first_string: Callable[[], bytes] = bytes  # or its start
     # Adds up a measure of strings for each record.
     sum_over_strings: Callable[[Callable[[bytes | memoryview], int]], Array | int] = lambda _: 0
+    # The same, for a measure that a string's start tells in full.
+    sum_over_headers: Callable[[Callable[[bytes | memoryview], int]], Array | int] = lambda _: 0
     companions: Mapping[StoredName, "Sizes"] = {}
 
 

@@ -5,6 +5,7 @@ import dataclasses
 from .. import specs
 from ..arrays import Batch, object_array
 from ..example import StoredName
+from .annotations import BoxesColumn, MaskColumn
 from .base import Column, Rows, Sizes, Weight
 from .cells import Cells
 from .images import ImageColumn
@@ -40,10 +41,14 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
             return TensorColumn(name, stored_name, spec)
         case specs.EncodedImage():
             return ImageColumn(name, stored_name, spec)
+        case specs.EncodedMask():
+            return MaskColumn(name, stored_name, spec)
+        case specs.Boxes():
+            return BoxesColumn(name, spec, in_lists)
         case specs.Text():
             return TextColumn(name, stored_name)
         case specs.FeatureList():
-            step = dataclasses.replace(spec.spec, key=spec.key)
+            step = spec.spec if spec.key is None else dataclasses.replace(spec.spec, key=spec.key)
             return ListColumn(name, spec, column_for(name, step, in_lists=True))
         case specs.Key():
             return KeyColumn(name)

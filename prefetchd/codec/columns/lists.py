@@ -24,18 +24,22 @@ class ListColumn(Column):
         self.is_optional = spec.allow_missing or step.is_optional
         self._reader = StepReader(step, self.is_optional)
         super().__init__(name, self._reader.stored_names[0])
-        self.companions = self._reader.stored_names[1:]
         self.step = step
         self._spec = spec
         self._lengths = f"{name}_length"
         self.is_slow = step.is_slow
-        self.row_bytes = (spec.steps or 0) * step.row_bytes
-        self.blanks = {**step.blanks, self._lengths: 0}
+        self._follow_step()
 
     def link(self, columns: Mapping[str, Column]) -> None:
         """A step sees the steps of other lists."""
         self.step.link({n: c.step if isinstance(c, ListColumn) else c for n, c in columns.items()})
+        self._follow_step()
+
+    def _follow_step(self) -> None:
+        """Linking may change these."""
         self.companions = self._reader.stored_names[1:]
+        self.row_bytes = (self._spec.steps or 0) * self.step.row_bytes
+        self.blanks = {**self.step.blanks, self._lengths: 0}
 
     def lengths(self, cells: Mapping[StoredName, Cells]) -> Array:
         return self._reader.counts(cells)

@@ -31,7 +31,8 @@ def sizes_of_cells(cells: Cells, in_lists: bool) -> Sizes:
         return by_record(owners[rows].repeat(cells.counts[rows]), amounts)
 
     values, most_values = by_record(owners, cells.counts), int(cells.counts.max(initial=0))
-    return Sizes(counts, nbytes, values, most_values, most_steps, first_string, sum_over_strings)
+    readers = first_string, sum_over_strings, sum_over_strings
+    return Sizes(counts, nbytes, values, most_values, most_steps, *readers)
 
 
 def sizes_of_outline(outline: Outline | None, in_lists: bool) -> Sizes:
@@ -45,4 +46,5 @@ def sizes_of_outline(outline: Outline | None, in_lists: bool) -> Sizes:
         steps,
         lambda: head,
         lambda measure: nbytes * measure(head) // len(head) if head else nbytes,
+        lambda measure: values * measure(head),
     )

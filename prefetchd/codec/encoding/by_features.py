@@ -11,6 +11,7 @@ from .. import specs
 from ..arrays import Array
 from ..example import StoredName
 from ..framing import Bytes
+from .boxes import by_side, side_features
 from .by_spec import STRING_KINDS, cell_encoder, check_length, is_rounded
 from .checking import CheckedBatch
 from .column import OBJECTS, Column
@@ -35,8 +36,9 @@ class _Feature:
         self.stored_name = StoredName(name if spec.key is None else spec.key, in_lists)
         self.cell = cell_encoder(spec.spec if isinstance(spec, specs.FeatureList) else spec)
         self.ready_types = frozenset({bytes}) if in_lists else self.cell.ready_types
-        self.length_suffixes = ["_length"] * (in_lists or isinstance(spec, specs.Padded))
-        if in_lists and isinstance(self.cell.spec, specs.Padded | specs.Ragged):
+        is_padded = isinstance(self.cell.spec, specs.Padded | specs.Boxes)
+        self.length_suffixes = ["_length"] * (in_lists or is_padded)
+        if in_lists and (is_padded or isinstance(self.cell.spec, specs.Ragged)):
             self.length_suffixes.append("_step_length")
         if is_rounded(self.cell.spec):
             logger.warning(
@@ -69,7 +71,7 @@ class _Feature:
             ]
 
         # An image is too slow to encode twice, once for the check and once for the file.
-        if isinstance(self.cell.spec, specs.EncodedImage):
+        if isinstance(self.cell.spec, specs.EncodedImage | specs.EncodedMask):
             return Column(column.name, OBJECTS, encode(0, column.rows), numbers=column.numbers)
         return Column(column.name, OBJECTS, Made(column.rows, encode), numbers=column.numbers)
 
@@ -120,9 +122,12 @@ class _Feature:
 class FeatureEncoder:
     def __init__(self, features: specs.Features) -> None:
         self.features = features
+        self._split = {name: side for name in features if (side := side_features(features[name]))}
+        sides = {key: spec for each in self._split.values() for key, spec in each.items()}
+        whole = {name: spec for name, spec in features.items() if name not in self._split}
         self._by_name = {
             name: _Feature(name, spec)
-            for name, spec in features.items()
+            for name, spec in (sides | whole).items()
             if not isinstance(spec, specs.Key | specs.Payload)
         }
         # Of several that read one key, a plain feature decides, and then one of the same name.
@@ -140,6 +145,8 @@ class FeatureEncoder:
         self, values: Mapping[str, Any], lists: Mapping[str, Iterable[Any]] | None
     ) -> tuple[Mapping[str, Any], Mapping[str, Iterable[Any]] | None]:
         """What to store in place of a record's features and feature lists."""
+        if self._split:
+            values, lists = by_side(values, self._split), lists and by_side(lists, self._split)
         values, steps, find = dict(values), {}, self._by_key.get
         for key, value in values.items():
             if (feature := find(key)) and type(value) not in feature.ready_types:
@@ -155,7 +162,7 @@ class FeatureEncoder:
 
     def columns(self, given: Any) -> list[Column]:
         """What to store in place of a batch."""
-        named = named_values(given)
+        named = by_side(named_values(given), self._split)
         valid = self._take_valid(named)
         listed = self._listed(named)
         # Each listed column takes its own offsets and lengths out of `named`.

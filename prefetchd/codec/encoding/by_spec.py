@@ -10,7 +10,7 @@ import numpy as np
 from .. import specs, tensors
 from ..arrays import Array, object_array
 from ..example import BYTES, FLOAT, INT
-from ..images.encoding import png_of, stored_pixels
+from ..images.encoding import as_bytes, in_file_order, png_of
 from .column import OBJECTS
 from .fitting import in_shape, with_dtype
 from .values import field, is_nan, is_pandas_null
@@ -70,7 +70,35 @@ def _tensor(spec: specs.SerializedTensor, cells: Array) -> tuple[int, Array]:
 
 
 def _image(spec: specs.EncodedImage, cells: Array) -> tuple[int, Array]:
-    return OBJECTS, object_array([png_of(stored_pixels(np.asarray(cell), spec)) for cell in cells])
+    def file_of(image: Array) -> bytes:
+        pixels = in_file_order(image, spec)
+        if spec.bitcast:
+            floats = with_dtype(pixels, np.dtype("<f4"))
+            return png_of(np.ascontiguousarray(floats).view(np.uint8))
+        if spec.dtype == "uint16":
+            return png_of(with_dtype(pixels, np.dtype(np.uint16)))
+        return png_of(as_bytes(pixels, spec))
+
+    return OBJECTS, object_array([file_of(np.asarray(cell)) for cell in cells])
+
+
+def _mask(spec: specs.EncodedMask, cells: Array) -> tuple[int, Array]:
+    def file_of(mask: Array) -> bytes:
+        if mask.ndim < 2 or mask.shape[2:] not in ((), (1,)) or not mask.size:
+            raise ValueError(f"its shape is {mask.shape}, not (height, width)")
+        specs.check_pixel_limit(mask.shape[0], mask.shape[1], "the mask")
+        values = with_dtype(np.atleast_3d(mask), np.dtype(np.uint16))
+        with_dtype(values, np.dtype(spec.dtype))  # or it could not be read back
+        return png_of(values if values.max() > 255 else values.astype(np.uint8))
+
+    return OBJECTS, object_array([file_of(np.asarray(cell)) for cell in cells])
+
+
+def _boxes(spec: specs.Boxes, cells: Array) -> tuple[int, Array]:
+    count = math.prod(shape := cells.shape[1:])
+    if count % 4 or (count and len(shape) > 1 and shape[1:] != (4,)):
+        raise ValueError(f"its shape is {shape}, not (boxes, 4)")
+    return FLOAT, with_dtype(cells, np.dtype(np.float32))
 
 
 _RULES: dict[type[specs.Spec], Rule] = {
@@ -81,6 +109,8 @@ _RULES: dict[type[specs.Spec], Rule] = {
     specs.Raw: _raw,
     specs.SerializedTensor: _tensor,
     specs.EncodedImage: _image,
+    specs.EncodedMask: _mask,
+    specs.Boxes: _boxes,
 }
 
 
@@ -94,7 +124,8 @@ class CellEncoder:
         self._shape = getattr(spec, "shape", None)
         self._is_list = isinstance(spec, specs.Fixed | specs.Ragged | specs.Padded | specs.Text)
         self.is_string_tensor = isinstance(spec, specs.SerializedTensor) and spec.dtype == "bytes"
-        takes_one = math.prod(self._shape or ()) == 1 and not isinstance(spec, specs.EncodedImage)
+        has_axes = isinstance(spec, specs.EncodedImage | specs.EncodedMask | specs.Boxes)
+        takes_one = math.prod(self._shape or ()) == 1 and not has_axes
         self._nan_is_missing = self._dtype == "bytes" or not (self._is_list or takes_one)
         # A value of one of these types is stored as it is, with no look at it.
         self.ready_types: frozenset[type] = _BYTES_TYPES | {type(None)}

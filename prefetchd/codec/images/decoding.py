@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -151,10 +150,6 @@ def stated_size(head: bytes) -> Size | None:
     except Exception:  # Pillow's parsers raise whatever a bad byte leads them to
         return None
     return (height, width) if height and width else None
-
-
-def stated_pixels(head: bytes) -> int:
-    return math.prod(stated_size(head) or [0])
 
 
 def _check_whole(data: bytes, kind: str) -> None:

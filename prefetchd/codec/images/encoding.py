@@ -6,13 +6,14 @@ import numpy as np
 
 from ..arrays import Array
 from ..specs import EncodedImage, check_pixel_limit
+from . import png
 
 # In levels of 255. Normalising in float32 moves a value by far less.
 _MOST_ROUNDING = 0.01
 
 
-def stored_pixels(image: Array, spec: EncodedImage) -> Array:
-    """The bytes of `(height, width, channels)` that the spec reads as `image`."""
+def in_file_order(image: Array, spec: EncodedImage) -> Array:
+    """A row of the spec's column, as `(height, width, channels)`."""
     pixels = image
     if image.ndim == 2 and spec.channels == 1:
         pixels = image[..., None]
@@ -23,6 +24,11 @@ def stored_pixels(image: Array, spec: EncodedImage) -> Array:
         axes = axes.format(spec.channels)
         raise ValueError(f"its shape is {image.shape}, not ({axes}); give an image file as bytes")
     check_pixel_limit(pixels.shape[0], pixels.shape[1], "the image")
+    return pixels
+
+
+def as_bytes(pixels: Array, spec: EncodedImage) -> Array:
+    """The bytes that a spec of 8 bits reads as `pixels`."""
     if pixels.dtype == np.uint8:
         return pixels
     if pixels.dtype.kind not in "iuf":
@@ -42,11 +48,13 @@ def stored_pixels(image: Array, spec: EncodedImage) -> Array:
 def png_of(pixels: Array) -> bytes:
     from PIL import Image
 
-    png = io.BytesIO()
+    if pixels.dtype == np.uint16:
+        return png.of_16_bits(pixels)
+    file = io.BytesIO()
     # Higher levels take several times as long, for photos that are a few percent smaller.
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image.save(png, "PNG", compress_level=1)
-    return png.getvalue()
+    image.save(file, "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def jpeg_of(pixels: Array, quality: int) -> bytes:

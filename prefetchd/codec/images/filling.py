@@ -17,7 +17,7 @@ from ..columns.base import Mapper
 from ..specs import MAX_IMAGE_PIXELS, STORED, EncodedImage, EncodedMask
 from . import png
 from .crops import Size, placement
-from .decoding import BadImage, ImageDecoder
+from .decoding import BadImage, ImageDecoder, stated_size
 from .formats import JPEG_SIGNATURE, orientation
 from .resize import Resizer
 
@@ -159,11 +159,7 @@ class ImageFiller:
         return {
             row: size
             for row, data in enumerate(files if self._resizer.is_native else ())
-            if data.startswith(JPEG_SIGNATURE)
-            and has_libjpeg()
-            and (size := native.ext.jpeg_size(data))
-            and size[0] * size[1] <= MAX_IMAGE_PIXELS
-            and not (self._spec.upright and orientation(data) != 1)
+            if (size := _jpeg_size(data)) and not (self._spec.upright and orientation(data) != 1)
         }
 
     def _warn_if_mask(self, data: bytes) -> None:
@@ -176,6 +172,18 @@ class ImageFiller:
                 self._name,
                 "16-bit" if header.bits == 16 else "palette",
             )
+
+
+def header_size(data: bytes) -> Size | None:
+    """Like `stated_size`, but quick for an ordinary JPEG image."""
+    return (_jpeg_size(data) if native.enabled() else None) or stated_size(data)
+
+
+def _jpeg_size(data: bytes) -> Size | None:
+    """Of an ordinary JPEG image within the limits."""
+    is_jpeg = data.startswith(JPEG_SIGNATURE) and has_libjpeg()
+    size = native.ext.jpeg_size(data) if is_jpeg else None
+    return size if size and size[0] * size[1] <= MAX_IMAGE_PIXELS else None
 
 
 def _shares(items: tuple[T, ...], item_bytes: int) -> list[tuple[T, ...]]:

@@ -151,6 +151,10 @@ class Boxes(Spec):
             )
         object.__setattr__(self, "key", keys)
 
+    @property
+    def stored_keys(self) -> tuple[str, ...]:
+        return (self.key,) if isinstance(self.key, str) else tuple(self.key)
+
     def __repr__(self) -> str:
         is_one = isinstance(self.key, str)
         key = as_source(self.key) if is_one else f"({', '.join(map(as_source, self.key))})"

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...arguments import whole_number
 from .base import Spec
+from .images import Boxes
 from .whole_records import Key, Payload
 
 _MOST_STEPS = 1 << 24
@@ -40,4 +41,8 @@ class FeatureList(Spec):
         if steps is None and (stride, start) != (1, "first"):
             raise ValueError("stride and start describe a clip, so they need steps=")
         key = self.spec.key if self.key is None else self.key
+        if isinstance(self.spec, Boxes) and len(self.spec.stored_keys) > 1:
+            if self.key is not None:
+                raise ValueError("these Boxes name their four features, so leave out key")
+            key = None
         return {"key": key, "steps": steps, "stride": stride, "start": start}

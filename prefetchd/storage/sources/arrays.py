@@ -12,6 +12,7 @@ from ...codec import encoding, specs
 from ...codec.arrays import Allocator, Array
 from ...codec.columns.by_spec import column_for
 from ...codec.columns.typed_arrays import typed_array
+from ...codec.encoding.boxes import side_features
 from ...codec.example import BYTES, FLOAT, INT, StoredName
 from ...codec.framing import FRAME_BYTES, HEADER_BYTES
 from ...codec.records import ROW, SIZE, START, Block, Origin, Records
@@ -61,6 +62,10 @@ class Table(RecordSource):
     def provide(self, features: Features) -> None:
         readers: dict[str, list[Spec]] = {}
         for name, spec in features.items():
+            if sides := side_features(spec):
+                for key in filter(self._columns.__contains__, sides):
+                    readers.setdefault(key, []).append(specs.Ragged("float32"))
+                continue
             key = name if spec.key is None else spec.key
             if isinstance(spec, specs.Key | specs.Payload):
                 continue
