@@ -1,5 +1,6 @@
 """`prefetchd inspect`."""
 
+import collections
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from ..tools.inspect.inspection import Inspection
 
 _MOST_CLASSES = 20
+_MOST_FEATURES_ON_A_SCREEN = 8
 
 
 @click.command()
@@ -44,20 +46,38 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
         }
         output.show_json({**vars(found), **plain, "python": python, "config": config})
     else:
-        output.show_table(None, _overview(found))
-        if found.contents:
-            output.show()
-            header = ["feature", "kind", "present", "values", "content"]
-            rows = [_row(feature, found.sampled_records) for feature in found.contents]
-            output.show_table(header, rows, right=[2])
-        for note in found.notes:
-            output.show(f"\n{printable(note)}")
-        output.show(f"\n# For prefetchd.Loader\n{python}\n\n# For prefetchd serve\n{config}")
+        _show(found, f"# For prefetchd.Loader\n{python}\n\n# For prefetchd serve\n{config}")
     for fault in found.faults:
         output.note(f"Error: {printable(str(fault))}")
     if found.faults:
         output.note("`prefetchd verify` lists every fault.")
         raise click.exceptions.Exit(1)
+
+
+def _show(found: "Inspection", snippets: str) -> None:
+    overview = _overview(found)
+    output.show_table(None, overview)
+    if found.contents:
+        output.show()
+        header = ["feature", "kind", "present", "values", "content"]
+        rows = [_row(feature, found.sampled_records) for feature in found.contents]
+        output.show_table(header, rows, right=[2])
+    is_long = len(found.contents) > _MOST_FEATURES_ON_A_SCREEN
+    for note in [] if is_long else found.notes:
+        output.show(f"\n{printable(note)}")
+    output.show(f"\n{snippets}")
+    if is_long:
+        # The top has scrolled away. These are comments, so that the config can still be pasted.
+        for note in found.notes:
+            output.show(f"\n# {printable(note)}")
+        kinds = collections.Counter(feature.kind or "none" for feature in found.contents)
+        by_kind = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+        summary = [row for row in overview if row[0] not in ("passed over", "")]
+        summary.append(("features", f"{len(found.contents):,}: {by_kind}"))
+        if found.passed_over:
+            summary.append(("passed over", f"{len(found.passed_over):,}, listed at the top"))
+        output.show()
+        output.show_table(None, [(f"# {label}", value) for label, value in summary])
 
 
 def _overview(found: "Inspection") -> list[tuple[str, str]]:
@@ -85,7 +105,7 @@ def _overview(found: "Inspection") -> list[tuple[str, str]]:
 
 
 def _row(feature: "Feature", records: int) -> list[str]:
-    from ..tools.inspect.strings import format_range
+    from ..tools.inspect.guess import format_range
 
     share = f"{min(max(feature.present / records, 0.001), 0.999):.1%}"
     values = format_range(*feature.lengths)

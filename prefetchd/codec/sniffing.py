@@ -7,6 +7,10 @@ _SIGNATURES = {
     b"GIF89a": "a GIF image",
     b"version https://git-lfs": "a Git LFS pointer (`git lfs pull` fetches the real file)",
     b"PK\x03\x04": "a ZIP archive",
+    b"fLaC\x00": "FLAC audio",
+    b"OggS\x00": "Ogg audio or video",
+    b"ID3\x03\x00": "MP3 audio",
+    b"ID3\x04\x00": "MP3 audio",
     b"PAR1": "a Parquet file",
     b"%PDF": "a PDF document",
     b"\x93NUMPY": "a NumPy array file",
@@ -17,6 +21,7 @@ _SIGNATURES = {
     b"\xff\x06\x00\x00sNaPpY": "Snappy data",
     b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "an ArrayRecord or Riegeli file",
 }
+_RIFF_FORMS = {b"WEBP": "a WebP image", b"WAVE": "WAV audio", b"AVI ": "an AVI video"}
 
 
 def recognise(data: bytes) -> str | None:
@@ -24,8 +29,10 @@ def recognise(data: bytes) -> str | None:
     for signature, phrase in _SIGNATURES.items():
         if data.startswith(signature):
             return phrase
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return "a WebP image"
+    if data[:4] == b"RIFF" and data[8:12] in _RIFF_FORMS:
+        return _RIFF_FORMS[data[8:12]]
+    if data[:2] == b"\0\0" and data[4:8] == b"ftyp":
+        return "an MP4, HEIF or AVIF file"
     if data[257:262] == b"ustar":
         return "a tar archive"
     if _is_hadoop_snappy(data):

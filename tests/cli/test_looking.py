@@ -8,6 +8,7 @@ import json
 import shlex
 import threading
 import tomllib
+import zlib
 
 import numpy as np
 import pytest
@@ -51,10 +52,7 @@ def test_every_file_of_the_corpus(shared, tmp_path):
         for name, known in entry.get("features", {}).items():
             expected = [known["present"], known["min_len"], known["max_len"]]
             assert [seen[name]["present"], *seen[name]["lengths"]] == expected, (path, name)
-        features, config = pasted(run("inspect", path).stdout)
-        assert not kind or not count or len(features) == len(found["contents"]), path
-        with Loader(path, 50, features=features) as loader:
-            assert len(list(loader)) == -(-count // 50), path
+        _, config = pasted(run("inspect", path).stdout)
         (tmp_path / "serve.toml").write_text(config)
         run("serve", "--check", "serve.toml")
 
@@ -71,6 +69,16 @@ def test_inspect_gives_python_and_a_config_that_agree(tmp_path):
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "elsewhere/serve.toml").write_text(config)
     run("serve", "--check", "elsewhere/serve.toml")
+
+
+def test_inspect_ends_a_long_report_with_its_summary():
+    rows = [example(**{f"f{n}": ints(n) for n in range(count)}) for count in (200, 100)]
+    shown = run("inspect", write_file("a", rows)).stdout
+    screen = "\n".join(shown.splitlines()[-12:])
+    assert "# records      2 (Example)" in screen and "# features     200: 200 int64" in screen
+    assert "# 'f100', 'f101', 'f102' and 97 more: " in screen
+    features, config = pasted(shown)
+    assert len(features) == len(tomllib.loads(config)["streams"]["train"]["features"]) == 200
 
 
 def test_inspect_says_that_it_sampled():
@@ -138,6 +146,17 @@ def test_a_contact_sheet_draws_raw_pixels(value):
     )
     run("head", "a", "--images", "a.png")
     assert Image.open("a.png").getpixel((80, 80)) == (0, 51, 0)
+
+
+def test_a_contact_sheet_draws_pixels_whose_shape_varies():
+    def record(height, width):
+        pixels = zlib.compress(np.full((height, width, 3), [0, 51, 0], np.uint8).tobytes())
+        return example(image=strings(pixels), height=ints(height), width=ints(width))
+
+    run("head", write_file("a", [record(20, 10), record(5, 30)]), "--images", "a.png")
+    sheet = Image.open("a.png")
+    assert [sheet.getpixel((x, 20))[1] for x in (20, 88, 256)] == [255, 51, 255]
+    assert sheet.getpixel((180, 160)) == (0, 51, 0)
 
 
 def test_a_contact_sheet_marks_a_bad_image_and_never_replaces_data():

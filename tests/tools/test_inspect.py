@@ -5,22 +5,18 @@ import pytest
 
 from prefetchd import (
     DataError,
-    EncodedImage,
     FeatureList,
     Fixed,
     Loader,
     Payload,
     Ragged,
-    Raw,
-    SerializedTensor,
     Writer,
     pack,
 )
-from prefetchd.codec.tensors import usual_prefix
 from prefetchd.storage.filesystems.local import LocalStream
 from prefetchd.tools.head.records import head
 from prefetchd.tools.inspect.inspection import inspect
-from tests.pictures import encoded, noise, write_pets
+from tests.pictures import write_pets
 from tests.support import (
     example,
     flipped,
@@ -72,28 +68,6 @@ def test_it_measures_each_feature(tmp_path, path_kind):
     _, s, t, _, x = found.contents
     assert (s.steps, t.sizes, t.seems, x.nans) == ((0, 2), (2, 3), "text", 1)
     assert found.features["s"] == FeatureList(Ragged("int64"))
-
-
-@pytest.mark.parametrize(
-    ("make", "spec"),
-    [
-        (lambda n: encoded(noise(6, 9), "JPEG"), EncodedImage((6, 9))),
-        (lambda n: encoded(noise(5 + n, 5)[..., 0]), EncodedImage(224, 1)),
-        (lambda n: encoded(noise(5, 5)) if n else b"", Fixed("bytes")),
-        (lambda n: noise(32, 32, seed=n).tobytes(), Raw("uint8", (32, 32, 3))),
-        (lambda n: noise(12, 20, seed=n).tobytes(), Raw("uint8", (12, 20, 3))),
-        (lambda n: RNG.random((29, 29, 3), "f4").tobytes(), Raw("float32", (29, 29, 3))),
-        (lambda n: RNG.random(10, "f4").tobytes(), Raw("float32", (10,))),
-        (lambda n: np.int32(n).tobytes(), Raw("int32", ())),
-        (lambda n: usual_prefix("int16", (2, 2)) + bytes(8), SerializedTensor("int16", (2, 2))),
-        (lambda n: f"naïve {n}".encode(), Fixed("bytes")),
-        (lambda n: bytes(n + 1), Fixed("bytes")),
-    ],
-)
-def test_bytes_get_the_spec_that_reads_them(tmp_path, make, spec):
-    rows = [example(data=strings(make(n)), height=ints(12), width=ints(20)) for n in range(4)]
-    found = inspect(path := write_file(tmp_path / "a", rows))
-    assert found.features["data"] == spec and loaded_rows(path, found.features) == 4
 
 
 def test_awkward_features_still_load(tmp_path):

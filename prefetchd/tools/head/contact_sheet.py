@@ -9,19 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ...codec import example, tensors
+from ...codec import example
 from ...codec.arrays import Array
 from ...codec.example import BYTES, FLOAT, STEPS, Stored, StoredName
 from ...codec.images.decoding import decode_image
 from ...codec.images.formats import image_format
-from ...codec.specs import FeatureList, Raw, SerializedTensor
+from ...codec.specs import FeatureList, Spec
 from ...errors import DataError, printable
 from ...storage.filesystems.base import StorageOptions
 from ...storage.tfrecord.discovery import Paths
 from ..common.inputs import Inputs
 from ..inspect.inspection import Inspection, examine
 from ..inspect.strings import as_text
-from .records import records_of
+from .raw_pictures import drawable, first_picture
+from .records import Record, records_of
 
 MOST_IMAGES = 1024
 
@@ -73,9 +74,7 @@ def contact_sheet(
         label = _label(stored, found.classes)
         captions.append(f"{record.origin.record}: {label}" if label else str(record.origin.record))
         try:
-            tiles.append(
-                _tile(_pixels(stored.get(stored_name, example.NOTHING), choices[stored_name]))
-            )
+            tiles.append(_tile(_pixels(record, stored_name, choices[stored_name])))
         except ValueError as error:
             faults.append(DataError(str(error), *record.origin, stored_name.key))
             tiles.append(_cross())
@@ -84,20 +83,20 @@ def contact_sheet(
 
 def _image_features(
     found: Inspection,
-) -> Iterator[tuple[StoredName, Raw | SerializedTensor | None]]:
+) -> Iterator[tuple[StoredName, Spec | None]]:
     """The features with pixels, and for those that are not encoded, their spec."""
     for feature in found.contents:
         if feature.holds_images:
             yield StoredName(feature.name, feature.is_list), None
     for name, spec in found.features.items():
-        step = spec.spec if isinstance(spec, FeatureList) else spec
-        if isinstance(step, Raw | SerializedTensor) and step.dtype != "bytes":
-            is_picture = len(step.shape) > 1 and step.shape[2:] in ((), (1,), (3,), (4,))
-            if is_picture and all(step.shape) and np.dtype(step.dtype).kind in "biuf":
-                yield StoredName(spec.key or name, step is not spec), step
+        if readable := drawable(spec):
+            key = spec.key or name
+            is_list = any(feature.is_list for feature in found.contents if feature.name == key)
+            yield StoredName(key, is_list and isinstance(spec, FeatureList)), readable
 
 
-def _pixels(stored: Stored, spec: Raw | SerializedTensor | None) -> Array:
+def _pixels(record: Record, stored_name: StoredName, spec: Spec | None) -> Array:
+    stored = (record.features or {}).get(stored_name, example.NOTHING)
     if stored.kind == STEPS and stored.values:
         stored = stored.values[0]
     if stored.kind != BYTES or not stored.values:
@@ -105,12 +104,7 @@ def _pixels(stored: Stored, spec: Raw | SerializedTensor | None) -> Array:
     value: bytes = stored.values[0]
     if spec is None or image_format(value):
         return decode_image(value)
-    if isinstance(spec, SerializedTensor):
-        values = tensors.parse_tensor(value, spec.dtype, spec.shape)
-    elif len(value) == math.prod(spec.shape) * np.dtype(spec.dtype).itemsize:
-        values = np.frombuffer(value, spec.dtype).reshape(spec.shape)
-    else:
-        raise ValueError(f"its {len(value)} bytes do not fit {spec!r}")
+    values = first_picture(record.payload, stored_name.key, spec)
     if values.dtype != np.uint8:
         values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
         low, high = min(0, values.min()), values.max()

@@ -1,20 +1,21 @@
-"""Describes each stored feature of a sample, and finds the spec that would read it."""
+"""Describes each stored feature of a sample."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...codec import example, sortedness
+from ...codec import sortedness
 from ...codec.arrays import Array, Batch, object_array
-from ...codec.columns.by_spec import column_for
 from ...codec.columns.cells import CellFinder, Cells
 from ...codec.example import ABSENT, BYTES, DTYPE_OF_KIND, FLOAT, INT, STEPS, StoredName
 from ...codec.records import Records
-from ...codec.specs import FeatureList, Features, Fixed, Spec
 from ...codec.summary import Summary, Tally
+from .boxes import may_be_side
+from .guess import Guess
+from .stated_shapes import MOST_AXES, may_state_axes, stated_shapes
 from .strings import guess
 
 _MOST_CELLS = 1 << 21
@@ -38,42 +39,65 @@ class Feature:
     holds_images: bool = False
 
 
-def describe_features(
-    records: Records, summary: Summary, notes: list[str]
-) -> tuple[list[Feature], Features]:
-    inferred = summary.features()
-    described: dict[StoredName, Feature] = {}
-    features: Features = {}
+@dataclass
+class Evidence:
+    """What the choice of a feature's spec rests on."""
+
+    feature: Feature
+    kinds: list[str]  # all that its values have
+    counts_crc: int  # of how many values each record has, to find features that go together
+    is_always_there: bool  # as a list of its kind, if perhaps an empty one
+    is_optional_scalar: bool  # one value or no list at all, as a default needs
+    guess: Guess | None = None  # for strings
+    values: Array | None = None  # for what may be a side of boxes
+
+
+def describe_features(records: Records, summary: Summary) -> dict[StoredName, Evidence]:
+    tallies = summary.tallies
+    described: dict[StoredName, Evidence] = {}
+    axes: dict[str, Array] = {}
     # Numbers go first, since they may state the shape of raw pixels.
-    stored_names = sorted(
-        summary.tallies,
-        key=lambda stored_name: (summary.tallies[stored_name].kind == BYTES, stored_name),
-    )
+    stored_names = sorted(tallies, key=lambda name: (tallies[name].kind == BYTES, name))
     for stored_name, cells in _cells(records, stored_names):
-        tally, name = (
-            summary.tallies[stored_name],
-            example.column_name(stored_name, summary.tallies),
-        )
-        described[stored_name] = feature = _measure(stored_name, tally, cells)
-        spec = inferred[name]
-        if tally.kind == BYTES and (
-            strings := [value for _, value in strings_by_row(stored_name, cells)]
-        ):
-            guessed = guess(strings, _stated_sides(list(described.values())))
-            sizes = list(map(len, strings))
-            feature.sizes, feature.seems = (min(sizes), max(sizes)), guessed.seems
-            feature.holds_images = guessed.are_images
-            spec = _refined(spec, guessed.spec)
-        kinds = set(np.unique((cells.steps() if stored_name.in_lists else cells).kinds).tolist())
-        if len(seen := sorted(DTYPE_OF_KIND[kind] for kind in kinds & DTYPE_OF_KIND.keys())) > 1:
-            notes.append(
-                f"No spec fits {stored_name.key!r}, which holds both {' and '.join(seen)}."
-            )
-        else:
-            features[name] = spec
-    return [described[stored_name] for stored_name in sorted(described)], _without_collisions(
-        features
+        tally, key = tallies[stored_name], stored_name.key
+        described[stored_name] = found = _gather(stored_name, tally, cells)
+        if tally.kind == BYTES:
+            _guess_strings(found, strings_by_row(stored_name, cells), axes)
+        elif stored_name.in_lists or len(found.kinds) > 1:
+            continue
+        elif tally.kind == FLOAT and may_be_side(key):
+            found.values = _numbers(cells, FLOAT)
+        elif tally.kind == INT and 0 < tally.most <= MOST_AXES and may_state_axes(key):
+            full = np.flatnonzero(cells.counts == tally.most)
+            axes[key] = np.full((len(records), tally.most), -1)
+            axes[key][full] = _numbers(cells.take(full.tolist()), INT).reshape(-1, tally.most)
+    return dict(sorted(described.items()))
+
+
+def _gather(stored_name: StoredName, tally: Tally, cells: Cells) -> Evidence:
+    kinds = np.unique((cells.steps() if stored_name.in_lists else cells).kinds).tolist()
+    has_list = cells.kinds == tally.kind
+    return Evidence(
+        _measure(stored_name, tally, cells),
+        kinds=sorted(DTYPE_OF_KIND[kind] for kind in kinds if kind in DTYPE_OF_KIND),
+        counts_crc=zlib.crc32(cells.counts.tobytes()),
+        is_always_there=bool(has_list.all()),
+        is_optional_scalar=tally.most == 1 and bool((cells.counts == has_list).all()),
     )
+
+
+def _guess_strings(
+    found: Evidence, strings: Sequence[tuple[int, bytes]], axes: Mapping[str, Array]
+) -> None:
+    if not strings:
+        return
+    feature, (rows, values) = found.feature, zip(*strings, strict=True)
+    shapes = stated_shapes(feature.name, axes, np.array(rows))
+    if feature.is_list:  # whose steps cannot take an axis from the record's features
+        shapes = (shape for shape in shapes if (shape.axes == shape.axes[0]).all())
+    found.guess = guess(values, feature.name, shapes)
+    feature.sizes = (min(map(len, values)), max(map(len, values)))
+    feature.seems, feature.holds_images = found.guess.seems, found.guess.are_images
 
 
 def _cells(
@@ -93,10 +117,7 @@ def _measure(stored_name: StoredName, tally: Tally, cells: Cells) -> Feature:
         feature.steps, cells = (int(steps.min()), int(steps.max())), cells.steps()
     if kind in (None, "bytes"):
         return feature
-    if not (is_kind := cells.kinds == tally.kind).all():
-        cells = cells.take(np.flatnonzero(is_kind).tolist())
-    values: Any = np.empty(int(cells.counts.sum()), kind)
-    cells.numbers(values, None)
+    values = _numbers(cells, tally.kind)
     if tally.kind == FLOAT:
         is_nan = np.isnan(values)
         values, feature.nans = values[~is_nan], int(is_nan.sum())
@@ -105,40 +126,18 @@ def _measure(stored_name: StoredName, tally: Tally, cells: Cells) -> Feature:
     return feature
 
 
+def _numbers(cells: Cells, kind: int) -> Array:
+    """All those of one kind, end to end."""
+    if not (is_kind := cells.kinds == kind).all():
+        cells = cells.take(np.flatnonzero(is_kind).tolist())
+    values = np.empty(int(cells.counts.sum()), DTYPE_OF_KIND[kind])
+    cells.numbers(values, None)
+    return values
+
+
 def plain_number(value: Any) -> float:
     """A float32 by its shortest digits, so that 0.1 does not become 0.10000000149."""
     return float(str(value)) if isinstance(value, np.floating) else int(value)
-
-
-def _stated_sides(features: Sequence[Feature]) -> list[tuple[int, int]]:
-    def constants(ending: str) -> list[int]:
-        ranges = (
-            f.range for f in features if f.kind == "int64" and f.name.lower().endswith(ending)
-        )
-        return [int(ends[0]) for ends in ranges if ends and ends[0] == ends[1] > 0][:4]
-
-    return [(height, width) for height in constants("height") for width in constants("width")]
-
-
-def _refined(spec: Spec, one_string: Spec | None) -> Spec:
-    if isinstance(spec, FeatureList):
-        return dataclasses.replace(spec, spec=_refined(spec.spec, one_string))
-    return one_string if one_string and spec == Fixed("bytes") else spec
-
-
-def _without_collisions(features: Features) -> Features:
-    """Renames a feature whose name is also that of another's offsets or lengths."""
-    taken: set[str] = set()
-    renamed: Features = {}
-    for stored, spec in sorted(features.items()):
-        name = stored
-        while taken & (columns := column_for(name, spec).blanks.keys()):
-            name += "_"
-        taken |= columns
-        renamed[name] = (
-            spec if name == stored else dataclasses.replace(spec, key=spec.key or stored)
-        )
-    return renamed
 
 
 def sorted_feature(records: Records, summary: Summary) -> str | None:

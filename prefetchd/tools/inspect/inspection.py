@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ...codec import sortedness
 from ...codec.example import DTYPE_OF_KIND, StoredName
 from ...codec.records import SIZE
-from ...codec.specs import MAX_FEATURES, EncodedImage, FeatureList, Features, Fixed, Payload
+from ...codec.specs import MAX_FEATURES, EncodedImage, FeatureList, Features, Payload
 from ...codec.summary import Summary
 from ...errors import DataError
 from ...storage.filesystems.base import File, StorageOptions
@@ -17,6 +17,7 @@ from ..common.inputs import Inputs
 from .features import Feature, describe_features, is_plausible_name, sorted_feature
 from .sampling import take_sample
 from .strings import guess
+from .suggestions import suggest
 
 _FILES_ASKED = 16
 
@@ -59,8 +60,11 @@ def examine(inputs: Inputs) -> Inspection:
         tally.kind not in DTYPE_OF_KIND and not is_plausible_name(stored_name.key)
         for stored_name, tally in summary.tallies.items()
     )
-    notes: list[str] = []
-    described, features = ([], {}) if is_other else describe_features(records, summary, notes)
+    evidence = {} if is_other else describe_features(records, summary)
+    described = [found.feature for found in evidence.values()]
+    stored, classes = _stored(inputs)
+    inferred = {} if is_other or len(others) else summary.features()
+    features, notes = suggest(inferred, stored, evidence, sample.is_whole)
     kind = "SequenceExample" if any(feature.is_list for feature in described) else "Example"
     if len(records) and is_other:
         kind, seems = "other", guess(list(records[:64].payloads())).seems
@@ -71,7 +75,6 @@ def examine(inputs: Inputs) -> Inspection:
         notes.append(f"{len(others):,} of the records read have no features, such as {first}.")
     if (name := sorted_feature(records, summary)) is not None:
         notes.append(sortedness.sorted_warning(name))
-    stored, classes = _stored(inputs)
     sizes = records.refs[:, SIZE]
     return Inspection(
         files=inputs.files,
@@ -86,7 +89,7 @@ def examine(inputs: Inputs) -> Inspection:
         else None,
         kind=kind if len(records) else None,
         contents=described,
-        features=_best(stored, {} if len(others) else features),
+        features=features or {"data": Payload()},
         classes=classes,
         notes=notes,
         faults=sample.faults.listed,
@@ -115,11 +118,3 @@ def image_stored_names(inputs: Inputs) -> list[StoredName]:
         if isinstance(spec.spec if isinstance(spec, FeatureList) else spec, EncodedImage):
             stored_names.append(StoredName(spec.key or name, isinstance(spec, FeatureList)))
     return list(dict.fromkeys(stored_names))
-
-
-def _best(stored: Features | None, seen: Features) -> Features:
-    """A Writer cannot tell what bytes are, so there the sample knows better."""
-    if not stored:
-        return seen or {"data": Payload()}
-    vague = (Fixed("bytes"), FeatureList(Fixed("bytes")))
-    return {name: seen.get(name, spec) if spec in vague else spec for name, spec in stored.items()}

@@ -2,12 +2,9 @@
 
 import collections
 import contextlib
-import io
 import math
 import re
-import warnings
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,22 +12,17 @@ from ...codec import tensors
 from ...codec.images.formats import image_format
 from ...codec.sizes import format_bytes
 from ...codec.sniffing import recognise
-from ...codec.specs import EncodedImage, Raw, SerializedTensor, Spec
+from ...codec.specs import SerializedTensor
 from ...storage.sources.base import spread_over
+from .guess import Guess
+from .images import guess_images, image_header
+from .raw_arrays import guess_raw, guess_zlib, is_zlib
+from .stated_shapes import StatedShape
 
-_MOST_OPENED = 64
 _MOST_SNIFFED = 2048
-_USUAL_SIDE = 224
-_LEAST_SIDE = 16
-_LEAST_FLOATS = 4
+_MOST_FILLED_VALUES = 1 << 16  # of a tensor that stores fewer than its shape holds
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]")
 _BASE64 = re.compile(rb"[A-Za-z0-9+/_-]{256,}={0,2}")
-
-
-class Guess(NamedTuple):
-    seems: str
-    spec: Spec | None = None  # that reads any one of the strings
-    are_images: bool = False  # most of them
 
 
 def as_text(value: bytes) -> str | None:
@@ -46,114 +38,76 @@ def describe(value: bytes) -> str:
     """One string that is not text, in a few words."""
     what = recognise(value)
     if kind := image_format(value):
-        header = _image_header(value)
+        header = image_header(value)
         what = f"{kind} image" + (f", {header[0]} high and {header[1]} wide" if header else "")
     elif tensor := tensors.describe_tensor(value):
         what = f"tensor of {tensor[0]} {tensor[1][:8]}"
+    elif is_zlib(value):
+        what = "zlib data"
     elif what in (None, "text"):
         what = value[:8].hex(" ") + " ..." * (len(value) > 8)
     return f"{format_bytes(len(value))}: {what}"
 
 
-def guess(values: Sequence[bytes], sides: Sequence[tuple[int, int]] = ()) -> Guess:
-    """`sides` are the heights and widths that other features state."""
+def guess(values: Sequence[bytes], key: str = "", shapes: Iterable[StatedShape] = ()) -> Guess:
+    """`key` is their feature's name, and `shapes` those that other features state."""
     if not (filled := [value for value in values if value]):
         return Guess("empty")
     some = spread_over(filled, _MOST_SNIFFED)
     if 2 * sum(image_format(value) is not None for value in some) >= len(some):
-        return _images(values)
-    sizes = set(map(len, values))
-    if tensor := _tensors(spread_over(filled, _MOST_OPENED), is_even=len(sizes) == 1):
+        return guess_images(values, key)
+    if tensor := _tensors(filled, has_blanks=len(filled) < len(values)):
         return tensor
     if all(as_text(value[:1024].rstrip(bytes(range(128, 256)))) is not None for value in some):
         if all(_BASE64.fullmatch(value[:4096]) for value in some):
             return Guess("base64 text")
         if all(as_text(value) is not None for value in some):
             return Guess("text")
-    if len(kinds := {recognise(value) for value in some}) == 1 and not kinds & {None, "text"}:
-        return Guess(f"each {kinds.pop()}")
-    if len(sizes) > 1:
-        return Guess("binary data")
-    return _raw(some, sides)
+    kinds = collections.Counter(map(recognise, some))
+    unknown = kinds.pop(None, 0) + kinds.pop("text", 0)
+    if 2 * unknown < len(some):
+        named = " or ".join(str(kind) for kind, _ in kinds.most_common())
+        return Guess(f"{'mostly' if unknown else 'each'} {named}")
+    if 2 * sum(map(is_zlib, some)) > len(some):
+        return guess_zlib(values, shapes)
+    return guess_raw(values, shapes)
 
 
-def _images(values: Sequence[bytes]) -> Guess:
-    kinds = collections.Counter(map(image_format, values))
-    others = kinds.pop(None, 0)
-    seems = f"{', '.join(str(kind) for kind, _ in kinds.most_common())} images"
-    images = [value for value in values if not others or image_format(value)]
-    headers = [_image_header(value) for value in spread_over(images, _MOST_OPENED)]
-    if not (found := [header for header in headers if header]):
-        return Guess(f"{seems}, damaged", None, True)
-    heights, widths, greys = zip(*found, strict=True)
-    high, wide = (format_range(min(sides), max(sides)) for sides in (heights, widths))
-    seems += f", {high} high and {wide} wide"
-    if others:
-        return Guess(f"{seems}, and {others:,} other", None, True)
-    is_even = len(set(zip(heights, widths, strict=True))) == 1
-    size = (heights[0], widths[0]) if is_even else _USUAL_SIDE
-    with contextlib.suppress(ValueError):  # past the limit on pixels
-        return Guess(seems, EncodedImage(size, 1 if all(greys) else 3), True)
-    return Guess(seems, None, True)
-
-
-def _image_header(value: bytes) -> tuple[int, int, bool] | None:
-    """The height and the width, and whether it is grey."""
-    from PIL import Image
-
-    # Pillow's parsers raise whatever a bad byte leads them to.
-    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-        image = Image.open(io.BytesIO(value), formats=[str(image_format(value))])
-        return image.height, image.width, image.mode in ("1", "L", "I", "I;16")
-    return None
-
-
-def _tensors(values: Sequence[bytes], is_even: bool) -> Guess | None:
-    found = []
+def _tensors(values: Sequence[bytes], has_blanks: bool) -> Guess | None:
+    found, are_sound = set(), not has_blanks
+    usual: dict[int, bytes] = {}  # for a size, the start of a sound tensor that has it
     for value in values:
+        if (start := usual.get(len(value))) and value.startswith(start):
+            continue
         # Checking the first byte spares protobuf nearly all that are not tensors.
         if not value.startswith(b"\x08") or not (tensor := tensors.describe_tensor(value)):
             return None
-        found.append(tensor)
-    dtype, shape = found[0]
-    if len(set(found)) > 1:
-        return Guess("serialized tensors of differing shapes or types")
-    seems = f"serialized tensors of {dtype} {shape[:8]}"
+        found.add(tensor)
+        are_sound = are_sound and _is_sound_tensor(value, *tensor)
+        if are_sound and tensor[0] != "bytes":
+            start = tensors.usual_prefix(*tensor)
+            if len(start) + math.prod(tensor[1]) * np.dtype(tensor[0]).itemsize == len(value):
+                usual[len(value)] = start
+    dtypes, shapes = zip(*found, strict=True)
+    if len(set(dtypes)) > 1:
+        return Guess("serialized tensors of differing types")
+    shape, shown = None, "with differing numbers of axes"
+    if len(set(map(len, shapes))) == 1:
+        shape = tuple(a[0] if len(set(a)) == 1 else None for a in zip(*shapes, strict=True))
+        shown = str(shape[:8])
+    seems = f"serialized tensors of {dtypes[0]} {shown}"
     with contextlib.suppress(ValueError):
-        if is_even or dtype == "bytes":
-            return Guess(seems, SerializedTensor(dtype, shape))
-    return Guess(seems)
+        if are_sound:
+            return Guess(seems, SerializedTensor(dtypes[0], shape))
+    return Guess(f"{seems}, some of them empty, damaged or too large")
 
 
-def _raw(values: Sequence[bytes], sides: Sequence[tuple[int, int]]) -> Guess:
-    """Strings of one size are most likely `tobytes()` of an array."""
-    size = len(values[0])
-    head = b"".join(value[: 1 << 16] for value in spread_over(values, _MOST_OPENED))
-    dtype = "float32" if size % 4 == 0 and _could_be_floats(head) else "uint8"
-    if size in (4, 8) and np.frombuffer(head, f"<i{size}").max() < 1 << 16:
-        dtype = f"int{8 * size}" if np.frombuffer(head, f"<i{size}").min() >= -1 else dtype
-    count = size // np.dtype(dtype).itemsize
-    if count == 1:
-        return Guess(f"a raw number, perhaps {dtype}", Raw(dtype, ()))
-    squares = [
-        (side, side) for depth in (3, 1) if (side := math.isqrt(count // depth)) >= _LEAST_SIDE
-    ]
-    for at, (height, width) in enumerate([*sides, *squares]):
-        for channels in (3, 1, 4) if at < len(sides) else (3, 1):
-            if height * width * channels == count:
-                shape = (height, width, channels)
-                return Guess(f"raw pixels, perhaps {dtype} {shape}", Raw(dtype, shape))
-    return Guess(f"a raw array, perhaps of {dtype}", Raw(dtype, (count,)))
-
-
-def _could_be_floats(stored: bytes) -> bool:
-    """Other bytes, read as floats, are now and then huge, tiny or not numbers."""
-    exponents = np.frombuffer(stored, "<u4") << 1
-    exponents = exponents[exponents != 0] >> 24
-    return len(exponents) >= _LEAST_FLOATS and bool(((exponents > 87) & (exponents < 157)).all())
-
-
-def format_range(low: float, high: float) -> str:
-    """Such as "3" or "1 to 512"."""
-    ends = [f"{end:,}" if isinstance(end, int) else f"{end:.6g}" for end in (low, high)]
-    return ends[0] if low == high else " to ".join(ends)
+def _is_sound_tensor(value: bytes, dtype: str, shape: tuple[int, ...]) -> bool:
+    count = math.prod(shape)
+    if min(shape, default=0) < 0 or count > max(len(value), _MOST_FILLED_VALUES):
+        return False
+    try:
+        tensors.parse_tensor(value, dtype, shape)
+    except ValueError:
+        return False
+    return True
