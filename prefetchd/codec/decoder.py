@@ -38,6 +38,9 @@ class Decoder:
     amiss takes the careful route, which both paths share and which alone words the errors.
     """
 
+    # Whether each block must say which source of a Mix it came from.
+    needs_sources = False
+
     def __init__(
         self,
         features: Features,
@@ -53,6 +56,8 @@ class Decoder:
             column.link(by_name)
         self._pad_to = pad_to
         self._inferred = inferred
+        # Puts features as the user would give them, for advice.
+        self.shown: Callable[[Features], Features] = dict
         names = [name for column in self.columns for name in column.blanks]
         for name, uses in collections.Counter(names + ["valid"] * bool(pad_to)).items():
             if uses > 1:
@@ -68,6 +73,7 @@ class Decoder:
             column.name: column.direct
             for column in self.columns
             if column.direct and column.stored_name and readers[column.stored_name] == 1
+            if self._may_be_direct(column)
         }
         others = [column for column in self.columns if column.name not in self._direct]
         self._cell_stored_names = list(
@@ -95,7 +101,7 @@ class Decoder:
             name: allocator.empty((len(sizes), size, *shape), dtype)
             for name, (_, shape, dtype) in self._direct.items()
         }
-        if native.ext.parse(self._schema, records.buffers(), records.refs, [*columns.values()]):
+        if self._parse(records, records.buffers(), [*columns.values()], allocator):
             return None
         if self._pad_to:
             columns["valid"] = filled(allocator, (len(sizes), size), _BOOL, True)
@@ -130,9 +136,7 @@ class Decoder:
             for name, (_, shape, dtype) in self._direct.items():
                 direct[name] = allocator.empty((count, *shape), dtype)
             tables = [np.empty((count, CELL_WIDTH), np.int64) for _ in self._cell_stored_names]
-            rows = native.ext.parse(
-                self._schema, buffers, records.refs, [*direct.values(), *tables]
-            )
+            rows = self._parse(records, buffers, [*direct.values(), *tables], allocator)
             irregular = set(np.searchsorted(ends, rows, "right").tolist()) if rows else ()
         for number, (start, end) in enumerate(itertools.pairwise([0, *ends])):
             if number in irregular:
@@ -153,6 +157,19 @@ class Decoder:
             if self._pad_to:
                 self._pad(batch, np.arange(end - start), allocator)
             yield Decoded(batch)
+
+    def of_source(self, source: int) -> "Decoder":
+        """The decoder whose columns have the stored names of one source of a `Mix`."""
+        return self
+
+    def _may_be_direct(self, column: Column) -> bool:
+        return True
+
+    def _parse(
+        self, records: Records, buffers: list[object], outputs: list[Array], allocator: Allocator
+    ) -> list[int]:
+        """Fills the direct columns and the tables of cells, and lists the irregular rows."""
+        return native.ext.parse(self._schema, buffers, records.refs, outputs)
 
     def _decode_carefully(self, records: Records, allocator: Allocator, key: int) -> Decoded:
         records = records.in_memory()
@@ -209,7 +226,7 @@ class Decoder:
             if cause == MISSING:
                 cause += f"; {list_keys(column.stored_name, stored)}"
             if self._inferred:
-                better = as_source(widened(self.features, stored))
+                better = as_source(self.shown(widened(self.features, stored)))
                 cause += f". The features were inferred from other records; pass features={better}"
         return record.error(0, cause, column.stored_name.key)
 

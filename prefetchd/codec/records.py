@@ -1,6 +1,7 @@
 """Runs of records, held as references into the blocks that they were read in."""
 
 import collections
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -44,7 +45,7 @@ class Block:
     Rows that are made from records have `reports`: by ROW, the faults of the records under them.
     """
 
-    __slots__ = ("data", "faults", "locate", "reports", "unread")
+    __slots__ = ("data", "faults", "locate", "source", "reports", "unread")
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class Block:
         self.locate = locate
         self.faults = faults or {}
         self.unread = unread
+        self.source = 0  # its number in a Mix, if that has `keys`
         self.reports: dict[int, list[DataError]] | None = None
 
 
@@ -133,6 +135,16 @@ class Records:
         refs = self.refs.copy()
         used, refs[:, BLOCK] = np.unique(refs[:, BLOCK], return_inverse=True)
         return Records([self.blocks[number] for number in used.tolist()], refs)
+
+    def of_source(self, source: int) -> "Records":
+        """The same records, in blocks that say which source of a Mix they came from."""
+        if not source:
+            return self
+        records = self.compacted()
+        blocks = list(map(copy.copy, records.blocks))
+        for block in blocks:
+            block.source = source
+        return Records(blocks, records.refs)
 
     def buffers(self) -> list[object]:
         """The blocks as the C extension takes them."""

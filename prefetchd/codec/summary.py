@@ -110,6 +110,14 @@ class Summary:
             start, step = rows.stop, min(8 * step, 1 + _MOST_CELLS // (1 + len(self.tallies)))
         return records[others]
 
+    def add_renamed(self, other: "Summary", keys: Mapping[str, object]) -> None:
+        """Takes in another's records, as if each value of `keys` were stored under its name."""
+        self.records += other.records
+        for (key, in_lists), tally in other.tallies.items():
+            names = [name for name, stored in keys.items() if stored == key]
+            for name in names or [key] * (key not in keys):
+                self._tally(StoredName(name, in_lists)).merge(tally)
+
     def features(self) -> Features:
         features: Features = {}
         for stored_name, tally in self.tallies.items():

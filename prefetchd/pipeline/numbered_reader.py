@@ -22,7 +22,9 @@ class NumberedReader:
         sources: Sequence[RecordSource],
         options: ReadOptions,
         budget: MemoryBudget,
+        notes_sources: bool = False,
     ) -> None:
+        self._notes_sources = notes_sources
         self.is_done = False
         self.expected_bytes = len(span.positions) * budget.record_bytes
         self._positions, self._draws = span
@@ -41,6 +43,8 @@ class NumberedReader:
                 raise
             self._most = len(some) // 2  # so that the records before the failure are delivered
             return NO_RECORDS
+        if self._notes_sources:
+            parts = [part.of_source(each.source) for part, each in zip(parts, draws, strict=True)]
         records = woven(parts, np.concatenate([each.rows for each in draws]))
         is_unread = all(block.unread for block in records.blocks)
         self._budget.see_numbered_read(len(records), 0 if is_unread else records.nbytes)

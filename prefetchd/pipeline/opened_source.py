@@ -1,19 +1,22 @@
 """A loader's source, opened: its records, the features to read, and the plan of their order."""
 
+import collections
 import dataclasses
 import difflib
 import hashlib
 import logging
 import threading
 import time
+from collections.abc import Hashable
 
 from ..codec.decoder import Decoder, list_keys
+from ..codec.stored_keys import Keys
 from ..order.mix import MixOrder
 from ..order.plan import Plan, SourceSize
 from ..storage.sources.base import ReadCosts, RecordSource, Sample
 from ..storage.sources.in_memory import InMemory
-from ..storage.sources.inference import settle_features
-from ..storage.sources.mix import Mix
+from ..storage.sources.inference import Renaming, settle_features
+from ..storage.sources.mix import Mix, Source
 from ..storage.sources.opening import SourceOpener
 from .options import Options
 from .survey import Survey
@@ -35,19 +38,21 @@ class OpenedSource:
         self._surveying = threading.Lock()
         mix = options.source if isinstance(options.source, Mix) else None
         given, weights = (mix.sources, mix.weights) if mix else ([options.source], [1.0])
-        opener = SourceOpener(options.compression, options.storage_options, options.memory)
-        opened = [opener.open(each) for each in given]
+        keys = mix.keys if mix else [{}]
+        opened = _open_all(given, keys, options)
         self.sources = [each for each, weight in zip(opened, weights, strict=True) if weight]
         if options.epochs != 1 and self.costs.reads_once:
             raise ValueError("a pipe can be read only once, so epochs must be 1")
         if options.shuffle == "global":
             for source in self.sources:
                 source.prepare_numbers()
-        features, inferred = settle_features(self.sources, options.features)
-        self.decoder: Decoder = options.decoder(features, inferred, self.sources)
+        renamings = [Renaming(n, keys[n]) for n, weight in enumerate(weights) if weight]
+        keys = [renaming.keys for renaming in renamings]
+        features, inferred = settle_features(self.sources, options.features, renamings)
+        self.decoder: Decoder = options.decoder(features, inferred, self.sources, keys)
         # Whether some rows are not records, so that a damaged record may be met many times.
         self.makes_rows = any(source.row_maker() for source in self.sources)
-        self.samples = [self._sample(source) for source in self.sources]
+        self.samples = list(map(self._sample, range(len(self.sources))))
         self.plan = Plan(
             [
                 SourceSize(
@@ -103,7 +108,8 @@ class OpenedSource:
                 for number, source in enumerate([] if self.costs.reads_once else self.sources):
                     share = (deadline - time.monotonic()) / min(2, len(self.sources) - number)
                     seconds = max(share, _SURVEY_SECONDS / 4 / len(self.sources))
-                    surveys.append(Survey(source, self.decoder.columns, memory, seconds))
+                    columns = self.decoder.of_source(number).columns
+                    surveys.append(Survey(source, columns, memory, seconds))
                 self._surveys = surveys
             return self._surveys
 
@@ -129,13 +135,14 @@ class OpenedSource:
                 sizes[number] = sizes[number]._replace(prefers_numbers=True)
         self.plan = dataclasses.replace(self.plan, sources=sizes)
 
-    def _sample(self, source: RecordSource) -> Sample:
+    def _sample(self, number: int) -> Sample:
         """A misspelt key that may be missing raises no error, so this is where it shows."""
-        optional = [c.stored_name for c in self.decoder.columns if c.is_optional and c.stored_name]
+        source, columns = self.sources[number], self.decoder.of_source(number).columns
+        optional = [c.stored_name for c in columns if c.is_optional and c.stored_name]
         if not self._options.features:
             optional = []
         sample = source.sample(with_keys=bool(optional))
-        asked = {name for column in self.decoder.columns for name in column.stored_names}
+        asked = {name for column in columns for name in column.stored_names}
         unasked = [
             stored_name.key for stored_name in sample.stored_names if stored_name not in asked
         ]
@@ -146,6 +153,15 @@ class OpenedSource:
                     "a sample of the data has no feature %r; %s", stored_name.key, listing
                 )
         return sample
+
+
+def _open_all(given: list[Source], keys: list[Keys], options: Options) -> list[RecordSource]:
+    """A source is told which stored names will be read, so only those with equal keys share one."""
+    openers: dict[Hashable, SourceOpener] = collections.defaultdict(
+        lambda: SourceOpener(options.compression, options.storage_options, options.memory)
+    )
+    pairs = zip(given, keys, strict=True)
+    return [openers[frozenset(its_keys.items())].open(source) for source, its_keys in pairs]
 
 
 def _epoch_size(mix: Mix, opened: list[RecordSource]) -> int:

@@ -10,11 +10,12 @@ from ..arguments import MAX_COUNT, nearest, whole_number
 from ..codec.decoder import Decoder
 from ..codec.sizes import parse_bytes
 from ..codec.specs import FeatureList, Features, Padded, checked_features
+from ..codec.stored_keys import Keys, as_stored
 from ..order.batching import REMAINDERS, Batching
 from ..storage.filesystems.base import StorageOptions
 from ..storage.sources.base import RecordSource
 from ..storage.sources.inference import decoder_for
-from ..storage.sources.mix import Source, checked_source
+from ..storage.sources.mix import Mix, Source, checked_source
 from ..storage.tfrecord.compression import checked_compression
 
 STRATEGIES = ("serial", "memory_queue", "file_queue")
@@ -49,7 +50,11 @@ class Options:
         return Batching(self.world_size, self.batch_size, self.remainder)
 
     def decoder(
-        self, features: Features, inferred: bool = False, sources: Sequence[RecordSource] = ()
+        self,
+        features: Features,
+        inferred: bool = False,
+        sources: Sequence[RecordSource] = (),
+        keys: Sequence[Keys] = (),
     ) -> Decoder:
         """With no `sources`, it only checks the features."""
         if self.bucket_by is not None:
@@ -60,7 +65,7 @@ class Options:
                     f"bucket_by must name a Padded column, not {self.bucket_by!r}; {advice}"
                 )
         pad_to = self.batch_size if self.remainder == "pad" else None
-        return decoder_for(sources, features, pad_to, inferred)
+        return decoder_for(sources, features, pad_to, inferred, keys)
 
 
 def checked_options(
@@ -115,6 +120,8 @@ def checked_options(
     )
     if options.features:
         options.decoder(options.features)
+        for number, keys in enumerate(source.keys if isinstance(source, Mix) else ()):
+            as_stored(options.features, keys, number)
     return options
 
 

@@ -29,7 +29,9 @@ class Producers:
         budget: MemoryBudget,
         engine: Engine,
         stats: Stats,
+        notes_sources: bool = False,
     ) -> None:
+        self._notes_sources = notes_sources
         self._count = count
         self._turns = asyncio.Semaphore(count)
         self._sources = sources
@@ -76,7 +78,7 @@ class Producers:
         number: int,
         span: Span | NumberedSpan,
     ) -> None:
-        reader = _GuardedReader(self._reader_of(source, span))
+        reader = _GuardedReader(self._reader_of(source, span), source if self._notes_sources else 0)
         buffer = lane.add_span(reader.expected_bytes)
         try:
             while not buffer.is_finished and not lane.is_closed:
@@ -105,7 +107,7 @@ class Producers:
     def _reader_of(self, source: int, span: Span | NumberedSpan) -> BlockReader:
         options, budget = self._read_options, self._budget
         if isinstance(span, NumberedSpan):
-            return NumberedReader(span, self._sources, options, budget)
+            return NumberedReader(span, self._sources, options, budget, self._notes_sources)
         if options.block_bytes != budget.block_bytes:
             options = dataclasses.replace(options, block_bytes=budget.block_bytes)
             self._read_options = options
@@ -115,7 +117,8 @@ class Producers:
 class _GuardedReader:
     """Cancelling a task does not stop its thread, so whichever ends last closes the reader."""
 
-    def __init__(self, inner: BlockReader) -> None:
+    def __init__(self, inner: BlockReader, source: int) -> None:
+        self._source = source
         self.inner = inner
         self.expected_bytes = inner.expected_bytes
         self._is_reading = self._is_abandoned = False
@@ -123,7 +126,7 @@ class _GuardedReader:
     def read(self) -> Records:
         self._is_reading = True
         try:
-            return NO_RECORDS if self._is_abandoned else self.inner.read()
+            return NO_RECORDS if self._is_abandoned else self.inner.read().of_source(self._source)
         finally:
             self._is_reading = False
             if self._is_abandoned:

@@ -94,7 +94,13 @@ class Stages:
         if len(first.segments) > 1:  # each goes on where the one before stopped
             reading.paused = {}
         producers = Producers(
-            shared.schedule.producers, source.sources, reading, budget, engine, stats
+            shared.schedule.producers,
+            source.sources,
+            reading,
+            budget,
+            engine,
+            stats,
+            source.decoder.needs_sources,
         )
         for number, queue in enumerate(queues):
             filenames = FilenameQueue(epochs_of_queues[number], number, budget, options.batch_size)

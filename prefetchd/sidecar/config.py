@@ -34,7 +34,7 @@ _STREAM_KEYS = {field.name for field in dataclasses.fields(Options)} | {"clients
 _SOURCE_KEYS = {
     "files": (("paths",), ("columns",)),
     "image_folder": (("root",), ("classes",)),
-    "mix": (("sources", "weights"), ("epoch_size",)),
+    "mix": (("sources", "weights"), ("epoch_size", "keys")),
 }
 # TOML has no None.
 _NONE = {"epochs": ("endless", "none", math.inf), "compression": ("none",)}

@@ -1,37 +1,60 @@
 """Which features to read: those given, else those stored, else those that the records show."""
 
-from collections.abc import Sequence
+import functools
+import logging
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...codec.decoder import Decoder
+from ...codec.mixed_decoder import MixedDecoder
 from ...codec.specs import MAX_FEATURES, Features, Ragged
+from ...codec.stored_keys import Keys, as_columns, as_stored, check_present
 from ...codec.summary import Summary
 from ...errors import DataError
 from .base import RecordSource, RowMaker
 from .tfrecords import TFRecords
 
+logger = logging.getLogger("prefetchd")
+
+
+class Renaming(NamedTuple):
+    """A source's number in its Mix, and its `keys`."""
+
+    source: int = 0
+    keys: Keys = {}
+
 
 def settle_features(
-    datasets: Sequence[RecordSource], given: Features | None
+    datasets: Sequence[RecordSource], given: Features | None, renamings: Sequence[Renaming] = ()
 ) -> tuple[Features, bool]:
     """The features, and whether they were inferred."""
+    renamings = renamings or [Renaming()] * len(datasets)
     if given:
         features, inferred = given, False
-    elif maker := row_maker_of(datasets):
-        features, inferred = maker.default_features(lambda: _find(datasets))
+    elif not (maker := row_maker_of(datasets)):
+        features, inferred = _find(datasets, renamings)
+    elif any(keys for _, keys in renamings):
+        features, inferred = _shared_by_rows(datasets, renamings)
     else:
-        features, inferred = _find(datasets)
-    for dataset in datasets:
-        dataset.provide(features)
+        features, inferred = maker.default_features(lambda: _find(datasets, renamings))
+    for dataset, (source, keys) in zip(datasets, renamings, strict=True):
+        dataset.provide(as_stored(features, keys, source) if keys else features)
     return features, inferred
 
 
 def decoder_for(
-    datasets: Sequence[RecordSource], features: Features, pad_to: int | None, inferred: bool
+    datasets: Sequence[RecordSource],
+    features: Features,
+    pad_to: int | None,
+    inferred: bool,
+    keys: Sequence[Keys] = (),
 ) -> Decoder:
     if maker := row_maker_of(datasets):
         return maker.decoder(datasets, features, pad_to, inferred)
+    if any(keys):
+        return MixedDecoder(features, keys, pad_to, inferred)
     return Decoder(features, pad_to, inferred)
 
 
@@ -42,29 +65,67 @@ def row_maker_of(datasets: Sequence[RecordSource]) -> RowMaker | None:
     return makers[0] if makers else None
 
 
-def _find(datasets: Sequence[RecordSource]) -> tuple[Features, bool]:
-    datasets = list(dict.fromkeys(dataset.feature_source() for dataset in datasets))
+def _find(datasets: Sequence[RecordSource], renamings: Sequence[Renaming]) -> tuple[Features, bool]:
+    distinct: dict[Hashable, tuple[RecordSource, Renaming]] = {}
+    for dataset, renaming in zip(datasets, renamings, strict=True):
+        own = dataset.feature_source()
+        distinct.setdefault((own, frozenset(renaming.keys.items())), (own, renaming))
     # Arrays and whole files can be stored to suit any spec, so TFRecord files have the say.
-    files = [dataset for dataset in datasets if isinstance(dataset, TFRecords)]
-    stored = [dataset.stored_features() for dataset in files or datasets]
+    files = [(own, each) for own, each in distinct.values() if isinstance(own, TFRecords)]
+    stored = [_stored_features(*pair) for pair in files or distinct.values()]
     if not files:
         stored = _with_common_dtypes([features or {} for features in stored])
     if stored[0] and all(features == stored[0] for features in stored):
         return stored[0], False
     if not files:
         raise ValueError("the sources have different columns, so features= must say which to read")
-    if any(shard.file.is_pipe for dataset in files for shard in dataset.shards):
+    if any(shard.file.is_pipe for dataset, _ in files for shard in dataset.shards):
         raise ValueError("a pipe can be read only once, so its features cannot be inferred")
     summary = Summary()
-    for dataset in files:
-        dataset.summarise(summary)
-    path = files[0].shards[0].file.name
+    for dataset, (source, keys) in files:
+        dataset.summarise(own_summary := Summary() if keys else summary)
+        if keys:
+            check_present(keys, {key for key, _ in own_summary.tallies}, source)
+            summary.add_renamed(own_summary, keys)
+    path = files[0][0].shards[0].file.name
     if len(summary.tallies) > MAX_FEATURES:
         raise DataError(f"there are over {MAX_FEATURES} features; name some in features=", path)
     if summary.records and not summary.tallies:
         cause = 'the records have no features; features={"data": Payload()} gives their bytes'
         raise DataError(cause, path, 0, 0)
     return summary.features(), True
+
+
+def _stored_features(dataset: RecordSource, renaming: Renaming) -> Features | None:
+    stored, (source, keys) = dataset.stored_features(), renaming
+    return as_columns(stored, keys, source) if stored and keys else stored
+
+
+def _shared_by_rows(
+    datasets: Sequence[RecordSource], renamings: Sequence[Renaming]
+) -> tuple[Features, bool]:
+    """The default columns that all the sources have alike, once they are renamed."""
+    found, inferred = [], False
+    for dataset, (source, keys) in zip(datasets, renamings, strict=True):
+        features, is_inferred = _own_features(dataset)
+        found.append(as_columns(features, keys, source))
+        inferred |= is_inferred
+    shared = {n: spec for n, spec in found[0].items() if all(each.get(n) == spec for each in found)}
+    others = sorted({name for each in found for name in each} - set(shared))
+    if named := [n for n in others if not shared or any(n in keys for _, keys in renamings)]:
+        specs = ", ".join(repr(each.get(named[0], "missing")) for each in found)
+        raise ValueError(
+            f"the sources differ in {named[0]!r} ({specs}), so features= must say what to read"
+        )
+    if others:
+        logger.warning("leaving out columns in which the sources differ: %.500s", others)
+    return shared, inferred
+
+
+def _own_features(dataset: RecordSource) -> tuple[Features, bool]:
+    find = functools.partial(_find, [dataset], [Renaming()])
+    maker = dataset.row_maker()
+    return maker.default_features(find) if maker else find()
 
 
 def _with_common_dtypes(stored: Sequence[Features]) -> list[Features | None]:

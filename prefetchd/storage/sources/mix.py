@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
+from ...codec.stored_keys import Keys
 from ..tfrecord import discovery
 from .base import SourceRecipe
 from .files import Files
@@ -34,11 +35,17 @@ class Mix:
     """Records drawn from several sources in proportion to `weights`.
 
     Each source cycles on its own, across epochs. `epoch_size` counts records over all ranks, and
-    is by default the sum of the sources' sizes.
+    is by default the sum of the sources' sizes. `keys` has a dict for each source, from a column's
+    name to the name that this source stores it under.
     """
 
     def __init__(
-        self, sources: Iterable[Any], weights: Iterable[float], *, epoch_size: int | None = None
+        self,
+        sources: Iterable[Any],
+        weights: Iterable[float],
+        *,
+        epoch_size: int | None = None,
+        keys: Iterable[Mapping[str, Any] | None] | None = None,
     ) -> None:
         if isinstance(sources, str | bytes):
             raise TypeError("Mix needs a list of sources")
@@ -63,11 +70,36 @@ class Mix:
             raise ValueError(f"weights must be 0 or more, and not all 0: {self.weights}")
         if self.epoch_size is not None and self.epoch_size < 1:
             raise ValueError(f"epoch_size must be at least 1, not {self.epoch_size}")
+        self.keys = _checked_keys(keys, len(self.sources))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "weights" and hasattr(self, name):
             raise AttributeError(_FIXED)
         super().__setattr__(name, value)
+
+
+def _checked_keys(keys: Any, count: int) -> list[Keys]:
+    if keys is None:
+        return [{} for _ in range(count)]
+    if isinstance(keys, Mapping | str | bytes) or not isinstance(keys, Iterable):
+        raise TypeError(f"keys must be a list with a dict for each source, not {keys!r:.80}")
+    checked: list[Keys] = []
+    for number, given in enumerate(keys):
+        if not isinstance(given := {} if given is None else given, Mapping):
+            raise TypeError(f"keys[{number}] must be a dict, not {given!r:.80}")
+        for name, key in given.items():
+            names = key if isinstance(key, list | tuple) and len(key) == 4 else [key]
+            if not all(isinstance(each, str) for each in (name, *names)):
+                raise TypeError(
+                    f"keys[{number}] must map columns to stored names, not {name!r} to {key!r:.80}"
+                )
+        checked.append({n: key if isinstance(key, str) else tuple(key) for n, key in given.items()})
+    if len(checked) != count:
+        raise ValueError(
+            f"{count} sources need as many dicts in keys, not {len(checked)}; "
+            "give {} for a source that needs no other names"
+        )
+    return checked
 
 
 Source = discovery.Paths | Files | ImageFolder | Slices | SourceRecipe | Mix
