@@ -18,6 +18,7 @@ _HOMES = {
     "Key": "codec.specs",
     "Loader": "pipeline.loader",
     "Mix": "storage.sources.mix",
+    "Packed": "storage.sources.packed",
     "Padded": "codec.specs",
     "Payload": "codec.specs",
     "Ragged": "codec.specs",
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from .storage.sources.files import Files as Files
     from .storage.sources.image_folder import ImageFolder as ImageFolder
     from .storage.sources.mix import Mix as Mix
+    from .storage.sources.packed import Packed as Packed
     from .storage.sources.slices import Slices as Slices
     from .storage.sources.subset import Subset as Subset
     from .storage.tfrecord.writer import Writer as Writer

@@ -66,7 +66,7 @@ def test_the_public_names_are_these():
     assert sorted(prefetchd.__all__) == [
         *("Boxes", "DataError", "EncodedImage", "EncodedMask", "FeatureList", "Files", "Fixed"),
         *("ImageFolder", "Key"),
-        *("Loader", "Mix", "Padded", "Payload", "Ragged", "RandomAccess", "Raw"),
+        *("Loader", "Mix", "Packed", "Padded", "Payload", "Ragged", "RandomAccess", "Raw"),
         *("SerializedTensor", "SidecarError", "Slices", "Subset", "Writer"),
         *("connect", "convert", "decode_images", "pack"),
         *("read_classes", "read_examples", "read_records", "verify"),

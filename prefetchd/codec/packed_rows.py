@@ -6,13 +6,11 @@ column's values, padded to the row's length, and the runs that `SegmentColumn` r
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import native
 from ..errors import DataError
-from . import example
 from .arrays import Allocator, Array, BufferPool, object_array
 from .columns.base import Rows, Unfit, check_kinds, refuse
 from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells
@@ -23,7 +21,7 @@ from .example import BYTES, DTYPE_OF_KIND, FLOAT, INT, StoredName
 from .records import SIZE, Block, Origin, Records
 from .specs import Features, Ragged
 
-# The columns of `Pieces.table`. A RECORD of PADDING stands for so many zeros.
+# The columns of a table of pieces. A RECORD of PADDING stands for so many zeros.
 RECORD, FIRST, COUNT = range(3)
 PADDING = -1
 
@@ -32,73 +30,54 @@ _BYTES_A_FEATURE, _BYTES_A_PIECE = 36, 6
 _PADDING_BYTES = {INT: 1, FLOAT: 4, BYTES: 2}
 
 
-class Pieces(NamedTuple):
-    """Runs of records' values. Those of row `n` are `edges[n]` to `edges[n + 1]` of `table`."""
-
-    table: Array
-    edges: Array
-
-
 class RowPacker:
-    """A record of more than `longest` values is a fault. Any thread may use it."""
+    """Any thread may use it."""
 
-    def __init__(
-        self, features: Features, key: str, row_length: int, longest: int | None = None
-    ) -> None:
+    def __init__(self, features: Features, key: str, row_length: int) -> None:
         self._key = StoredName(key)
         self._row_length = row_length
-        self._longest = longest
         self._columns = [
             RaggedColumn(name, StoredName(name if spec.key is None else spec.key), spec)
             for name, spec in features.items()
             if isinstance(spec, Ragged)
         ]
-        stored_names = [self._key, *(c.stored_name for c in self._columns if c.stored_name)]
-        self._finder = CellFinder(list(dict.fromkeys(stored_names)))
+        self._stored_names = [c.stored_name for c in self._columns if c.stored_name]
+        self._finder = CellFinder(list(dict.fromkeys([self._key, *self._stored_names])))
         kinds = {c.name: c.kind for c in self._columns} | dict.fromkeys(SEGMENT_COLUMNS, INT)
         self._stored = tuple((n.encode("utf-8", "surrogatepass"), k) for n, k in kinds.items())
 
     def pack(
-        self, records: Records, lengths: Array, pieces: Pieces, allocator: Allocator
+        self,
+        records: Records,
+        table: Array,
+        edges: Array,
+        check_lengths: Callable[[Array], dict[int, DataError]],
+        allocator: Allocator,
     ) -> tuple[Records, dict[int, DataError]]:
         """The rows, and the faults of the records whose values are padding in them.
 
-        `lengths` are those that the records had when they were counted.
+        Row `n` has the pieces `edges[n]` to `edges[n + 1]` of `table`. `check_lengths` gets each
+        record's length, or -1 if it cannot be read, and gives the faults that those show.
         """
-        faults = records.faults()
         places = np.flatnonzero(records.refs[:, SIZE] >= 0)
-        sound = records[places] if faults else records
+        sound = records if len(places) == len(records) else records[places]
         cells, broken = self._finder.find(sound)
-        for row, feature, cause in self._complaints(sound, cells, broken, lengths[places]):
-            faults.setdefault(places.item(row), sound.error(row, cause, feature))
-        table = pieces.table
-        locate = _locator(records, table[pieces.edges[:-1], RECORD])
+        counts, lengths = cells[self._key].counts, np.full(len(records), -1)
+        lengths[places], lengths[places[broken]] = counts, -1
+        faults = check_lengths(lengths)
+        of_columns = [cells[stored_name] for stored_name in self._stored_names]
+        for column, name, each in zip(self._columns, self._stored_names, of_columns, strict=True):
+            for row, cause in self._misfits(column, sound, each, counts):
+                faults.setdefault(places.item(row), sound.error(row, cause, name.key))
+        locate = _locator(records, table[edges[:-1], RECORD])
         if faults:
             among_sound = np.full(len(records), PADDING)
             among_sound[places] = np.arange(len(places))
             among_sound[list(faults)] = PADDING
             table = np.column_stack([among_sound[table[:, RECORD]], table[:, FIRST:]])
-            pieces = pieces._replace(table=table)
-        of_columns = [cells[column.stored_name] for column in self._columns if column.stored_name]
         if natives := [each for each in of_columns if isinstance(each, NativeCells)]:
-            return self._pack_natively(natives, pieces, locate, allocator), faults
-        return Records.of(self._payloads(of_columns, pieces), locate), faults
-
-    def _complaints(
-        self, records: Records, cells: dict[StoredName, Cells], broken: list[int], lengths: Array
-    ) -> Iterator[tuple[int, str | None, str]]:
-        """A record, a feature, and what is wrong with that. A record's first complaint counts."""
-        yield from ((row, None, example.NOT_AN_EXAMPLE) for row in broken)
-        key, counts = self._key.key, cells[self._key].counts
-        for row in np.flatnonzero(counts != lengths).tolist():
-            cause = f"it holds {counts[row]} values, but held {lengths[row]} when it was counted"
-            yield row, key, cause
-        for row in np.flatnonzero(counts > self._longest).tolist() if self._longest else ():
-            yield row, key, too_long(counts[row], self._row_length)
-        for column in self._columns:
-            assert column.stored_name
-            for row, cause in self._misfits(column, records, cells[column.stored_name], counts):
-                yield row, column.stored_name.key, cause
+            return self._pack_natively(natives, table, edges, locate, allocator), faults
+        return Records.of(self._payloads(of_columns, table, edges), locate), faults
 
     def _misfits(
         self, column: RaggedColumn, records: Records, cells: Cells, counts: Array
@@ -125,11 +104,11 @@ class RowPacker:
     def _pack_natively(
         self,
         of_columns: list[NativeCells],
-        pieces: Pieces,
+        table: Array,
+        edges: Array,
         locate: Callable[[int, int], Origin],
         allocator: Allocator,
     ) -> Records:
-        table, edges = pieces
         buffers, rows = of_columns[0].buffers, len(edges) - 1
         padding = rows * self._row_length - table[:, COUNT].sum(where=table[:, RECORD] >= 0)
         size = sum(
@@ -144,14 +123,14 @@ class RowPacker:
         native.ext.pack_rows(buffers, self._stored, cut, table, edges, self._row_length, data, refs)
         return Records([Block(data.data, locate)], refs)
 
-    def _payloads(self, of_columns: list[Cells], pieces: Pieces) -> list[bytes]:
-        listed, payloads = pieces.table.tolist(), []
+    def _payloads(self, of_columns: list[Cells], table: Array, edges: Array) -> list[bytes]:
+        listed, payloads = table.tolist(), []
         used = sorted({record for record, _, _ in listed} - {PADDING})
         values = [
             {record: _values(cells.take([record]), column.kind) for record in used}
             for column, cells in zip(self._columns, of_columns, strict=True)
         ]
-        for start, stop in itertools.pairwise(pieces.edges.tolist()):
+        for start, stop in itertools.pairwise(edges.tolist()):
             own = listed[start:stop]
             own.append([PADDING, 0, self._row_length - sum(count for _, _, count in own)])
             row = {}
@@ -166,13 +145,6 @@ class RowPacker:
             messages = ((StoredName(name), encode_value(v).message) for name, v in row.items())
             payloads.append(assemble_messages(messages))
         return payloads
-
-
-def too_long(count: int, row_length: int) -> str:
-    return (
-        f"it holds {count} values, more than the length of {row_length}; "
-        "raise the length, pass truncate=True, or leave out whole=True"
-    )
 
 
 def _may_not_fit(column: RaggedColumn, cells: Cells) -> bool:

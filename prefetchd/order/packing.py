@@ -22,6 +22,7 @@ from ..codec.arrays import Array
 from .frozen import LEAST_GROUP_ROWS, MOST_GROUP_ROWS, USUAL_GROUP_VALUES
 
 NO_ROW = -1
+_RECORDS_AT_ONCE = 1 << 16
 
 
 class Arrangement(NamedTuple):
@@ -50,6 +51,21 @@ def arranged(lengths: Array, row_length: int) -> Arrangement:
         all_rows += [row if row == NO_ROW else first_row + row for row in group]
         edges.append((len(all_rows), first_row + max(group) + 1))
     return Arrangement(np.array(all_rows, np.int64), *np.array(edges, np.int64).T)
+
+
+def group_edges(lengths: Array, row_length: int) -> tuple[Array, Array]:
+    """`group_records` and `group_rows`, in little memory. `lengths` may be out of range."""
+    edges, at_once = [np.zeros((2, 1), np.int64)], _RECORDS_AT_ONCE
+    while (start := edges[-1].item(0, -1)) < len(lengths):
+        _, *found = arranged(lengths[start : start + at_once].clip(0, row_length), row_length)
+        # The last group may have been cut short.
+        whole = np.stack(found)[:, 1 : None if start + at_once >= len(lengths) else -1]
+        if whole.size:
+            edges.append(whole + edges[-1][:, -1:])
+        else:
+            at_once *= 2
+    records, rows = np.concatenate(edges, axis=1)
+    return records, rows
 
 
 def _group(lengths: list[int], start: int, row_length: int) -> list[int]:

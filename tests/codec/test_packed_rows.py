@@ -5,7 +5,7 @@ import pytest
 
 from prefetchd import Fixed, Ragged
 from prefetchd.codec.arrays import BufferPool
-from prefetchd.codec.packed_rows import Pieces, RowPacker
+from prefetchd.codec.packed_rows import RowPacker
 from prefetchd.codec.specs import Padded
 from prefetchd.native import ext
 from tests.support import decode, example, floats, in_block, ints, strings
@@ -28,14 +28,15 @@ def test_any_piece_of_any_kind_of_list_reaches_its_row(path_kind, seed):
         first = rng.integers(0, lengths[record] + 1)
         table.append((record, first, min(rng.choice([1, 40, 350]), lengths[record] - first)))
     table[:12] = sorted(table[:12])
-    pieces = Pieces(np.array(table), np.arange(0, 25, 2))
+    edges = np.arange(0, 25, 2)
 
-    packer = RowPacker(FEATURES, "a", length)
-    rows, faults = packer.pack(in_block(payloads), lengths, pieces, BufferPool())
+    rows, faults = RowPacker(FEATURES, "a", length).pack(
+        in_block(payloads), np.array(table), edges, lambda _: {}, BufferPool()
+    )
     whole = {name: Fixed(spec.dtype, (length,)) for name, spec in FEATURES.items()}
     batch, misfits = decode(list(rows.payloads()), whole | {"positions": Padded("int64")})
     assert not faults and not misfits
-    for row, (start, stop) in enumerate(itertools.pairwise(pieces.edges)):
+    for row, (start, stop) in enumerate(itertools.pairwise(edges)):
         real = [x for r, at, n in table[start:stop] for x in values[r][at : at + n].tolist()]
         gap = length - len(real)
         assert batch["a"][row].tolist() == real + [0] * gap

@@ -71,11 +71,11 @@ class Lengths:
         totals = parallel_map(self._totals_of, range(len(under)), self._threads)
         self._table = np.array(totals, np.int64).reshape(-1, len(Totals._fields))
         # For each file: its records, the sum and the greatest of their lengths, and its marks.
-        self.records, self.totals, self.longest, self.faults, lacking, _ = self._table.T
+        self.records, self.totals, self.longest, self.faults, self.lacking, _ = self._table.T
         # Whether any record holds `key` as a feature list.
         self.in_lists = any(each.header.in_lists for each in distinct)
-        if lacking.any() and (self.faults == self.records).all():
-            file = int(lacking.argmax())
+        if self.lacking.any() and (self.faults == self.records).all():
+            file = int(self.lacking.argmax())
             raise self.fault(file, int((self.of_file(file) == LACKS_KEY).argmax()))
 
     def digest(self) -> bytes:

@@ -70,9 +70,9 @@ class RowSource(MappedSource):
         super().__init__(lengths.source, np.flatnonzero(has_rows), counts[has_rows])
         self.lengths = lengths
         self._marks: dict[int, Array] = {}
-        if not self.file_count and lengths.faults.any():
-            file = int(lengths.faults.argmax())
-            raise lengths.fault(file, self._marked(file).item(0))
+        for file in [] if self.file_count else np.flatnonzero(lengths.faults).tolist():
+            if len(marked := self._marked(file)):
+                raise lengths.fault(file, marked.item(0))
 
     @abstractmethod
     def pieces_of(self, inner_file: int, rows: Array) -> Pieces:
