@@ -28,6 +28,7 @@ _HOMES = {
     "SidecarError": "errors",
     "Slices": "storage.sources.slices",
     "Subset": "storage.sources.subset",
+    "Text": "codec.specs",
     "Writer": "storage.tfrecord.writer",
     "connect": "sidecar.client.loader",
     "convert": "tools.convert.conversion",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from .codec.specs import Ragged as Ragged
     from .codec.specs import Raw as Raw
     from .codec.specs import SerializedTensor as SerializedTensor
+    from .codec.specs import Text as Text
     from .errors import DataError as DataError
     from .errors import SidecarError as SidecarError
     from .pipeline.loader import Loader as Loader

@@ -38,6 +38,15 @@ MENU = [
         "s": FeatureList(Ragged("int64"), allow_missing=True),
         "t": FeatureList(Fixed("bytes", default=b"")),
     },
+    {"a": Fixed("int16", (None, 2)), "b": Fixed("bool", 2), "c": Ragged("uint64", wrap=True)},
+    {"a": Raw("uint16", ("h", None, "w")), "b": SerializedTensor("int32", None)},
+    {"a": Raw("uint8", "shape", compression="zlib"), "b": Raw("int8", 40, compression="zlib")},
+    {
+        "a": FeatureList(Fixed("int64", 3)),
+        "b": FeatureList(Fixed("float32", 2), steps=2, stride=2, start="random"),
+        "c": FeatureList(Fixed("bytes", 2), steps=1, start="center"),
+    },
+    {"a": FeatureList(Raw("uint8", "shape")), "b": FeatureList(SerializedTensor("int8"), steps=2)},
 ]
 
 
@@ -100,8 +109,8 @@ def _left_in_file(payloads):
     refs, _ = framing.scan(memoryview(content))
 
     class Unread(Descriptor):
-        def read_record(self, origin, size):
-            return super().read_record(origin._replace(offset=refs[origin.record, 1] - 12), size)
+        def _read_record(self, origin, size):
+            return super()._read_record(origin._replace(offset=refs[origin.record, 1] - 12), size)
 
     with contextlib.closing(Unread(file)) as unread:
         block = Block(memoryview(b""), lambda row, _: Origin("f", row, None), unread=unread)

@@ -115,6 +115,11 @@ def object_array(items: list[Any]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """It comes from ml_dtypes, and NumPy itself takes it for two opaque bytes."""
+    return dtype.kind == "V" and dtype.name == "bfloat16"
+
+
 def holds_arrays(column: Array) -> bool:
     """Whether it is a column with an array for each row or step."""
     return column.dtype.hasobject and bool(column.size) and isinstance(column.flat[0], np.ndarray)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from ray.data.block import BlockAccessor
-from ray.data.extensions import ArrowTensorArray
+from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
-from ..codec.arrays import Array, Batch
+from ..codec.arrays import Array, Batch, holds_arrays
 from ..codec.encoding import Column, column_of
-from ..codec.specs import FeatureList, Features, Key, Padded, Ragged, Spec, Text
+from ..codec.specs import FeatureList, Features, Key, Padded, Ragged, Spec, Text, is_fixed
 
 
 def check_row_wise(features: Features) -> None:
@@ -19,6 +19,10 @@ def check_row_wise(features: Features) -> None:
             raise ValueError(
                 f"feature {name!r}: the width of {spec!r} depends on the batch, and Ray Data has "
                 "only rows; give it one length, or use Ragged"
+            )
+        if getattr(spec.spec if isinstance(spec, FeatureList) else spec, "dtype", "") == "bfloat16":
+            raise ValueError(
+                f'feature {name!r}: Arrow has no bfloat16; read its bits as "uint16" instead'
             )
 
 
@@ -69,6 +73,8 @@ def _steps(name: str, step: Spec, batch: Batch) -> Any:
     counts = batch[f"{name}_length"]
     present = _within(counts, batch[name])
     values = batch[name][present]
+    if not values.size and not is_fixed(getattr(step, "shape", ())):
+        return _lists(pa.nulls(0), counts)  # which joins with lists of any type
     if not isinstance(step, Ragged | Padded):
         return _lists(_nested(values, step), counts)
     lengths = batch[f"{name}_step_length"][present]
@@ -86,12 +92,26 @@ def _lists(values: Any, counts: Array) -> Any:
 def _nested(values: Array, spec: Spec) -> Any:
     """A list for each axis after the first."""
     kind = None
+    if holds_arrays(values):
+        return _of_arrays(values.tolist(), spec)
     if values.dtype.hasobject:
         kind = pa.large_string() if isinstance(spec, Key | Text) else pa.large_binary()
     column = pa.array(values.reshape(-1), kind)
     for axis in range(values.ndim - 1, 0, -1):
         column = _lists(column, np.full(np.prod(values.shape[:axis]), values.shape[axis]))
     return column
+
+
+def _of_arrays(arrays: list[Array], spec: Spec) -> Any:
+    """Arrays of differing shapes: a tensor for each, or lists where Ray's tensors cannot serve."""
+    if len(ranks := sorted({array.ndim for array in arrays})) > 1:
+        raise ValueError(
+            f"{spec!r} gives arrays of {ranks[0]} and of {ranks[-1]} axes, but an Arrow column "
+            'needs one number of them; read it with Fixed("bytes") and decode it in a map'
+        )
+    if ranks[0] and arrays[0].dtype.kind in "biuf":
+        return ArrowVariableShapedTensorArray.from_numpy(arrays)
+    return pa.concat_arrays([_nested(array[None], spec) for array in arrays])
 
 
 def _values(column: Any) -> list[Any]:

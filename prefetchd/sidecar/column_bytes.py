@@ -14,7 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from ..codec.arrays import Allocator, Array, Batch, byte_view
+from ..codec.arrays import (
+    Allocator,
+    Array,
+    Batch,
+    BufferPool,
+    byte_view,
+    holds_arrays,
+    is_bfloat16,
+)
+from ..codec.specs.checks import numpy_dtype
 
 # Where a column lies: its segment, offset and size. An empty column lies nowhere.
 Part = tuple[int, int, int] | None
@@ -24,7 +33,7 @@ Schema = list[tuple[str, np.dtype[Any], tuple[int, ...]]]
 _BYTES, _TEXT, _ARRAY, _JSON = range(4)
 _END = np.dtype("<i8")
 _UINT8 = np.dtype(np.uint8)
-_QUICK_BYTES, _QUICK_ITEMS = 256 << 10, 4096
+_QUICK_BYTES, _QUICK_ITEMS, _QUICK_ARRAYS = 256 << 10, 4096, 16
 
 
 def as_arrays(batch: object) -> Batch:
@@ -41,15 +50,22 @@ def _as_array(name: str, column: Any) -> Array:
     # NumPy's own string types would drop trailing NULs.
     is_text = isinstance(column, list | tuple) and column and isinstance(column[0], bytes | str)
     array = np.asarray(column, object if is_text or isinstance(column, bytes | str) else None)
-    if array.dtype.kind == "V":
+    if array.dtype.kind == "V" and not is_bfloat16(array.dtype):
         raise TypeError(f"column {name!r} has dtype {array.dtype}, which the sidecar cannot send")
     return array.astype(object) if array.dtype.kind == "T" else array
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name if is_bfloat16(dtype) else dtype.str
 
 
 def is_quick_to_write(column: Array) -> bool:
     """Whether `write_column` would take about as long as starting a thread for it, or less."""
     if not column.dtype.hasobject:
         return column.nbytes <= _QUICK_BYTES
+    if holds_arrays(column):  # which may be views, whose own size says nothing
+        arrays = (item for item in column.flat if isinstance(item, np.ndarray))
+        return column.size <= _QUICK_ARRAYS and sum(each.nbytes for each in arrays) <= _QUICK_BYTES
     return column.size <= _QUICK_ITEMS and sum(map(sys.getsizeof, column.flat)) <= _QUICK_BYTES
 
 
@@ -93,6 +109,8 @@ def _encoded(name: str, item: Any) -> tuple[int, bytes]:
     try:
         if not isinstance(item, np.ndarray | np.generic):
             return _JSON, json.dumps(item).encode()
+        if item.dtype.hasobject or is_bfloat16(item.dtype):
+            return _ARRAY, _nested(name, np.asarray(item))
         np.save(file := io.BytesIO(), item, allow_pickle=False)
         return _ARRAY, file.getvalue()
     except (TypeError, ValueError):
@@ -102,9 +120,25 @@ def _encoded(name: str, item: Any) -> tuple[int, bytes]:
         ) from None
 
 
+def _nested(name: str, array: Array) -> bytes:
+    """For an array that .npy cannot hold: a line with its dtype and shape, and it as a column."""
+    line = json.dumps([dtype_name(array.dtype), array.shape]).encode()
+    return b"\n".join((line, write_column(name, array, BufferPool()).data))
+
+
+def _read_nested(data: bytes) -> Array:
+    line, _, body = data.partition(b"\n")
+    name, shape = json.loads(line)
+    if (dtype := numpy_dtype(name)).hasobject:
+        return read_objects(memoryview(body), tuple(shape))
+    return np.frombuffer(body, dtype).reshape(shape).copy()
+
+
 def _decoded(kind: int, data: bytes) -> Any:
     if kind == _TEXT:
         return data.decode("utf-8", "surrogatepass")
+    if kind == _ARRAY and data.startswith(b"["):
+        return _read_nested(data)
     if kind == _ARRAY:
         array = np.load(io.BytesIO(data), allow_pickle=False)
         return array if array.ndim else array[()]

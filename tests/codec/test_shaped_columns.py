@@ -101,7 +101,6 @@ def test_the_best_compression_there_is_inflates(shape):
 
 @pytest.mark.parametrize("shape", [(2,), (None,)])
 def test_bfloat16(shape):
-    pytest.importorskip("ml_dtypes")
     batch, _ = decode([example(a=strings(b"\x80\x3f\x20\xc0"))], {"a": Raw("bfloat16", shape)})
     assert (batch["a"][0].dtype.name, batch["a"][0].tolist()) == ("bfloat16", [1, -2.5])
 

@@ -16,6 +16,7 @@ from tests.commands import files_in, spawn
 from tests.pictures import encoded, noise, write_pets
 from tests.support import flipped, framed, numbered, offsets_of, write, write_file
 from tests.test_image_docs import run_page
+from tests.varying import FEATURES, assert_is_row, write_varying
 
 pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("ray")]
 
@@ -268,3 +269,15 @@ def test_the_training_example_resumes_on_more_workers(tmp_path):
     seen = sorted(pair for save in saves for pair in save["seen"])
     assert seen == [[epoch, number] for epoch in range(2) for number in range(1000)]
     assert len(saves[0]["seen"]) == 15 * 2 * 16 and float(shown.split()[-1]) < 0.1
+
+
+def test_shapes_from_the_data(ours, tmp_path):
+    path = write_varying(tmp_path / "varying.tfrecord")
+    features = {name: spec for name, spec in FEATURES.items() if name != "tokens"}
+    rows = ours.read_tfrecords(path, features=features).take_all()
+    assert len(rows) == 12
+    for row in rows:
+        assert_is_row(row)
+    ours.write_tfrecords(ours.read_tfrecords(path, features=features), "again", features=features)
+    for row in prefetchd.RandomAccess("again"):
+        assert_is_row(row)

@@ -3,9 +3,10 @@ import time
 import numpy as np
 import pytest
 
-from prefetchd import DataError, Fixed, Key, RandomAccess
+from prefetchd import DataError, Fixed, Key, Loader, RandomAccess, Raw
 from tests.interruptions import handler_at_call, take_through_interruptions
 from tests.pipeline.helpers import IDS, batches, flat, ids_of, loader, shards, with_states
+from tests.varying import FEATURES, assert_is_row, rows_in, write_varying
 
 pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
@@ -171,3 +172,17 @@ def test_random_access_is_a_map_style_dataset(paths, torch):
     data = RandomAccess(paths, features=IDS)
     wrapped = torch.utils.data.DataLoader(data, 16, shuffle=True, num_workers=2)
     assert sorted(flat(one_for(wrapped))) == list(range(197))
+
+
+def test_a_column_of_arrays_becomes_a_list_of_tensors(tmp_path, torch):
+    halves = {"half": Raw("bfloat16", (None,), compression="zlib", key="depth")}
+    path = write_varying(tmp_path / "a")
+    with dataset(Loader(path, 12, features=FEATURES | halves)) as data:
+        [batch] = data
+    assert {tensor.dtype for tensor in batch["points"]} == {torch.float32}
+    assert {tensor.dtype for clip in batch["frames"] for tensor in clip} == {torch.uint8}
+    assert batch["half"][3].dtype == torch.bfloat16
+    assert batch["half"][3].view(torch.int16).tolist() == [3] * 6
+    assert batch["words"].dtype == object
+    for row in rows_in(batch):
+        assert_is_row(row)

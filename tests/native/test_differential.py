@@ -38,6 +38,13 @@ def test_unusual_layouts(number, seed, oddness, flags):
     parser.check(bytes([number, flags]) + parser.SEPARATOR.join(payloads))
 
 
+@pytest.mark.parametrize("features", parser.MENU[10:], ids=range(len(parser.MENU) - 10))
+def test_usual_records_with_shapes_from_the_data_decode_without_protobuf(features):
+    builder = Builder(random.Random(0), 0)
+    with mock.patch.object(protobuf_route, "parse_message", side_effect=AssertionError):
+        assert not decode([builder.example(features) for _ in range(20)], features)[1]
+
+
 @pytest.mark.parametrize("bits", [0x01, 0x08, 0x80])
 def test_every_flipped_byte_of_a_record_whose_keys_are_expected(bits):
     usual = example(a=ints(300), b=floats(1.5), c=ints(-2), u=strings(b"xy"), v=ints(1, 2))

@@ -31,6 +31,8 @@ def sidecars(release, sources, tmp_path_factory):
     with environment(**release.variables):
         config = write_config(tmp_path_factory.mktemp("released"), streams)
         started = {"released": Sidecar(config, cwd=release.folder)}
+    varying = {"tokens": {"type": "fixed", "dtype": "int32", "shape": [-1]}}
+    streams["varying"] = {**streams["inferred"], "features": varying}
     started["today's"] = Sidecar(write_config(tmp_path_factory.mktemp("today"), streams))
     try:
         yield {version: sidecar.ready() for version, sidecar in started.items()}
@@ -105,6 +107,12 @@ def test_both_versions_share_a_stream(release, client, loader):
     shared = client("shared")
     for seen in release.beside(lambda: train(shared, loops=2), train, shared, loops=2):
         assert_same(seen, expected, "shared")
+
+
+def test_a_released_client_is_told_to_upgrade_for_a_later_spec(release, sidecars):
+    client = Call("connect", str(sidecars["today's"].socket), "varying")
+    with pytest.raises(Exception, match="need a newer prefetchd"):
+        release.run(watch, client)
 
 
 def keys_of(stats):

@@ -19,14 +19,15 @@ from prefetchd import (
     RandomAccess,
     Raw,
     SerializedTensor,
+    Text,
     Writer,
     read_records,
 )
-from prefetchd.codec.specs import Text
 from tests.support import comparable, example, floats, ints, steps, strings, write
 
 NUMBERS = ["int8", "uint8", "int32", "int64", "uint64", "float16", "float32", "float64"]
 SHAPES = [(), (1,), (3,), (2, 3), (0,)]
+OPEN_SHAPES = [(None,), (2, None)]
 
 
 @pytest.fixture
@@ -45,6 +46,8 @@ def any_spec(rng, may_be_list=True):
     dtype, shape = rng.choice([*NUMBERS, "bytes"]), rng.choice(SHAPES)
     exotic = rng.choice([*NUMBERS, "bool", "complex64"])
     channels, first = rng.choice([1, 3, 4]), rng.random() < 0.5
+    key, compression = f"axis{rng.getrandbits(32)}", rng.choice([None, "zlib"])
+    named, clip = [key, (key, None, 2), (key, f"{key}b")], rng.choice([None, None, 3])
     return rng.choice(
         [
             Fixed(dtype, shape),
@@ -55,7 +58,12 @@ def any_spec(rng, may_be_list=True):
             EncodedImage(rng.choice([None, (2, 5)]), channels, channels_first=first),
             EncodedImage(None, channels, "float32", mean=0.4, std=0.2),
             Text(),
-            *[FeatureList(any_spec(rng, False)) for _ in range(4 * may_be_list)],
+            Fixed(rng.choice([dtype, "bool"]), rng.choice(OPEN_SHAPES), rng.choice([None, []])),
+            rng.choice([Fixed, Ragged, Padded])("uint64", wrap=True),
+            Raw(exotic, rng.choice([shape, *OPEN_SHAPES, *named]), compression=compression),
+            Raw(rng.choice([">i2", "bfloat16"]), rng.choice([shape, *named])),
+            SerializedTensor(rng.choice([exotic, "bytes"]), rng.choice([None, (None, None)])),
+            *[FeatureList(any_spec(rng, False), steps=clip) for _ in range(5 * may_be_list)],
         ]
     )
 
@@ -69,6 +77,13 @@ def any_value(spec, rng):
         pixels = rng.integers(256, size=(2, 5, spec.channels), dtype=np.uint8)
         return pixels.transpose(2, 0, 1) if spec.channels_first else pixels
     shape = getattr(spec, "shape", (rng.integers(5),))
+    shape = shape if isinstance(shape, tuple) else (None, None)
+    least = isinstance(spec, Raw) and len(shape) == 3  # or its None would be lost
+    shape = [
+        rng.integers(least, 3) if size is None or isinstance(size, str) else size for size in shape
+    ]
+    if getattr(spec, "wrap", False):
+        return np.asarray(rng.integers(2**64, size=shape, dtype=np.uint64))
     if spec.dtype == "bytes":
         values = [rng.bytes(rng.integers(3)) + b"\0" for _ in range(int(np.prod(shape)))]
         return np.array(values, object).reshape(shape)
@@ -83,7 +98,7 @@ def all_batches(path, size, **options):
         return list(loader), loader.features
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(80))
 def test_a_loaders_batches_are_written_again_as_they_were(tmp_path, seed):
     rng, values = random.Random(seed), np.random.default_rng(seed)
     features = {f"c{n}": any_spec(rng) for n in range(rng.randint(1, 5))}
@@ -357,3 +372,37 @@ def test_no_values_read_back_as_the_default(out, spec):
         writer.write_batch({"a": np.zeros(0), "a_offsets": [0, 0]})
     (batch,), _ = all_batches(out, 6)
     assert len(batch["a"]) == 6 and set(batch["a"].flat) in ({7}, {b"-"})
+
+
+@pytest.mark.parametrize(
+    ("spec", "record", "message"),
+    [
+        (Fixed("int8", (None, 2)), {"a": [1, 2, 3]}, r"\(3,\), not \(None, 2\)"),
+        (Raw("int8", ("n", 2)), {"a": [1, 2]}, r"\(2,\), not \('n', 2\)"),
+        (Raw("int8", ("n", "n")), {"a": [[1, 2]]}, r"\(1, 2\), not \('n', 'n'\)"),
+        (Raw("int8", ("n",)), {"a": [1, 2], "n": 3}, r"makes 'n' \[2\], but \[3\] was given"),
+        (FeatureList(Raw("int8", "n")), {"a": [[1], [[1]]]}, "differ in their number of axes"),
+        (SerializedTensor("int8", (None, 2)), {"a": [1, 2]}, r"\(2,\), not \(None, 2\)"),
+    ],
+)
+def test_a_shape_that_would_read_back_otherwise_is_refused(out, spec, record, message):
+    with Writer(out, features={"a": spec}) as writer:
+        with pytest.raises(ValueError, match=message):
+            writer.write(record)
+        with pytest.raises(ValueError, match=f"row 0.*{message}"):
+            writer.write_batch({key: [value] for key, value in record.items()})
+
+
+def test_named_axes_are_stored_beside_the_array(out):
+    features = {"a": Raw("uint8", ("h", "w"))}
+    [record] = written(out, features, {"a": np.zeros((1, 2, 3), np.uint8), "w": [3]})
+    assert record == example(a=strings(bytes(6)), w=ints(3), h=ints(2))
+
+
+def test_clips_with_a_stride_are_not_written_to_be_strided_again(out):
+    features = {"a": FeatureList(Fixed("int64"), steps=2, stride=2)}
+    assert written(out, features, {"a": [[1, 2, 3]]})
+    [batch], _ = all_batches(out, 1)
+    assert batch["a"].tolist() == [[1, 3]]
+    with pytest.raises(ValueError, match="no stride"):
+        written(out.with_name("again"), features, batch)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import specs
-from ..arrays import Array
+from ..arrays import Array, is_bfloat16
 from ..example import StoredName
 from ..framing import Bytes
 from .boxes import by_side, side_features
@@ -16,6 +16,7 @@ from .by_spec import STRING_KINDS, cell_encoder, check_length, is_rounded
 from .checking import CheckedBatch
 from .column import OBJECTS, Column
 from .given import column_of, columns_of, named_values
+from .shape_features import shape_features
 from .slices import Made
 from .unpadding import only_rows, unpadded
 from .values import REFUSALS, refusal
@@ -40,6 +41,9 @@ class _Feature:
         self.length_suffixes = ["_length"] * (in_lists or is_padded)
         if in_lists and (is_padded or isinstance(self.cell.spec, specs.Ragged)):
             self.length_suffixes.append("_step_length")
+        step = self.cell.spec
+        self._raw = step if isinstance(step, specs.Raw) else None
+        self.shape_keys = self._raw.shape_keys if self._raw else ()
         if is_rounded(self.cell.spec):
             logger.warning(
                 "feature %r will be rounded to float32, the only float that an Example holds; "
@@ -53,12 +57,25 @@ class _Feature:
         except REFUSALS as error:
             raise self._refusal(error, row) from None
 
+    def shape_features(
+        self, value: Any, given: Mapping[str, Any], row: int | None = None
+    ) -> dict[str, Any]:
+        """What has to be stored beside `value`, and is not in `given`."""
+        assert self._raw
+        is_steps = self.stored_name.in_lists and isinstance(value, Iterable)
+        arrays = list(value) if is_steps and not isinstance(value, Bytes) else [value]
+        try:
+            return shape_features(self._raw, arrays, given)
+        except REFUSALS as error:
+            raise self._refusal(error, row) from None
+
     def encode_column(self, column: Column) -> Column:
         """Raises now whatever encoding any of the rows would."""
         values = column.values
         is_flat = column.offsets is None or isinstance(self.cell.spec, specs.Ragged | specs.Padded)
         has_cells = column.steps is not None or not column.name.in_lists
         is_array = has_cells and is_flat and column.missing is None and hasattr(values, "dtype")
+        is_array = is_array and not isinstance(values[:0], list)  # some rows of a given list
         if is_array and self.cell.takes_whole(values.dtype, values.shape[1:]):
             return self._encode_whole(column)
         if column.offsets is None and has_cells and _all_of(values, self.cell.ready_types):
@@ -137,6 +154,7 @@ class FeatureEncoder:
         )[::-1]
         self._by_key = {each.stored_name.key: each for each in ranked}
         self._lists = {each.stored_name.key: each for each in ranked if each.stored_name.in_lists}
+        self._shaped = {key: each for key, each in self._by_key.items() if each.shape_keys}
         self._renamed = [
             each for each in self._by_name.values() if each.name != each.stored_name.key
         ]
@@ -148,6 +166,12 @@ class FeatureEncoder:
         if self._split:
             values, lists = by_side(values, self._split), lists and by_side(lists, self._split)
         values, steps, find = dict(values), {}, self._by_key.get
+        if self._shaped:
+            lists = {key: _reusable(value) for key, value in (lists or {}).items()}
+            values = {key: _reusable(value) for key, value in values.items()}
+            for key, value in (values | lists).items():
+                if shaped := self._shaped.get(key):
+                    values |= shaped.shape_features(value, values | lists)
         for key, value in values.items():
             if (feature := find(key)) and type(value) not in feature.ready_types:
                 if not feature.stored_name.in_lists:
@@ -166,10 +190,13 @@ class FeatureEncoder:
         valid = self._take_valid(named)
         listed = self._listed(named)
         # Each listed column takes its own offsets and lengths out of `named`.
-        encoded = {
+        cut = {
             name: self._column(feature, name, named, valid, isinstance(given, Mapping))
             for name, feature in listed.items()
         }
+        # A list's column of one string a row is a plain feature, and is encoded already.
+        arrays = {name: each for name, each in cut.items() if each.name == listed[name].stored_name}
+        encoded = cut | {name: listed[name].encode_column(each) for name, each in arrays.items()}
         rest = {name: values for name, values in named.items() if name not in listed}
         others = (
             columns_of(rest)
@@ -177,7 +204,11 @@ class FeatureEncoder:
             else [column_of(name, values) for name, values in rest.items()]
         )
         encoded |= {column.name.key: only_rows(column, valid) for column in others}
-        return _one_for_each_key({name: encoded[name] for name in named if name in encoded})
+        columns = _one_for_each_key({name: encoded[name] for name in named if name in encoded})
+        for name, column in arrays.items():
+            if listed[name].shape_keys:
+                columns += _shape_columns(listed[name], column, columns)
+        return columns
 
     def _take_valid(self, named: dict[str, Any]) -> Array | None:
         if "valid" not in named or "valid" in self.features or "valid" in self._by_key:
@@ -221,22 +252,50 @@ class FeatureEncoder:
             column = only_rows(column, valid)
             if column.name.in_lists:
                 column = column._replace(offsets=None, steps=column.offsets)
-            return feature.encode_column(column)
+            return column
         lengths = [(name + suffix, take(suffix)) for suffix in feature.length_suffixes]
         while lengths and lengths[-1][1] is None:
             lengths.pop()
+        if lengths and isinstance(feature.spec, specs.FeatureList) and feature.spec.stride > 1:
+            raise ValueError(
+                f"column {name!r} holds clips, from which {feature.spec!r} would skip steps "
+                "again; write them with a spec that has no stride"
+            )
         if column.name.in_lists and not lengths:
             if len(column.values) and _all_of(column.values, feature.ready_types):
                 return only_rows(column._replace(name=StoredName(column.name.key)), valid)
             lengths = [(name + "_length", None)]
-        cut = unpadded(column, lengths, valid) if lengths else only_rows(column, valid)
-        return feature.encode_column(cut)
+        return unpadded(column, lengths, valid) if lengths else only_rows(column, valid)
+
+
+def _reusable(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterator) else value
+
+
+def _shape_columns(feature: _Feature, column: Column, stored: list[Column]) -> list[Column]:
+    """For the features that state the shapes in `column`, and are not among `stored`."""
+    given = {
+        each.name.key: each.part(0, each.rows).row_values()
+        for each in stored
+        if each.name.key in feature.shape_keys
+    }
+    rows = zip(column.part(0, column.rows).row_values(), *given.values(), strict=False)
+    added = [
+        feature.shape_features(value, dict(zip(given, others, strict=True)), column.number_of(row))
+        for row, (value, *others) in enumerate(rows)
+    ]
+    return [
+        Column(StoredName(key), OBJECTS, [each.get(key) for each in added], numbers=column.numbers)
+        for key in feature.shape_keys
+        if key not in given and any(added)
+    ]
 
 
 def _any_column(name: str, values: Any, offsets: Any) -> Column:
     """As `column_of`, but an array may have a dtype that only a spec can store."""
     dtype = getattr(values, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "cmM" and np.ndim(values):
+    is_unusual = isinstance(dtype, np.dtype) and (dtype.kind in "cmM" or is_bfloat16(dtype))
+    if is_unusual and np.ndim(values):
         edges = None if offsets is None else np.asarray(offsets)
         return Column(StoredName(name), OBJECTS, np.asarray(values), edges)
     return column_of(name, values, offsets)

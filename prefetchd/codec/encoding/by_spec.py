@@ -2,6 +2,7 @@
 
 import functools
 import math
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,10 @@ from .. import specs, tensors
 from ..arrays import Array, object_array
 from ..example import BYTES, FLOAT, INT
 from ..images.encoding import as_bytes, in_file_order, png_of
+from ..inflating import MAX_EXPANDED_BYTES, PAST_THE_LIMIT
+from ..specs.checks import numpy_dtype
 from .column import OBJECTS
-from .fitting import in_shape, with_dtype
+from .fitting import in_open_shape, in_shape, with_dtype
 from .values import field, is_nan, is_pandas_null
 
 # Takes cells along the first axis. Gives the kind and the values of their `Column`.
@@ -30,6 +33,8 @@ _SCALAR_TYPES: dict[Any, set[type]] = {
 
 
 def _fixed(spec: specs.Fixed, cells: Array) -> tuple[int, Array]:
+    if not specs.is_fixed(spec.shape):
+        return _ragged(spec, in_open_shape(cells, spec.shape))
     if spec.default is not None and math.prod(spec.shape) and not math.prod(cells.shape[1:]):
         # Only a feature with no kind reads as the default. An empty list of a kind is an error.
         return OBJECTS, np.full(len(cells), None, object)
@@ -41,6 +46,8 @@ def _ragged(spec: Any, cells: Array) -> tuple[int, Array]:
         return OBJECTS, _strings(cells)
     dtype = np.dtype(np.float32 if is_rounded(spec) else spec.dtype)
     fitting = with_dtype(cells, dtype)
+    if spec.wrap:
+        return INT, fitting.view(np.int64)
     if dtype.kind != "f":
         return INT, cells if cells.dtype.kind in "biu" else fitting
     return FLOAT, cells if cells.dtype.kind == "f" else fitting
@@ -56,16 +63,22 @@ def _text(spec: specs.Text, cells: Array) -> tuple[int, Array]:
 
 
 def _raw(spec: specs.Raw, cells: Array) -> tuple[int, Array]:
-    return BYTES, _bytes_of(with_dtype(in_shape(cells, spec.shape), np.dtype(spec.dtype)))
+    rows = _bytes_of(with_dtype(in_open_shape(cells, spec.shape), numpy_dtype(spec.dtype)))
+    if not spec.compression:
+        return BYTES, rows
+    if rows.shape[1] > MAX_EXPANDED_BYTES and not specs.is_fixed(spec.shape):
+        raise ValueError(f"it would inflate {PAST_THE_LIMIT}")
+    return OBJECTS, object_array(list(map(zlib.compress, rows)))
 
 
 def _tensor(spec: specs.SerializedTensor, cells: Array) -> tuple[int, Array]:
-    cells = in_shape(cells, spec.shape)
+    cells = in_open_shape(cells, spec.shape, may_be_flat=False)
+    shape = spec.shape if specs.is_fixed(spec.shape) else cells.shape[1:]
     if spec.dtype == "bytes":
-        rows = _strings(cells).reshape(len(cells), math.prod(spec.shape)).tolist()
-        return OBJECTS, object_array([_string_tensor(row, spec.shape) for row in rows])
+        rows = _strings(cells).reshape(len(cells), math.prod(shape)).tolist()
+        return OBJECTS, object_array([_string_tensor(row, shape) for row in rows])
     content = _bytes_of(with_dtype(cells, np.dtype(spec.dtype)))
-    prefix = np.frombuffer(tensors.usual_prefix(spec.dtype, spec.shape), np.uint8)
+    prefix = np.frombuffer(tensors.usual_prefix(spec.dtype, shape), np.uint8)
     return BYTES, np.hstack([np.broadcast_to(prefix, (len(cells), len(prefix))), content])
 
 
@@ -125,7 +138,8 @@ class CellEncoder:
         self._is_list = isinstance(spec, specs.Fixed | specs.Ragged | specs.Padded | specs.Text)
         self.is_string_tensor = isinstance(spec, specs.SerializedTensor) and spec.dtype == "bytes"
         has_axes = isinstance(spec, specs.EncodedImage | specs.EncodedMask | specs.Boxes)
-        takes_one = math.prod(self._shape or ()) == 1 and not has_axes
+        shape: Any = getattr(spec, "shape", ())
+        takes_one = specs.is_fixed(shape) and math.prod(shape) == 1 and not has_axes
         self._nan_is_missing = self._dtype == "bytes" or not (self._is_list or takes_one)
         # A value of one of these types is stored as it is, with no look at it.
         self.ready_types: frozenset[type] = _BYTES_TYPES | {type(None)}
@@ -154,7 +168,7 @@ class CellEncoder:
             return bool(shape) or dtype.kind != "f" or not self._nan_is_missing
         if self.is_string_tensor:
             return shape == self._shape
-        return isinstance(self.spec, specs.Raw) and dtype.kind == np.dtype(self._dtype).kind
+        return isinstance(self.spec, specs.Raw) and dtype.kind == numpy_dtype(self._dtype).kind
 
     def _as_array(self, value: Any) -> Array:
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):

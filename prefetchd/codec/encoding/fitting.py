@@ -2,11 +2,14 @@
 
 import math
 import numbers
+import typing
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..shapes import check_sizes, is_like
+from ..specs.checks import Shape, is_fixed
 
 
 def in_shape(cells: Array, shape: tuple[int, ...]) -> Array:
@@ -17,6 +20,18 @@ def in_shape(cells: Array, shape: tuple[int, ...]) -> Array:
         is_alike = ours == theirs or min(len(ours), len(theirs)) <= 1
         if math.prod(found) != math.prod(shape) or not is_alike:
             raise ValueError(f"its shape is {found}, not {shape}")
+    return cells
+
+
+def in_open_shape(cells: Array, shape: Shape | str | None, may_be_flat: bool = True) -> Array:
+    """As `in_shape`, for a spec's shape, which may leave sizes to the data."""
+    if is_fixed(shape):
+        return in_shape(cells, typing.cast(tuple[int, ...], shape))
+    if not is_like(found := cells.shape[1:], shape):
+        unit = math.prod(size for size in shape or () if isinstance(size, int))
+        if not may_be_flat or len(found) > 1 or math.prod(found) % (unit or 1):
+            raise ValueError(f"its shape is {found}, not {shape}")
+    check_sizes(found, np.dtype(np.uint8))
     return cells
 
 

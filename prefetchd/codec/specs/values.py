@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import is_bfloat16
 from .base import Spec
 from .checks import (
     check_inferable,
@@ -110,7 +111,7 @@ class Raw(Spec):
 
     def _normalised(self) -> dict[str, Any]:
         dtype, shape = numpy_dtype(self.dtype), self.shape
-        is_opaque = dtype.kind in "VT" and dtype.name != "bfloat16"
+        is_opaque = dtype.kind in "VT" and not is_bfloat16(dtype)
         if dtype.hasobject or is_opaque or not dtype.itemsize:
             raise ValueError(f"Raw needs a dtype of a fixed size, not {self.dtype!r}")
         name = dtype.name if dtype.isnative and dtype.kind not in "SU" else dtype.str

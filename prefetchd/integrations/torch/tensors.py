@@ -9,19 +9,33 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...codec.arrays import holds_arrays, is_bfloat16
 from ...pipeline.delivery import Delivery, Run
 
 
 def as_tensors(batch: Any) -> Any:
-    """With no copy. Columns that torch has no type for, such as bytes, stay as they are."""
+    """With no copy. Columns that torch has no type for, such as bytes, stay as they are.
+
+    A column with an array of numbers for each row becomes a list of tensors.
+    """
 
     def convert(value: Any) -> Any:
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
+        if not isinstance(value, np.ndarray):
             return value
+        if holds_arrays(value) and _has_torch_type(value.flat[0]):
+            return _map_leaves(convert, value.tolist())
+        if not _has_torch_type(value):
+            return value
+        if is_bfloat16(value.dtype):
+            return convert(value.view(np.int16)).view(torch.bfloat16)
         # A transform's flipped view has a negative stride, which no tensor can have.
         return torch.from_numpy(value if min(value.strides, default=0) >= 0 else value.copy())
 
     return _map_leaves(convert, batch)
+
+
+def _has_torch_type(array: Any) -> bool:
+    return array.dtype.kind in "biufc" or is_bfloat16(array.dtype)
 
 
 class TensorRun(Run):

@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from ...codec.spec_dicts import from_dicts
 from ...errors import SidecarError
 from ...order.state import Description, ResumePoint
+from .. import opened_features
 from ..protocol import Ask, Message, Open
 from .connection import ask, greet
 from .inbox import Inbox
@@ -28,7 +28,7 @@ class SidecarPipeline:
             self._connection.close()
             raise
         self.description = Description(**opened["description"])
-        self.features = from_dicts(opened["features"])
+        self.features = opened_features.from_fields(opened)
         self.inbox = Inbox(self._connection, opened)
         self._async_turn = asyncio.Lock()
         self._token: str = hello["session"]

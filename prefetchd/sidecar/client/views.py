@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...codec.arrays import Array, Batch
+from ...codec.specs.checks import numpy_dtype
 from .. import column_bytes
 from ..column_bytes import Part, Schema
 
@@ -59,7 +60,7 @@ class Views:
         self._close_descriptor(number)
 
     def set_schema(self, columns: list[Any]) -> None:
-        self._schema = [(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in columns]
+        self._schema = [(name, numpy_dtype(dtype), tuple(shape)) for name, dtype, shape in columns]
         self.has_objects = any(dtype.hasobject for _, dtype, _ in self._schema)
 
     def make(

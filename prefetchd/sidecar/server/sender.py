@@ -11,14 +11,13 @@ from concurrent.futures import Future
 from typing import Any
 
 from ...codec.arrays import Batch
-from ...codec.spec_dicts import to_dicts
 from ...order.state import ResumePoint
 from ...pipeline.delivery import Delivery, Run
 from ...pipeline.explain import explain, slow_stage
 from ...pipeline.options import Options, Transform
 from ...pipeline.pipeline import Pipeline
 from ...threads import in_thread
-from .. import column_bytes
+from .. import column_bytes, opened_features
 from ..protocol import Message, error_to_dict
 from .counters import StreamCounters
 from .ring import Ring
@@ -81,7 +80,7 @@ class Sender:
                 {
                     "type": "opened",
                     "description": self.description(),
-                    "features": to_dicts(self.pipeline.features),
+                    **opened_features.to_fields(self.pipeline.features),
                     "stats": self.pipeline.stats(),
                     "window": session.limits.most_ahead,
                     "most_held": session.limits.most_held,

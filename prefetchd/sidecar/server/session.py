@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ...pipeline.delivery import Delivery
 from .. import protocol
-from ..column_bytes import Schema
+from ..column_bytes import Schema, dtype_name
 from ..protocol import Ack, Message, ProtocolError
 from .connection import ClientConnection
 from .ring import Ring, Segment
@@ -67,7 +67,7 @@ class Session:
                 self._known.add(segment.number)
                 self._queue({"type": "segment", "segment": segment.number}, segment)
         if ring_batch.schema != self._schema:
-            columns = [(name, dtype.str, shape) for name, dtype, shape in ring_batch.schema]
+            columns = [(name, dtype_name(dtype), shape) for name, dtype, shape in ring_batch.schema]
             self._queue({"type": "layout", "columns": columns})
             self._schema = ring_batch.schema
         self._entries.append((ring_batch.parts, delivery.rows, delivery.resume_point(), skipped))
