@@ -37,7 +37,8 @@ def assert_is_row(found):
     """For one row's values, with or without the padding of its list."""
     expected = row(int(found["id"]))
     for name in ("points", "words", "depth", "tensor"):
-        assert np.asarray(found[name]).tolist() == expected[name].tolist(), name
+        values = found[name] if isinstance(found[name], list) else found[name].tolist()
+        assert values == expected[name].tolist(), name
     frames = list(found["frames"])[: int(found.get("frames_length", 2))]
     assert [np.asarray(f).tolist() for f in frames] == [f.tolist() for f in expected["frames"]]
 
