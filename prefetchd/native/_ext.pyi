@@ -117,6 +117,18 @@ def resize(
 ) -> None:
     """Resize part of `(height, width, 1 or 4)` pixels into one row of a batch."""
 
+def blend(
+    values: _Buffer,
+    shape: tuple[int, ...],
+    are_floats: bool,
+    count: int,
+    places: _Buffer,
+    weights: _Buffer,
+    sums: _Buffer,
+    /,
+) -> None:
+    """Resize the middle of three axes of uint16 or float32 to `count` places, in float32."""
+
 def bind_jpeg(path: bytes, /) -> bool:
     """Use the libjpeg-turbo that a loaded shared object links to, if it has a suitable one."""
 

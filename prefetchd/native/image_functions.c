@@ -1,5 +1,6 @@
 #include "image_functions.h"
 
+#include "blend.h"
 #include "jpeg.h"
 #include "png_filters.h"
 
@@ -126,4 +127,30 @@ PyObject *py_unfilter(PyObject *self, PyObject *args) {
         unfilter_png(filtered.buf, (size_t)height, row_bytes, (size_t)pixel_bytes, zeros, out.buf);
     RETAKE_GIL();
     return PyBool_FromLong(done);
+}
+
+PyObject *py_blend(PyObject *self, PyObject *args) {
+    VIEW(values);
+    VIEW(places);
+    VIEW(weights);
+    VIEW(sums);
+    int outer, source, inner, count, are_floats;
+    if (!PyArg_ParseTuple(args, "y*(iii)piy*y*w*", &values, &outer, &source, &inner, &are_floats,
+                          &count, &places, &weights, &sums))
+        return NULL;
+    int64_t item_bytes = are_floats ? 4 : 2, run = (int64_t)outer * inner;
+    if (!is_side(outer) || !is_side(source) || !is_side(count) || inner < 1 ||
+        inner > 4 * MAX_IMAGE_SIDE || values.len != run * source * item_bytes ||
+        sums.len != run * count * 4 || weights.len % (4 * count) || places.len != 2 * weights.len ||
+        (uintptr_t)values.buf % (size_t)item_bytes || (uintptr_t)places.buf % 8 ||
+        ((uintptr_t)weights.buf | (uintptr_t)sums.buf) % 4)
+        return refuse("axis");
+    blend_axis axis = {(size_t)outer, (size_t)source, (size_t)inner, (size_t)count,
+                       ROWS(weights, float) / (size_t)count, places.buf, weights.buf};
+    for (size_t i = 0; i < ROWS(places, int64_t); i++)
+        if (!within(axis.places[i], 1, source)) return refuse("place");
+    RELEASE_GIL_IF(values.len + sums.len > BRIEF_BYTES);
+    blend_wide(values.buf, are_floats, &axis, sums.buf);
+    RETAKE_GIL();
+    Py_RETURN_NONE;
 }

@@ -9,5 +9,6 @@ PyObject *py_bind_jpeg(PyObject *self, PyObject *args);
 PyObject *py_jpeg_size(PyObject *self, PyObject *args);
 PyObject *py_jpegs(PyObject *self, PyObject *args);
 PyObject *py_unfilter(PyObject *self, PyObject *args);
+PyObject *py_blend(PyObject *self, PyObject *args);
 
 #endif

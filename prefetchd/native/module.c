@@ -466,7 +466,7 @@ static PyMethodDef methods[] = {
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
-    METHOD(unfilter),
+    METHOD(unfilter), METHOD(blend),
     METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off),
     METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), METHOD(split),
     METHOD(arrange), METHOD(misfits), METHOD(cut), METHOD(pack_rows),

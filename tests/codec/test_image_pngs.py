@@ -12,8 +12,10 @@ from prefetchd.codec.images.png import header_of, samples
 from tests.pictures import bilinear, chunk, decode, decode_batch, encoded, gap, noise, opened, png
 
 pytestmark = pytest.mark.filterwarnings("error")
+needs_extension = pytest.mark.skipif(native.ext is None, reason="the extension is not built")
 
 WIDE = np.random.default_rng(0).integers(0, 65_536, (11, 14, 4), np.uint16)
+WIDE_PNG = png(WIDE, 16)
 KINDS = [(1, 1), (1, 2), (1, 4), *itertools.product((1, 2, 3, 4), (8, 16))]
 FLOATS = EncodedImage(channels=1, dtype="float32", bitcast=True)
 
@@ -92,6 +94,43 @@ def test_floats_are_resized_as_floats(path_kind):
     assert gap(decode(spec, encoded(depths.view(np.uint8))), expected) < 0.01
 
 
+@needs_extension
+def test_both_paths_give_the_same_wide_pixels(monkeypatch):
+    rng = np.random.default_rng(2)
+    floats = encoded(rng.normal(0, 9, (11, 14, 1)).astype("<f4").view(np.uint8))
+    for number in range(40):
+        options = {"crop": ("random", "pad")[number % 2], "flip": True, "antialias": number % 3 > 0}
+        size = rng.integers(1, 20, 2)
+        for spec, data in [
+            (EncodedImage(size, rng.choice([1, 3, 4]), "uint16", **options), WIDE_PNG),
+            (EncodedImage(size, 1, "float32", bitcast=True, **options), floats),
+        ]:
+            found = set()
+            for path in "01":
+                monkeypatch.setenv("PREFETCHD_NATIVE", path)
+                found.add(decode_batch(spec, [data], number)[0][0].tobytes())
+            assert len(found) == 1, spec
+
+
+@needs_extension
+def test_both_paths_take_changed_rows_alike(monkeypatch):
+    rng = np.random.default_rng(3)
+
+    def changed(rows):
+        rows = bytearray(rows + bytes(2))
+        rows[rng.integers(len(rows))] = rng.integers(7)
+        return rows[: len(rows) - rng.integers(4)]
+
+    spec = EncodedImage("stored", 4, "uint16")
+    files = [png(WIDE[:4, :3, :count], 16, change=changed) for count in (1, 2, 3, 4) * 25]
+    found = []
+    for path in "01":
+        monkeypatch.setenv("PREFETCHD_NATIVE", path)
+        column, faults = decode_batch(spec, files)
+        found.append(([image.tobytes() for image in column], list(map(str, faults))))
+    assert found[0] == found[1] and min(map(len, found[0])) > 10
+
+
 AWKWARD_CHUNKS = {
     "profile": chunk(b"iCCP", b"big\0\0" + zlib.compress(bytes(3 << 20))),
     "text": chunk(b"zTXt", b"big\0\0" + zlib.compress(bytes(3 << 20))),
@@ -110,7 +149,18 @@ def test_metadata_does_not_stand_in_the_way(name):
     assert PngImagePlugin.MAX_TEXT_CHUNK == 1 << 20
 
 
-@pytest.mark.skipif(native.ext is None, reason="the extension is not built")
+@needs_extension
+@pytest.mark.parametrize(
+    ("shape", "count", "place"),
+    [((1, 2, 1), 1, 2), ((1, 2, 1), 1, -1), ((1, 3, 1), 1, 0), ((1, 2, 1), 2, 0)],
+)
+def test_blend_checks_its_sizes(shape, count, place):
+    values, one = np.zeros(2, np.float32), np.ones(1, np.float32)
+    with pytest.raises(ValueError, match="inconsistent"):
+        native.ext.blend(values, shape, True, count, np.array([place]), one, one.copy())
+
+
+@needs_extension
 @pytest.mark.parametrize(("height", "step", "size"), [(0, 1, 4), (2, 0, 4), (1, 9, 9), (2, 3, 4)])
 def test_unfilter_checks_its_sizes(height, step, size):
     with pytest.raises(ValueError, match="inconsistent"):

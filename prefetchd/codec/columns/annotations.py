@@ -38,9 +38,9 @@ class _FollowedImage:
             raise ValueError(
                 f"{follower!r} is like {like!r}, but no EncodedImage column has that name; {advice}"
             )
-        image = images[like]
+        image, column = images[like], columns[like]
         self.spec, self._like = image.spec, like
-        self._frames = None if image is columns[like] else StepReader(image, image.is_optional)
+        self._frames = None if image is column else StepReader(image, column.is_optional)
         self.stored_names = (self._frames or image).stored_names
 
     def geometries(self, rows: Rows, wanted: Array) -> list[Geometry]:

@@ -64,16 +64,17 @@ class ImageDecoder:
         return pixels
 
     def _as_stored(self, data: bytes, kind: str) -> Array:
-        header = png.header_of(data)
+        if not self._spec.bitcast and self._spec.dtype != "uint16":
+            return self._as_bytes(data, kind)
+        header = png.checked_header(data) if kind == "PNG" else None
         if self._spec.bitcast:
             if not header or (header.bits, header.colours) != (8, png.RGBA):
                 raise BadImage("bitcast needs a PNG image in RGBA with 8 bits, and this is not one")
-            return png_samples(data, header).view("<f4").astype(np.float32, copy=False)
-        if self._spec.dtype != "uint16":
-            return self._as_bytes(data, kind)
+            return png_samples(data).view("<f4").astype(np.float32, copy=False)
         if header and header.bits == 16:
-            return _in_channels(png_samples(data, header), data, self._depth)
-        return self._as_bytes(data, kind).astype(np.uint16) * np.uint16(257)
+            return _in_channels(png_samples(data), data, self._depth)
+        stretched: Array = np.multiply(self._as_bytes(data, kind), 257, dtype=np.uint16)
+        return stretched
 
     def _as_bytes(self, data: bytes, kind: str) -> Array:
         if kind == "JPEG" and (pixels := self._decode_usual_jpeg(data)) is not None:
@@ -125,8 +126,9 @@ def turned(pixels: Array, turn: int) -> Array:
     return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
 
 
-def png_samples(data: bytes, header: png.Header) -> Array:
+def png_samples(data: bytes) -> Array:
     _check_whole(data, "PNG")
+    header = png.checked_header(data)
     _check_size(header.height, header.width)
     return png.samples(data, header)
 

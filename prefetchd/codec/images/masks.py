@@ -60,8 +60,8 @@ def fill_masks(
 
 def _stored_values(data: bytes, kind: str) -> Array:
     """`(height, width)` of bytes or of 16 bits."""
-    if header := png.header_of(data):
-        samples = png_samples(data, header)
+    if kind == "PNG":
+        samples = png_samples(data)
     elif (image := pillow_image(data, kind)).mode not in ("1", "L", "P") or kind == "JPEG":
         samples = ImageDecoder(EncodedImage(STORED, 1 if image.mode == "L" else 3)).decode(data)
     else:

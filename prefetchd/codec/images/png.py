@@ -42,6 +42,17 @@ def header_of(data: bytes) -> Header | None:
     return None
 
 
+def checked_header(data: bytes) -> Header:
+    header, start = header_of(data), len(_HEADER_START)
+    if not header or not _is_sound(data, start, start + _HEADER.size):
+        raise ValueError("its header is damaged")
+    width, height, bits, colours, interlace = header
+    is_known = colours in _CHANNELS and bits in _BITS.get(colours, (8, 16)) and interlace < 2
+    if not (is_known and width and height):
+        raise ValueError("its header describes no image")
+    return header
+
+
 def without_metadata(data: bytes) -> bytes:
     """Only the chunks that decide the pixels. Pillow refuses others that are large or damaged."""
     kept, is_whole = [], True
@@ -68,11 +79,6 @@ def transparent_colour(data: bytes) -> Array:
 def samples(data: bytes, header: Header) -> Array:
     """`(height, width, samples)` of a whole file within the limits: bytes, or big-endian uint16."""
     width, height, bits, colours, interlace = header
-    if not _is_sound(data, len(_HEADER_START), len(_HEADER_START) + _HEADER.size):
-        raise ValueError("its header is damaged")
-    is_known = colours in _CHANNELS and bits in _BITS.get(colours, (8, 16)) and interlace < 2
-    if not (is_known and width and height):
-        raise ValueError("its header describes no image")
     pixel_bits = bits * _CHANNELS[colours]
     row_bytes = -(-width * pixel_bits // 8)
     # The passes of an interlaced image have under two rows for each of its own, and 7 more.

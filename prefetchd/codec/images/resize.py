@@ -2,7 +2,7 @@
 
 Both work in whole numbers, so they give the same pixels on every CPU. Rows are blended first,
 keeping 7 bits of fraction, and then columns, with weights of 14 bits. Pixels of more than
-8 bits are blended in float32, by NumPy on both paths.
+8 bits are blended in float32.
 """
 
 from typing import NamedTuple
@@ -61,17 +61,16 @@ class Resizer:
         if self.is_native:
             native.ext.resize(pixels, pixels.shape, box, flip, out, self.layout(height, width))
             return
-        values = pixels[box.slices][..., : spec.channels]
         if self._is_wide:
-            values = _blend_floats(values, height, spec.antialias)
-            values = _blend_floats(values.swapaxes(0, 1), width, spec.antialias)
-            if values.dtype != out.dtype:
-                values = np.rint(values).clip(0, 65_535)
+            values = _resized_wide(pixels[box.slices], height, width, spec.antialias)
+            values = values[..., : spec.channels]
         else:
+            values = pixels[box.slices][..., : spec.channels]
             values = _blend(values, height, spec.antialias, _WEIGHT_BITS - _SPARE_BITS)
             values = values.swapaxes(0, 1)
             values = _blend(values, width, spec.antialias, _WEIGHT_BITS + _SPARE_BITS)
-        values = (values[::-1] if flip else values).swapaxes(0, 1)
+            values = values.swapaxes(0, 1)
+        values = values[:, ::-1] if flip else values
         if self._levels.size:
             values = self._levels[np.arange(spec.channels), values]
         out[...] = values.transpose(2, 0, 1) if spec.channels_first else values
@@ -101,16 +100,31 @@ def _blend(values: Array, count: int, antialias: bool, dropped_bits: int) -> Arr
     return sums >> dropped_bits
 
 
-def _blend_floats(values: Array, count: int, antialias: bool) -> Array:
-    if count == len(values):  # so that every bit is kept
+def _resized_wide(pixels: Array, height: int, width: int, antialias: bool) -> Array:
+    _, source_width, depth = pixels.shape
+    rows = _blend_wide(pixels.reshape(1, len(pixels), -1), height, antialias)
+    values = _blend_wide(rows.reshape(height, source_width, depth), width, antialias)
+    if values.dtype != pixels.dtype:
+        np.rint(values, out=values).clip(0, 65_535, out=values)
+    return values.astype(pixels.dtype, copy=False)
+
+
+def _blend_wide(values: Array, count: int, antialias: bool) -> Array:
+    """`values` with `count` places along the middle of its three axes."""
+    outer, source, inner = values.shape
+    if count == source:  # so that every bit is kept
         return values
-    places, heights = _taps(len(values), count, antialias)
+    places, heights = _taps(source, count, antialias)
     weights = (heights / heights.sum(axis=1, keepdims=True)).astype(np.float32)
-    sums = np.zeros((count, *values.shape[1:]), np.float32)
+    sums = np.zeros((outer, count, inner), np.float32)
+    if native.enabled():
+        values = np.ascontiguousarray(values)
+        native.ext.blend(values, values.shape, values.itemsize == 4, count, places, weights, sums)
+        return sums
     with np.errstate(invalid="ignore", over="ignore"):
         for tap in range(places.shape[1]):
-            weighted = values[places[:, tap]] * weights[:, tap, None, None]
-            weighted[heights[:, tap] == 0] = 0  # even beside a NaN or an infinity
+            weighted = values[:, places[:, tap]] * weights[:, tap, None]
+            weighted[:, weights[:, tap] == 0] = 0  # a NaN or an infinity there must not spread
             sums += weighted
     return sums
 
