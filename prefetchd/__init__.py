@@ -35,6 +35,7 @@ _HOMES = {
     "decode_images": "codec.images.decode_images",
     "pack": "tools.pack.packing",
     "read_classes": "tools.pack.classes",
+    "read_columns": "pipeline.read_columns",
     "read_examples": "storage.access",
     "read_records": "storage.access",
     "verify": "tools.verify",
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from .errors import DataError as DataError
     from .errors import SidecarError as SidecarError
     from .pipeline.loader import Loader as Loader
+    from .pipeline.read_columns import read_columns as read_columns
     from .sidecar.client.loader import connect as connect
     from .storage.access import RandomAccess as RandomAccess
     from .storage.access import read_examples as read_examples

@@ -69,6 +69,6 @@ def test_the_public_names_are_these():
         *("Loader", "Mix", "Packed", "Padded", "Payload", "Ragged", "RandomAccess", "Raw"),
         *("SerializedTensor", "SidecarError", "Slices", "Subset", "Writer"),
         *("connect", "convert", "decode_images", "pack"),
-        *("read_classes", "read_examples", "read_records", "verify"),
+        *("read_classes", "read_columns", "read_examples", "read_records", "verify"),
     ]
     assert all(callable(getattr(prefetchd, name)) for name in prefetchd.__all__)

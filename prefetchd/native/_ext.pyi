@@ -64,6 +64,9 @@ def steps(blocks: list[_Buffer], cells: _Buffer, widths: _Buffer, out: _Buffer, 
 def rebase(refs: _Buffer, out: _Buffer, at: int, first_block: int, /) -> None:
     """Copy refs to row `at` of `out`, renumbering their blocks."""
 
+def compact(block: _Buffer, refs: _Buffer, out: _Buffer, /) -> None:
+    """Copy these payloads of one block end to end, to fill `out`."""
+
 def split(columns: dict[str, Any], count: int, /) -> list[dict[str, Any]]:
     """For each `i` below `count`, a dict of every column's item `i`."""
 

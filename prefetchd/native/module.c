@@ -334,6 +334,26 @@ static PyObject *py_rebase(PyObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *py_compact(PyObject *self, PyObject *args) {
+    VIEW(block);
+    VIEW(table);
+    VIEW(out);
+    if (!PyArg_ParseTuple(args, "y*y*w*", &block, &table, &out)) return NULL;
+    const record_ref *refs = table.buf;
+    size_t count = ROWS(table, record_ref), done = 0;
+    int64_t at = 0;
+    RELEASE_GIL_IF(out.len > BRIEF_BYTES);
+    for (; done < count; done++) {
+        int64_t start = refs[done].start, size = refs[done].size;
+        if (!within(start, size, block.len) || !within(at, size, out.len)) break;
+        memmove((uint8_t *)out.buf + at, (const uint8_t *)block.buf + start, (size_t)size);
+        at += size;
+    }
+    RETAKE_GIL();
+    if (done < count || at != out.len) return refuse("refs");
+    Py_RETURN_NONE;
+}
+
 static PyObject *py_total_size(PyObject *self, PyObject *args) {
     VIEW(table);
     if (!PyArg_ParseTuple(args, "y*", &table)) return NULL;
@@ -467,7 +487,7 @@ static PyMethodDef methods[] = {
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
     METHOD(unfilter), METHOD(blend),
-    METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off),
+    METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off), METHOD(compact),
     METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), METHOD(split),
     METHOD(arrange), METHOD(misfits), METHOD(cut), METHOD(pack_rows),
     {NULL, NULL, 0, NULL}};

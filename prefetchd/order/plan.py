@@ -246,7 +246,16 @@ class Plan:
         return numbers
 
     def _record_order(self, source: int, cycle: int) -> Permutation:
-        return Permutation(self._totals[source], self._key(frozen.RECORDS, source, cycle))
+        latest = self._latest_orders.get(source)
+        if latest is None or latest[0] != cycle:
+            key = self._key(frozen.RECORDS, source, cycle)
+            self._latest_orders[source] = latest = cycle, Permutation(self._totals[source], key)
+        return latest[1]
+
+    @functools.cached_property
+    def _latest_orders(self) -> dict[int, tuple[int, Permutation]]:
+        """Of each source, with its cycle. A wide Mix wants a few records of each at a time."""
+        return {}
 
     def _windows(self, source: int, cycle: int, share_start: int) -> ShuffleWindows | None:
         if not (size := self.window_of(source)):

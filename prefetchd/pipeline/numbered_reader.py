@@ -7,6 +7,7 @@ import numpy as np
 from ..codec.arrays import Array
 from ..codec.records import NO_RECORDS, Records, woven
 from ..errors import DataError
+from ..order.mix import Draws
 from ..storage.sources.base import RecordSource
 from ..storage.tfrecord.reader import ReadOptions
 from .filename_queue import NumberedSpan
@@ -35,9 +36,9 @@ class NumberedReader:
 
     def read(self) -> Records:
         some = self._positions[: min(self._most, self._budget.numbers_a_read)]
-        draws = self._draws(some)
+        reads = self._reads_of(self._draws(some))
         try:
-            parts = [self._read(self._sources[source], numbers) for source, _, numbers in draws]
+            parts = [self._read(source, numbers) for source, _, numbers in reads]
         except (DataError, FileNotFoundError, PermissionError):
             if len(some) == 1:
                 raise
@@ -45,12 +46,28 @@ class NumberedReader:
             return NO_RECORDS
         if self._notes_sources:
             parts = [part.of_source(each.source) for part, each in zip(parts, draws, strict=True)]
-        records = woven(parts, np.concatenate([each.rows for each in draws]))
+        records = woven(parts, np.concatenate([rows for _, rows, _ in reads]))
         is_unread = all(block.unread for block in records.blocks)
         self._budget.see_numbered_read(len(records), 0 if is_unread else records.nbytes)
         self._positions = self._positions[len(some) :]
         self.is_done = not self._positions
         return records
+
+    def _reads_of(self, draws: list[Draws]) -> list[tuple[RecordSource, Array, Array]]:
+        """Each source, with its rows and numbers. Subsets of one source are read in one call."""
+        by_source: dict[RecordSource, list[tuple[Array, Array]]] = {}
+        for number, rows, numbers in draws:
+            source, numbers = self._sources[number].locate(numbers)
+            by_source.setdefault(source, []).append((rows, numbers))
+        reads = []
+        for source, parts in by_source.items():
+            rows, numbers = parts[0]
+            if len(parts) > 1:
+                rows, numbers = map(np.concatenate, zip(*parts, strict=True))
+                order = rows.argsort()
+                rows, numbers = rows[order], numbers[order]
+            reads.append((source, rows, numbers))
+        return reads
 
     def _read(self, source: RecordSource, numbers: Array) -> Records:
         listed = source.list_numbers(numbers) if self._options.direct else None

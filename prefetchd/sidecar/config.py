@@ -15,14 +15,17 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..arguments import nearest
 from ..codec.spec_dicts import from_dict
-from ..errors import printable
+from ..errors import os_error_text, printable
 from ..pipeline.options import Options, checked_options
 from ..storage.filesystems.local import absolute
 from ..storage.sources.files import Files
 from ..storage.sources.image_folder import ImageFolder
 from ..storage.sources.mix import Mix
+from ..storage.sources.subset import Subset
 
 MAX_CONFIG_BYTES = 16 << 20
 MAX_CLIENTS = 1024
@@ -34,6 +37,7 @@ _STREAM_KEYS = {field.name for field in dataclasses.fields(Options)} | {"clients
 _SOURCE_KEYS = {
     "files": (("paths",), ("columns",)),
     "image_folder": (("root",), ("classes",)),
+    "subset": (("source", "records"), ()),
     "mix": (("sources", "weights"), ("epoch_size", "keys")),
 }
 # TOML has no None.
@@ -195,6 +199,10 @@ class _Reader:
                 return Files(self._paths(arguments.pop("paths")), **arguments)
             if kind == "image_folder":
                 return ImageFolder(self._located(arguments.pop("root")), **arguments)
+            if kind == "subset":
+                inner = self._source(f"{key}.source", arguments["source"])
+                with self.at(f"{key}.records"):
+                    return Subset(inner, self._records(f"{key}.records", arguments["records"]))
             for name in ("sources", "weights"):
                 if not isinstance(arguments[name], list):
                     raise TypeError(f"{name} must be a list, not {arguments[name]!r}")
@@ -202,6 +210,18 @@ class _Reader:
             return Mix(
                 [self._source(f"{key}.sources[{n}]", part) for n, part in parts], **arguments
             )
+
+    def _records(self, key: str, records: Any) -> Any:
+        """TOML has no slices, and a long selection is better kept in a file of its own."""
+        if isinstance(records, dict):
+            self.check_keys(key, records, (), ("start", "stop", "step"))
+            return slice(*map(records.get, ("start", "stop", "step")))
+        if not (isinstance(records, str) and records.endswith(".npy")):
+            return records
+        try:
+            return np.lib.format.open_memmap(self._located(records), "r")
+        except OSError as error:
+            raise ValueError(os_error_text(error)) from None
 
     def _paths(self, paths: object) -> str | list[str]:
         return list(map(self._located, paths)) if isinstance(paths, list) else self._located(paths)

@@ -1,5 +1,6 @@
 """Reading records one at a time: in order, or by number."""
 
+import copy
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from .sources.base import RecordSource
 from .sources.inference import decoder_for, settle_features
 from .sources.mix import Source, checked_source
 from .sources.opening import open_source
+from .sources.selection import Selection
+from .sources.subset import Subset
 from .sources.tfrecords import TFRecords
 from .tfrecord import discovery
 from .tfrecord.compression import checked_compression
@@ -155,12 +158,19 @@ class RandomAccess:
     def __getstate__(self) -> dict[str, Any]:
         kept = ("_source", "_seed", "_epoch", "_storage_options", "_given", "_identity")
         state = {name: getattr(self, name) for name in kept}
-        if isinstance(self._dataset, TFRecords):
-            state["_source"] = [shard.file.path for shard in self._dataset.shards]
-        return state
+        return state | {"_source": _pinned(self._source, self._dataset)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._open()
         if self._identity != state["_identity"]:
             raise ValueError(f"the data was {state['_identity']}, and is now {self._identity}")
+
+
+def _pinned(source: Source, opened: RecordSource) -> Source:
+    """With the files that were found, which another working directory does not change."""
+    if isinstance(source, Subset) and isinstance(opened, Selection):
+        pinned = copy.copy(source)
+        pinned.source = _pinned(source.source, opened.inner)
+        return pinned
+    return [shard.file.path for shard in opened.shards] if isinstance(opened, TFRecords) else source

@@ -38,6 +38,12 @@ def test_a_ref_outside_its_block(ref, count):
         parse(refs, out)
 
 
+@pytest.mark.parametrize(("start", "size", "room"), [(1, 4, 4), (-1, 1, 1), (0, 4, 3), (0, 3, 4)])
+def test_payloads_that_do_not_fill_their_copy(start, size, room):
+    with pytest.raises(ValueError, match="inconsistent refs"):
+        ext.compact(b"abcd", table(0, start, size, 0), bytearray(room))
+
+
 def test_a_split_past_the_end_of_a_column():
     with pytest.raises(IndexError):
         ext.split({"a": np.zeros((3, 2)), "b": np.zeros((2, 2))}, 3)

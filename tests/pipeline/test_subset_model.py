@@ -72,7 +72,9 @@ def test_a_subset_gives_the_batches_of_files_that_hold_only_its_records(tmp_path
     ]
     if files and rng.random() < 0.3:
         other = shards(tmp_path / "other", [30], first=10_000)
-        source, copies = (Mix([each, other], [2, 1], epoch_size=500) for each in (source, copies))
+        source, copies = (
+            Mix([each, other, each], [2, 1, 3], epoch_size=500) for each in (source, copies)
+        )
     else:
         assert flat(batches(source, 50)) == flat(files)
     size, world_size = rng.choice([5, 32]), rng.choice([1, 1, 3])

@@ -6,6 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -49,6 +50,23 @@ def test_a_file_works_however_it_was_saved(tmp_path, encoding, newline):
     assert options.features == {"label": prefetchd.Fixed("int64")}
 
 
+def test_subsets_are_served(start, tmp_path):
+    np.save(tmp_path / "odd.npy", np.arange(harness.RECORDS) % 2 == 1)
+    everything = range(harness.RECORDS)
+    choices = {
+        "text": ("10:30", everything[10:30]),
+        "slice": ({"start": -20, "step": 3}, everything[-20::3]),
+        "numbers": ([7, 2, 7], [2, 7, 7]),
+        "file": ("odd.npy", everything[1::2]),
+    }
+    subset = {"type": "subset", "source": stream()["source"]}
+    streams = {name: stream(source=subset | {"records": it}) for name, (it, _) in choices.items()}
+    sidecar = start(streams).ready()
+    for name, (_, expected) in choices.items():
+        with prefetchd.connect(sidecar.socket, name) as client:
+            assert [each for batch in client for each in batch["id"].tolist()] == list(expected)
+
+
 def test_paths_through_a_link_mean_what_the_system_means(start, tmp_path, monkeypatch):
     for name in ("deep", "elsewhere"):
         (tmp_path / name).mkdir()
@@ -85,6 +103,18 @@ def test_paths_through_a_link_mean_what_the_system_means(start, tmp_path, monkey
             '["data/a", "/b", "s3://bucket/c"]',
             '{ type = "mix", weights = [1], sources = [{ type = "image_folder", rot = "a" }] }',
             r"streams.train.source.sources\[0\]: unknown key 'rot'; did you mean 'root'",
+        ),
+        *(
+            (
+                '["data/a", "/b", "s3://bucket/c"]',
+                f'{{ type = "subset", source = "a", {key} }}',
+                why,
+            )
+            for key, why in [
+                ('records = "half"', "streams.train.source.records: 'half' is not a slice"),
+                ("records = { stpo = 1 }", "streams.train.source.records: .* mean 'stop'"),
+                ('records = "no.npy"', "streams.train.source.records: No such file .*no.npy"),
+            ]
         ),
         ("32", '32\ntransform = "json"', 'streams.train.transform: .*"module:function"'),
         ("32", '32\ntransform = "json:laods"', "streams.train.transform: .* mean 'loads'"),

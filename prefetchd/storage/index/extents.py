@@ -49,9 +49,8 @@ class Extents:
 
         Without `check` they may be wrong, as a table's CRC covers only the whole of it.
         """
-        if not self._is_all_prepared:
-            fresh = np.unique(files[~self._is_prepared[files]])
-            parallel_map(self._prepare, fresh.tolist(), self._threads)
+        if not self._is_all_prepared and len(fresh := files[~self._is_prepared[files]]):
+            parallel_map(self._prepare, np.unique(fresh).tolist(), self._threads)
             self._is_all_prepared = bool(self._is_prepared.all())
         if self._kept is not None:
             at = self._kept_from[files] + rows

@@ -1,5 +1,6 @@
 """The one interface of an opened source. It counts and reads records, and knows no order."""
 
+import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -92,6 +93,7 @@ class RecordSource(ABC):
     file_count = 0
     # Whether a span can start from a bookmark, so that one rank can resume without counts.
     has_bookmarks = True
+    _provided: Features | None = None
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -131,6 +133,10 @@ class RecordSource(ABC):
     @abstractmethod
     def read_numbers(self, numbers: Array, allocator: Allocator) -> Records: ...
 
+    def locate(self, numbers: Array) -> tuple["RecordSource", Array]:
+        """The innermost source that gives these same records, and their numbers in it."""
+        return self, numbers
+
     def read_outlines(
         self, numbers: Array, allocator: Allocator
     ) -> tuple[Records, dict[StoredName, Array]]:
@@ -165,6 +171,17 @@ class RecordSource(ABC):
 
     def provide(self, features: Features) -> None:  # noqa: B027
         """Hears which features will be read from its records."""
+
+    # For the sources that stand on this one, of which there may be a thousand.
+
+    @functools.cached_property
+    def kept_fingerprint(self) -> str:
+        return self.fingerprint()
+
+    def provide_once(self, features: Features) -> None:
+        if features is not self._provided:
+            self.provide(features)
+            self._provided = features
 
 
 class Opener(Protocol):

@@ -59,7 +59,7 @@ class MappedSource(RecordSource):
         digest = hashlib.blake2b(details, digest_size=8)
         for table in (self.inner_files, self._counts):
             digest.update(table.astype("<i8").tobytes())
-        return f"{words} ({digest.hexdigest()}) of {self.inner.fingerprint()}"
+        return f"{words} ({digest.hexdigest()}) of {self.inner.kept_fingerprint}"
 
     def counts(self) -> Array:
         return self._counts
@@ -89,7 +89,7 @@ class MappedSource(RecordSource):
         return self.inner.stored_features()
 
     def provide(self, features: Features) -> None:
-        self.inner.provide(features)
+        self.inner.provide_once(features)
 
     @functools.cached_property
     def _first_inner_numbers(self) -> Array:

@@ -63,6 +63,9 @@ class Selection(MappedSource):
     def read_numbers(self, numbers: Array, allocator: Allocator) -> Records:
         return self.inner.read_numbers(self._numbers_under(numbers), allocator)
 
+    def locate(self, numbers: Array) -> tuple[RecordSource, Array]:
+        return self.inner.locate(self._numbers_under(numbers))
+
     def read_outlines(
         self, numbers: Array, allocator: Allocator
     ) -> tuple[Records, dict[StoredName, Array]]:

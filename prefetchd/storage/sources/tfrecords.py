@@ -65,8 +65,8 @@ class TFRecords(RecordSource):
         self._making_picker = threading.Lock()
         self._has_all_offsets = False
         # Kept, since a thousand Subsets may stand on one source.
-        self._fingerprint: str | None = None
         self._samples: dict[bool, Sample] = {}
+        self._costs: ReadCosts | None = None
 
     def counts(self) -> Array:
         if self._counts is None:
@@ -92,10 +92,13 @@ class TFRecords(RecordSource):
         return sum(known.records for known in written if known) if all(written) else None
 
     def costs(self) -> ReadCosts:
-        return (REMOTE_COSTS if self.is_remote else ReadCosts())._replace(
+        costs = self._costs or (REMOTE_COSTS if self.is_remote else ReadCosts())._replace(
             inflates=any(shard.compression not in (None, "auto") for shard in self.shards),
             reads_once=any(shard.file.is_pipe for shard in self.shards),
         )
+        if self._counts is not None and self._samples:  # by when the compression is known
+            self._costs = costs
+        return costs
 
     def read_span(self, span: Span, options: ReadOptions, ahead_bytes: int) -> SpanReader:
         file, start, stop, offset = span
@@ -105,7 +108,7 @@ class TFRecords(RecordSource):
         self, file: int, rows: Numbers, options: ReadOptions, ahead_bytes: int
     ) -> ChosenReader:
         def pick(records: Array) -> Records:
-            return self._made_picker().pick_from(file, records, options.allocator)
+            return self._made_picker().pick_from(file, records, options)
 
         return ChosenReader(self.shards[file], rows, options, ahead_bytes, pick)
 
@@ -118,15 +121,6 @@ class TFRecords(RecordSource):
         return shard.offsets()
 
     def fingerprint(self) -> str:
-        self._fingerprint = self._fingerprint or self._take_fingerprint()
-        return self._fingerprint
-
-    def sample(self, with_keys: bool = False) -> Sample:
-        if with_keys not in self._samples:
-            self._samples[with_keys] = self._take_sample(with_keys)
-        return self._samples[with_keys]._replace(unheld_bytes=self._unheld_bytes)
-
-    def _take_fingerprint(self) -> str:
         files = [shard.file for shard in self.shards]
         sampled = spread_over(files, _IDENTIFYING_FILES)
         described = (
@@ -135,6 +129,11 @@ class TFRecords(RecordSource):
         )
         digest = hashlib.blake2b(repr(described).encode(), digest_size=8).hexdigest()
         return f"{len(files)} files, {self.size} bytes, content {digest}"
+
+    def sample(self, with_keys: bool = False) -> Sample:
+        if with_keys not in self._samples:
+            self._samples[with_keys] = self._take_sample(with_keys)
+        return self._samples[with_keys]._replace(unheld_bytes=self._unheld_bytes)
 
     def _take_sample(self, with_keys: bool) -> Sample:
         sampled = spread_over(self._filled(), SAMPLED_FILES)

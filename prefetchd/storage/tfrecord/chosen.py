@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...codec.arrays import Array
+from ... import native
+from ...codec.arrays import Allocator, Array
 from ...codec.framing import FRAME_BYTES
-from ...codec.records import NO_RECORDS, ROW, SIZE, START, Block, Origin, Records
+from ...codec.records import NO_RECORDS, ROW, SIZE, START, Block, Records
 from ...order.numbers import Numbers, as_array, count_below
 from .reader import ReadOptions, ShardSpan, SpanReader, is_skimmed
 from .shard import Shard
@@ -23,7 +24,7 @@ _MOST_ROWS_A_READ = 1 << 16
 class ChosenReader:
     """`numbers` ascend, and a record comes once for each time that it is named.
 
-    The shard must have been counted. `pick` reads records of it by their numbers.
+    The shard must have been counted. `pick` reads a block's worth of its records by number.
     """
 
     record = offset = 0  # it leaves no bookmarks
@@ -54,7 +55,7 @@ class ChosenReader:
         if self.is_done:
             return NO_RECORDS
         if self._is_sparse is None:
-            self._is_sparse = self._has_wide_gaps() and self._has_offsets()
+            self._is_sparse = self._is_worth_picking() and self._has_offsets()
         records = self._streamed() if self._stream else self._start()
         self._left = self._left[len(records) :]
         self.is_done |= not (len(self._left) or self._stream)
@@ -70,17 +71,19 @@ class ChosenReader:
         if self._stream:
             self._stream.close()
 
-    def _has_wide_gaps(self) -> bool:
+    def _is_worth_picking(self) -> bool:
         numbers = self._left
         if isinstance(numbers, range):
             chosen, gaps = len(numbers), (len(numbers) - 1) * (numbers.step > 1)
         else:
-            steps = np.diff(numbers)
+            steps = numbers[1:] - numbers[:-1]
             chosen, gaps = 1 + int(np.count_nonzero(steps)), int(np.count_nonzero(steps > 1))
         reach = int(numbers[-1] - numbers[0]) + 1
         wide = _WIDE_REMOTE_GAP_BYTES if self._shard.file.is_remote else _WIDE_GAP_BYTES
         is_wide = (reach - chosen) * self._record_bytes >= wide * gaps
-        return gaps > 0 and (is_wide or reach >= _SPARSE * chosen)
+        # A lone record is picked too, since a stream would check the whole table of offsets.
+        is_lone = chosen == 1 and not isinstance(numbers, range)
+        return is_lone or (gaps > 0 and (is_wide or reach >= _SPARSE * chosen))
 
     def _has_offsets(self) -> bool:
         shard = self._shard
@@ -94,7 +97,7 @@ class ChosenReader:
         if self._is_sparse:
             fitting = int(self._options.block_bytes / max(self._record_bytes, FRAME_BYTES))
             some = as_array(left[: min(max(1, fitting), _MOST_ROWS_A_READ)])
-            run_ends = np.flatnonzero(np.diff(some) > 1) + 1
+            run_ends = (some[1:] - some[:-1] > 1).nonzero()[0] + 1
             run = int(run_ends[0]) if len(run_ends) else len(some)
             if run > 1 and (some[run - 1] - some[0]) * self._record_bytes >= _LONG_RUN_BYTES:
                 stop = _end_of_run(left)
@@ -110,14 +113,12 @@ class ChosenReader:
         return self._streamed()
 
     def _picked(self, numbers: Array) -> Records:
-        """As many as fit in a block. A larger record is left to a stream, which asks for room."""
-        if (offsets := self._shard.offsets(check=False)) is None:
-            self._is_sparse = False
-            return NO_RECORDS
-        distinct, rows = np.unique(numbers, return_inverse=True)
-        sizes = np.maximum(offsets[distinct + 1] - offsets[distinct], 0)
-        fitting = int(np.cumsum(sizes).searchsorted(self._options.block_bytes, "right"))
-        return self._pick(distinct[:fitting])[rows[rows < fitting]] if fitting else NO_RECORDS
+        """As many as fit in a block. A very large record is left to a stream."""
+        distinct, repeats = _distinct(numbers)
+        records = self._pick(distinct)
+        if repeats is None:
+            return records
+        return records[repeats[: repeats.searchsorted(len(records))]]
 
     def _streamed(self) -> Records:
         stream = self._stream
@@ -134,7 +135,16 @@ class ChosenReader:
         if isinstance(numbers, range) and count == len(block):
             return block
         rows = as_array(numbers) - (stream.record - len(block))
-        return _rows_of(block, rows) if count else NO_RECORDS
+        return _rows_of(block, rows, self._options.allocator) if count else NO_RECORDS
+
+
+def _distinct(numbers: Array) -> tuple[Array, Array | None]:
+    """Each number once and, if any is repeated, where among those each of `numbers` is."""
+    is_new = numbers[1:] != numbers[:-1]
+    if is_new.all():
+        return numbers, None
+    is_new = np.concatenate([[True], is_new])
+    return numbers[is_new], is_new.cumsum() - 1
 
 
 def _end_of_run(numbers: Numbers) -> int:
@@ -146,24 +156,21 @@ def _end_of_run(numbers: Numbers) -> int:
     return int(numbers[-1]) + 1
 
 
-def _rows_of(records: Records, rows: Array) -> Records:
+def _rows_of(records: Records, rows: Array, allocator: Allocator) -> Records:
     """Of one read. If much of its block is left out, they are copied, so that they don't pin it."""
     [block] = records.blocks
-    is_first = np.diff(rows, prepend=-1) > 0
-    refs = records.refs[rows[is_first]]
-    sizes = refs[:, SIZE] + FRAME_BYTES
-    if block.faults or 8 * int(sizes.sum()) >= 7 * len(block.data):
+    if block.faults or not block.data:
         return records[rows]
-    starts, stops = refs[:, START].copy(), refs[:, START] + refs[:, SIZE]
-    # Neighbours are copied as one, with the frames between them.
-    cuts = np.flatnonzero(starts[1:] != stops[:-1] + FRAME_BYTES) + 1
-    sizes[cuts - 1] -= FRAME_BYTES
-    runs = map(slice, starts[np.r_[0, cuts]].tolist(), stops[np.r_[cuts - 1, -1]].tolist())
-    data = b"".join(map(block.data.__getitem__, runs))
-    locate, block_rows = block.locate, refs[:, ROW].copy()
-
-    def origin(row: int, start: int) -> Origin:
-        return locate(block_rows.item(row), starts.item(row))
-
-    refs[:, START], refs[:, ROW] = np.cumsum(sizes) - sizes, np.arange(len(refs))
-    return Records([Block(memoryview(data), origin)], refs[np.cumsum(is_first) - 1])
+    distinct, repeats = _distinct(rows)
+    refs = records.refs.take(distinct, axis=0)
+    ends = refs[:, SIZE].cumsum()
+    if 8 * (ends[-1] + FRAME_BYTES * len(refs)) < 7 * len(block.data):
+        data = allocator.empty((ends.item(-1),), np.dtype(np.uint8)).data
+        if native.enabled():
+            native.ext.compact(block.data, refs, data)
+        else:
+            data[:] = b"".join(Records([block], refs).payloads())
+        locate, starts = block.locate, refs[:, START].copy()
+        block = Block(data, lambda row, _: locate(distinct.item(row), starts.item(row)))
+        refs[:, START], refs[:, ROW] = ends - refs[:, SIZE], np.arange(len(refs))
+    return Records([block], refs if repeats is None else refs[repeats])

@@ -10,12 +10,13 @@ from ... import native
 from ...codec import framing
 from ...codec.arrays import Allocator, Array, BufferPool
 from ...codec.framing import FRAME_BYTES, HEADER_BYTES, MAX_RECORD_BYTES
-from ...codec.records import ROW, SIZE, START, Block, Origin, Records, consecutive
+from ...codec.records import NO_RECORDS, ROW, SIZE, START, Block, Origin, Records, consecutive
 from ...errors import DataError, printable
 from ...threads import parallel_map
 from ..filesystems.base import REMOTE_THREADS
 from ..filesystems.local import LocalFile
 from ..index.extents import Extents
+from .reader import ReadOptions
 from .shard import Shard
 
 logger = logging.getLogger("prefetchd")
@@ -52,6 +53,7 @@ class Picker:
         local = (shard.file.identity for shard in shards if isinstance(shard.file, LocalFile))
         self._identities = np.fromiter(local, object)
         self._threads = 1 if self._is_local else REMOTE_THREADS
+        self._picks_under_way: list[None] = []  # a count that needs no lock
         if slow := next((shard.file for shard in shards if not shard.file.takes_ranges), None):
             logger.warning(
                 "the server of %s ignores Range, so reading by number fetches a file again for "
@@ -79,12 +81,52 @@ class Picker:
         native.ext.advise(tuple(map(self._identities.item, block_files)), refs)
         return Records(list(map(self._unread_block, block_files)), refs)
 
-    def pick_from(self, file: int, records: Array, allocator: Allocator) -> Records:
-        """Records of one file, with next to none of the bytes between them."""
-        return self.pick(self._firsts[file] + records, allocator, _NARROW_GAP_BYTES)
+    def pick_from(self, file: int, rows: Array, options: ReadOptions) -> Records:
+        """A block's worth of a file's records, and little of what lies between them.
 
-    def pick(
-        self, numbers: Array, allocator: Allocator, bridged_bytes: int = _BRIDGED_GAP_BYTES
+        It gives none if the first is so large that a `SpanReader` should check its header first.
+        """
+        starts, stops = self._extents.of(np.full(len(rows), file), rows, check=False)
+        ends, allocator = np.maximum(stops - starts, 0).cumsum(), options.allocator
+        if not (fitting := int(ends.searchsorted(options.block_bytes, "right"))):
+            if ends[0] > _LONGEST_RUN_BYTES or options.skims(ends.item(0) - FRAME_BYTES):
+                return NO_RECORDS
+            options.admit(ends.item(0))
+            fitting = 1
+        rows, starts, stops = rows[:fitting], starts[:fitting], stops[:fitting]
+        if gathered := self._gather_from(file, rows, starts, stops, allocator):
+            return gathered
+        self._picks_under_way.append(None)
+        try:
+            # Every producer may be here at once, and they share the same turns to send requests.
+            threads = -(-self._threads // len(self._picks_under_way))
+            return self._pick(self._firsts[file] + rows, allocator, _NARROW_GAP_BYTES, threads)
+        finally:
+            self._picks_under_way.pop()
+
+    def pick(self, numbers: Array, allocator: Allocator) -> Records:
+        return self._pick(numbers, allocator, _BRIDGED_GAP_BYTES, self._threads)
+
+    def _gather_from(
+        self, file: int, rows: Array, starts: Array, stops: Array, allocator: Allocator
+    ) -> Records | None:
+        """With little Python, as a wide Mix takes few records at a time. None if any is amiss."""
+        sizes = stops - starts
+        if not (self._is_local and native.enabled()) or min(starts.min(), sizes.min() - 1) < 0:
+            return None
+        ends, picks = sizes.cumsum(), np.zeros((len(rows), 4), np.int64)
+        picks[:, 1], picks[:, 2], picks[:, 3] = starts, sizes, ends - sizes
+        data = allocator.empty((ends.item(-1),), np.dtype(np.uint8)).data
+        if native.ext.gather((self._identities[file],), picks, data):
+            return None
+        refs = np.zeros_like(picks)
+        refs[:, START], refs[:, SIZE] = picks[:, 3] + HEADER_BYTES, sizes - FRAME_BYTES
+        refs[:, ROW], name = np.arange(len(rows)), self._shards[file].file.name
+        block = Block(data, lambda row, _: Origin(name, rows.item(row), starts.item(row)))
+        return Records([block], refs)
+
+    def _pick(
+        self, numbers: Array, allocator: Allocator, bridged_bytes: int, threads: int
     ) -> Records:
         order = np.argsort(numbers)
         files, rows = self._places(numbers[order])
@@ -122,12 +164,12 @@ class Picker:
         }
         unread = [row for row in doubtful if row not in faults]
         runs = self._runs(unread, files, starts, sizes, bridged_bytes)
-        for causes in parallel_map(read_run, runs, self._threads):
+        for causes in parallel_map(read_run, runs, threads):
             faults |= {row: DataError(cause, *origin(row)) for row, cause in causes}
         if faults:  # perhaps the index is what is damaged
             checked = self._extents.of(files, rows, check=True)
             if not np.array_equal(checked, (starts, stops)):
-                return self.pick(numbers, allocator, bridged_bytes)
+                return self._pick(numbers, allocator, bridged_bytes, threads)
         refs = np.zeros((len(numbers), 4), np.int64)
         refs[order, START] = places + HEADER_BYTES
         refs[order, SIZE] = sizes - FRAME_BYTES

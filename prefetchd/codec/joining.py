@@ -1,0 +1,125 @@
+"""Joins batches into the one batch that their records would have made."""
+
+import numpy as np
+
+from .arrays import Array, Batch, BufferPool
+from .columns.base import Column, filled
+from .decoder import Decoder
+from .records import NO_RECORDS
+from .specs import Features
+
+_GROWTH = 1.25
+
+
+class ShapesDiffer(Exception):
+    """Two `rows` cannot be in one batch, as with images that keep their sizes."""
+
+    def __init__(self, name: str, rows: tuple[int, int], shapes: tuple[object, object]) -> None:
+        super().__init__(
+            f"{name!r} has the shape {shapes[0]} at first, but {shapes[1]} after {rows[1]} records"
+        )
+        self.rows = rows
+
+
+class _Stack:
+    """An array that grows as batches come, so that each one's memory can be used again."""
+
+    def __init__(self, name: str, expected_rows: int) -> None:
+        self._name = name
+        self._expected_rows = expected_rows
+        self._array: Array | None = None
+        self._rows = 0
+
+    def add(self, part: Array) -> None:
+        stop, shape = self._rows + len(part), part.shape[1:]
+        if self._array is None:
+            self._array = np.empty((max(stop, self._expected_rows), *shape), part.dtype)
+        elif shape != self._array.shape[1:]:
+            raise ShapesDiffer(self._name, (0, self._rows), (self._array.shape[1:], shape))
+        elif stop > len(self._array):
+            self._array.resize((int(stop * _GROWTH), *shape), refcheck=False)
+        self._array[self._rows : stop] = part
+        self._rows = stop
+
+    def joined(self) -> Array:
+        assert self._array is not None
+        self._array.resize((self._rows, *self._array.shape[1:]), refcheck=False)
+        return self._array
+
+
+class _Offsets(_Stack):
+    _end: int | None = None
+
+    def add(self, part: Array) -> None:
+        super().add(part if self._end is None else part[1:] + self._end)
+        self._end = (self._end or 0) + int(part[-1])
+
+
+class _Padded:
+    """An array whose first `axes` after the rows are as long as each batch needs."""
+
+    def __init__(self, name: str, axes: int, blank: object) -> None:
+        self._name = name
+        self._axes = axes
+        self._blank = blank
+        self._parts: list[Array] = []
+        self._rows = 0
+        self._first: tuple[int, tuple[int, ...]] | None = None  # with items: its row, their shape
+
+    def add(self, part: Array) -> None:
+        if part.size:
+            shape = part.shape[1 + self._axes :]
+            row, first_shape = self._first = self._first or (self._rows, shape)
+            if shape != first_shape:
+                raise ShapesDiffer(self._name, (row, self._rows), (first_shape, shape))
+        self._parts.append(part)
+        self._rows += len(part)
+
+    def joined(self) -> Array:
+        parts, stop = self._parts, self._rows
+        shape = (stop, *map(max, zip(*(part.shape[1:] for part in parts), strict=True)))
+        whole = np.empty(shape, parts[0].dtype)
+        blank = filled(BufferPool(), (), whole.dtype, self._blank)
+        while parts:  # each is let go as soon as it is copied
+            part = parts.pop()
+            rows, stop = whole[stop - len(part) : stop], stop - len(part)
+            if part.shape != rows.shape:
+                rows[...] = blank
+            rows[tuple(map(slice, part.shape))] = part
+        return whole
+
+
+class BatchJoiner:
+    """`expected_rows` saves growing the arrays, and may be wrong."""
+
+    def __init__(self, features: Features, expected_rows: int) -> None:
+        self._decoder = Decoder(features)
+        self._arrays = {
+            name: _joiner_of(column, name, expected_rows)
+            for column in self._decoder.columns
+            for name in column.blanks
+        }
+        self._names: list[str] | None = None  # in the batches' order
+
+    def add(self, batch: Batch) -> None:
+        self._names = list(batch)
+        for name, part in batch.items():
+            self._arrays[name].add(part)
+
+    def joined(self) -> Batch:
+        if self._names is None:
+            return next(self._decoder.decode(NO_RECORDS, [0], BufferPool())).batch
+        return {name: self._arrays[name].joined() for name in self._names}
+
+
+def _joiner_of(column: Column, name: str, expected_rows: int) -> _Stack | _Padded:
+    """The names of a column's arrays tell how it is laid out."""
+    role = name.removeprefix(column.name)
+    roles = {each.removeprefix(column.name) for each in column.blanks}
+    if role == "_offsets":
+        return _Offsets(name, expected_rows + 1)
+    # Each array of lengths stands for a padded axis of the arrays inside it.
+    lengths = [each for each in ("_length", "_step_length") if each in roles]
+    if axes := lengths.index(role) if role in lengths else len(lengths):
+        return _Padded(name, axes, column.blanks[name])
+    return _Stack(name, expected_rows)

@@ -1,0 +1,68 @@
+"""`read_columns`: a whole source as one batch."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from ..codec.arrays import Batch
+from ..codec.joining import BatchJoiner, ShapesDiffer
+from ..codec.records import RECORD_OVERHEAD
+from ..codec.specs import Spec
+from ..errors import DataError
+from ..storage.sources.base import Opener, RecordSource, SourceRecipe
+from ..storage.sources.mix import Mix, Source
+from ..storage.sources.opening import open_source
+from ..storage.sources.subset import Subset
+from ..threads import in_thread
+from .loader import Loader
+from .options import checked_options
+
+# Of a batch's records. Batches this large cost little Python, and still keep every worker busy.
+_BATCH_BYTES = 2 << 20
+_MIX_BATCH_SIZE = 256
+
+
+class _AlreadyOpen(SourceRecipe):
+    def __init__(self, source: RecordSource) -> None:
+        self.source = source
+
+    def _open(self, opener: Opener) -> RecordSource:
+        return self.source
+
+
+def read_columns(
+    source: Source,
+    features: Mapping[str, Spec] | None = None,
+    *,
+    compression: str | None = "auto",
+    storage_options: Mapping[str, Any] | None = None,
+) -> Batch:
+    """Every record of `source` in order, as the one batch that a large enough Loader would give.
+
+    Only the columns are held in memory. A damaged record raises, so row `n` is always record `n`.
+    """
+    arguments: dict[str, Any] = {"features": features, "rank": 0, "world_size": 1}
+    arguments |= {"compression": compression, "storage_options": storage_options}
+    options = checked_options(source, 1, **arguments)
+
+    def open_and_size() -> tuple[Source, int, int | None]:
+        if isinstance(options.source, Mix):
+            return options.source, _MIX_BATCH_SIZE, None
+        opened = open_source(options.source, options.compression, options.storage_options)
+        fitting = _BATCH_BYTES // (opened.sample().payload_bytes + RECORD_OVERHEAD)
+        return _AlreadyOpen(opened), max(1, fitting), opened.quick_total()
+
+    # As a Loader does, so that neither a signal handler nor an event loop is in the way.
+    source, batch_size, rows = in_thread(open_and_size).result()
+    with Loader(source, batch_size, **arguments) as loader:
+        joiner = BatchJoiner(loader.features, rows or 0)
+        try:
+            for batch in loader:
+                joiner.add(batch)
+            return joiner.joined()
+        except ShapesDiffer as clash:
+            cause, pair = str(clash), clash.rows
+    # In one batch, the two records get the decoder's own error, which names the file.
+    with contextlib.suppress(TypeError), Loader(Subset(source, pair), 2, **arguments) as loader:
+        next(iter(loader))
+    raise DataError(cause)
