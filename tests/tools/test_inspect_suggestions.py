@@ -28,7 +28,7 @@ from prefetchd import (
 from prefetchd.codec import tensors
 from prefetchd.codec.example import NOTHING, STEPS, StoredName, parse_all
 from prefetchd.codec.spec_dicts import from_dicts
-from prefetchd.tools.head.records import head
+from prefetchd.tools.common.inputs import Inputs
 from prefetchd.tools.inspect import sampling
 from prefetchd.tools.inspect.inspection import inspect
 from tests.commands import pasted, run
@@ -42,7 +42,7 @@ def suggested(path):
     """The printed features, once they are seen to lose nothing."""
     features, config = pasted(run("inspect", path).stdout)
     assert repr(from_dicts(tomllib.loads(config)["streams"]["train"]["features"])) == repr(features)
-    payloads = [record.payload for record in head(path, 10**6)]
+    payloads = list(sampling.take_sample(Inputs(path, "auto", None)).records.payloads())
     with Loader(path, 64, features=features) as loader:
         rows = ((batch, row) for batch in loader for row in range(64))
         for number, (payload, (batch, row)) in enumerate(zip(payloads, rows, strict=False)):
@@ -106,7 +106,7 @@ def assert_same(spec, loaded, values):
         if (default := getattr(spec, "default", None)) is not None:
             assert repr(values) != repr([default])
             values = values or [default]
-        np.testing.assert_equal(loaded, values)
+        assert loaded == values or np.array_equal(loaded, values, equal_nan=True)
 
 
 def photo(height, width, seed=0):
@@ -337,6 +337,12 @@ def test_the_object_detection_keys_become_boxes(tmp_path):
     }
     assert suggested(detections(tmp_path / "past", 1.25))["image/object/bbox"] == Boxes(SIDES)
     assert suggested(detections(tmp_path / "pixels", 7))[SIDES[0]] == Ragged("float32")
+
+
+def test_one_box_a_record_leaves_other_scalars_alone(tmp_path):
+    sides = {key.replace("object/", ""): floats(0.5) for key in SIDES}
+    path = write_file(tmp_path / "a", [example(**sides, **{"image/height": ints(8)})])
+    assert suggested(path) == {"image/bbox": Boxes(tuple(sides)), "image/height": Fixed("int64")}
 
 
 @pytest.mark.parametrize(

@@ -143,6 +143,8 @@ def _add_boxes(
     for other, found in list(seen.items()):
         spec = features[other]
         is_sibling = other.startswith(family) and found.counts_crc == group.counts_crc
+        if found.is_always_there and found.feature.lengths == (1, 1):  # alike by chance, perhaps
+            is_sibling = is_sibling and "object" in family
         is_plain = found.values is None and not found.feature.holds_images
         if is_sibling and is_plain and isinstance(spec, Fixed | Ragged):
             features[other] = Padded(spec.dtype)
