@@ -12,6 +12,8 @@ TARGETS = {
     "lengths": 3,
     "idx": 3,
     "tfds": 3,
+    "tfds_features": 3,
+    "tfds_splits": 3,
     "states": 3,
     "messages": 3,
 }

@@ -29,6 +29,7 @@ _HOMES = {
     "Slices": "storage.sources.slices",
     "Subset": "storage.sources.subset",
     "Text": "codec.specs",
+    "TFDS": "storage.sources.tfds",
     "Writer": "storage.tfrecord.writer",
     "connect": "sidecar.client.loader",
     "convert": "tools.convert.conversion",
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from .storage.sources.packed import Packed as Packed
     from .storage.sources.slices import Slices as Slices
     from .storage.sources.subset import Subset as Subset
+    from .storage.sources.tfds import TFDS as TFDS
     from .storage.tfrecord.writer import Writer as Writer
     from .tools.convert.conversion import convert as convert
     from .tools.pack.classes import read_classes as read_classes

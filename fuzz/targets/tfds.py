@@ -2,7 +2,7 @@
 
 import json
 
-from prefetchd.storage.index.other_tools import TFDS_INFO
+from prefetchd.storage.tfds.info import INFO_NAME
 
 from ..beside import PAYLOADS, check_beside
 
@@ -15,4 +15,4 @@ def seeds(rng):
 
 
 def check(data):
-    check_beside("tfds", TFDS_INFO, data)
+    check_beside("tfds", INFO_NAME, data)

@@ -9,9 +9,11 @@ import click
 from ..errors import printable
 from . import output
 from .options import files_argument, input_compression_option, storage_option
+from .tfds import shape_text, show_description, split_option
 
 if TYPE_CHECKING:
     from ..codec.example import Stored
+    from ..tools.head.decoded import Decoded
     from ..tools.head.records import Record
 
 _RECORDS, _IMAGES = 5, 24
@@ -30,6 +32,7 @@ _MOST_VALUES, _MOST_STEPS, _MOST_CHARACTERS = 8, 3, 120
     "--images", metavar="FILE", help="Draw the images, labelled, in this PNG or JPEG file."
 )
 @click.option("--feature", metavar="NAME", help="The feature that --images draws.")
+@split_option
 @input_compression_option
 @storage_option
 @click.option(
@@ -47,14 +50,20 @@ def command(
 
     FILES are paths, folders, globs or URLs.
     """
-    from ..tools.head.records import head
+    from ..tools.common.tfds import TFDSInputs, open_inputs
+    from ..tools.head.records import first_records
 
     if images is not None:
         _draw(source, _IMAGES if count is None else count, images, feature, as_json, options)
         return
     if feature is not None:
         raise click.UsageError("--feature goes with --images")
-    for record in head(source, _RECORDS if count is None else count, **options):
+    inputs = open_inputs(source, **options)
+    if isinstance(inputs, TFDSInputs):
+        inputs.warn_of_faults()
+        if not as_json:
+            show_description(inputs.description)
+    for record in first_records(inputs, _RECORDS if count is None else count):
         if as_json:
             output.show_json(_as_json(record), one_line=True)
         else:
@@ -102,8 +111,20 @@ def _show(record: "Record") -> None:
     rows = []
     for stored_name, stored in record.features.items():
         kind = example.DTYPE_OF_KIND.get(stored.kind, "steps" if stored_name.in_lists else "none")
-        rows.append((f"  {stored_name.key}", f"{kind}[{len(stored.values)}]", _brief(stored)))
+        row = [f"  {stored_name.key}", f"{kind}[{len(stored.values)}]", _brief(stored)]
+        if record.decoded is not None:
+            row.insert(2, _brief_decoded(record.decoded.get(stored_name.key)))
+        rows.append(row)
     output.show_table(None, rows)
+
+
+def _brief_decoded(decoded: "Decoded | None") -> str:
+    if decoded is None:
+        return ""
+    names = decoded.classes or []
+    shown = [repr(name[:_MOST_CHARACTERS]) for name in names[:_MOST_STEPS]]
+    shown += ["..."] * (len(names) > len(shown))
+    return f"-> {decoded.dtype} {shape_text(decoded.shape)} {', '.join(shown)}".rstrip()
 
 
 def _brief(stored: "Stored") -> str:
@@ -137,6 +158,8 @@ def _as_json(record: "Record") -> dict[str, Any]:
     for stored_name, stored in record.features.items():
         group = line.setdefault("feature_lists" if stored_name.in_lists else "features", {})
         group[stored_name.key] = _whole(stored)
+    if record.decoded is not None:
+        line["decoded"] = {key: decoded._asdict() for key, decoded in record.decoded.items()}
     return line
 
 

@@ -1,5 +1,6 @@
 """`prefetchd verify`."""
 
+import dataclasses
 from typing import Any
 
 import click
@@ -17,11 +18,13 @@ from .options import (
 )
 from .output import counted
 from .progress import progress_bar
+from .tfds import show_description, split_option
 
 
 @click.command()
 @files_argument
 @click.option("--images", is_flag=True, help="Also decode every image.")
+@split_option
 @input_compression_option
 @workers_option
 @ray_option
@@ -40,8 +43,13 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
         output.note("Warning: no feature seems to hold encoded images.")
     if as_json:
         faults = [output.fault_fields(fault) for fault in found.faults]
-        output.show_json({"ok": found.ok, **vars(found), "faults": faults})
+        fields = {"ok": found.ok, **vars(found), "faults": faults}
+        if described := fields.pop("tfds"):
+            fields["tfds"] = dataclasses.asdict(described)
+        output.show_json(fields)
     else:
+        if found.tfds:
+            show_description(found.tfds, "not checked" if options["split"] else "no files here")
         for path in found.passed_over:
             output.show(f"Passed over: {printable(path)}")
         output.show_faults(found.faults, found.fault_count)

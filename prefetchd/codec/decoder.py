@@ -15,6 +15,7 @@ from .arrays import Allocator, Array, Batch
 from .columns.base import MISSING, Column, Mapper, Rows, Unfit, filled
 from .columns.by_spec import column_for
 from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, cell_field
+from .columns.names import check_names
 from .example import StoredName
 from .records import SIZE, Records
 from .specs import Features, as_source
@@ -58,13 +59,7 @@ class Decoder:
         self._inferred = inferred
         # Puts features as the user would give them, for advice.
         self.shown: Callable[[Features], Features] = dict
-        names = [name for column in self.columns for name in column.blanks]
-        for name, uses in collections.Counter(names + ["valid"] * bool(pad_to)).items():
-            if uses > 1:
-                raise ValueError(
-                    f"two columns would be named {name!r}; in features=, give one another name, "
-                    "and its stored name as key="
-                )
+        check_names(features, self.columns, ["valid"] * bool(pad_to))
         readers = collections.Counter(
             stored_name for column in self.columns for stored_name in column.stored_names
         )

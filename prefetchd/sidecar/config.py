@@ -26,6 +26,8 @@ from ..storage.sources.files import Files
 from ..storage.sources.image_folder import ImageFolder
 from ..storage.sources.mix import Mix
 from ..storage.sources.subset import Subset
+from ..storage.sources.tfds import TFDS
+from ..storage.tfds.folders import default_data_dir
 
 MAX_CONFIG_BYTES = 16 << 20
 MAX_CLIENTS = 1024
@@ -39,6 +41,7 @@ _SOURCE_KEYS = {
     "image_folder": (("root",), ("classes",)),
     "subset": (("source", "records"), ()),
     "mix": (("sources", "weights"), ("epoch_size", "keys")),
+    "tfds": (("name", "split"), ("data_dir",)),
 }
 # TOML has no None.
 _NONE = {"epochs": ("endless", "none", math.inf), "compression": ("none",)}
@@ -203,6 +206,8 @@ class _Reader:
                 inner = self._source(f"{key}.source", arguments["source"])
                 with self.at(f"{key}.records"):
                     return Subset(inner, self._records(f"{key}.records", arguments["records"]))
+            if kind == "tfds":
+                return self._tfds(**arguments)
             for name in ("sources", "weights"):
                 if not isinstance(arguments[name], list):
                     raise TypeError(f"{name} must be a list, not {arguments[name]!r}")
@@ -222,6 +227,14 @@ class _Reader:
             return np.lib.format.open_memmap(self._located(records), "r")
         except OSError as error:
             raise ValueError(os_error_text(error)) from None
+    def _tfds(self, name: Any, split: Any, data_dir: object = None) -> TFDS:
+        # The config's folder takes the place of the working directory.
+        if data_dir is not None:
+            root, is_beside = self._located(data_dir), False
+        else:
+            root, is_beside = default_data_dir(), os.path.isdir(self._located(name).split(":")[0])
+        is_path = is_beside or _text(name).startswith(".")
+        return TFDS(self._located(name) if is_path else name, split, data_dir=root)
 
     def _paths(self, paths: object) -> str | list[str]:
         return list(map(self._located, paths)) if isinstance(paths, list) else self._located(paths)

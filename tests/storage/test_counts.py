@@ -14,7 +14,7 @@ from prefetchd import DataError, Fixed, Loader, RandomAccess, convert, read_reco
 from prefetchd.storage.filesystems.local import LOCAL
 from prefetchd.storage.index import index_file
 from prefetchd.storage.index import scan as scanning
-from prefetchd.storage.index.other_tools import MAX_TFDS_INFO_BYTES
+from prefetchd.storage.tfds.json_files import MAX_METADATA_BYTES
 from prefetchd.storage.tfrecord.reader import ShardSpan
 from tests.support import (
     COMPRESSIONS,
@@ -314,7 +314,7 @@ def test_a_resume_past_damage_keeps_the_places_that_tfds_counts(tmp_path):
 
 def test_oversized_descriptions_are_not_read(tmp_path, monkeypatch):
     dataset = tfds_folder(tmp_path, [1, 1])
-    os.truncate(tmp_path / "dataset_info.json", MAX_TFDS_INFO_BYTES + 1)
+    os.truncate(tmp_path / "dataset_info.json", MAX_METADATA_BYTES + 1)
     with (tmp_path / "set-train_tfrecord.prefetchd").open("wb") as metadata:
         metadata.write(
             b"PFDINDEX\1\0\0\0" + (index_file.MAX_HEADER_BYTES + 8).to_bytes(4, "little")

@@ -9,9 +9,10 @@ from ...codec.arrays import Array
 from ...codec.framing import FRAME_BYTES, HEADER_BYTES
 from ...errors import DataError, printable
 from ..filesystems.base import File
+from ..tfds.info import INFO_NAME, read_info
 from ..tfrecord.compression import Compression
 from ..tfrecord.metadata_names import metadata_name, metadata_names
-from ..tfrecord.names import parse_shard, split_extension
+from ..tfrecord.names import parse_shard
 from . import index_file as index
 from . import other_tools
 from .cache import IndexCache
@@ -25,7 +26,7 @@ logger = logging.getLogger("prefetchd")
 _UNREADABLE = (BadIndex, PermissionError, DataError, FileNotFoundError)
 _MOST_CHANGES_LOGGED = 100
 # Of a count that only TFDS vouches for. Each missing record takes a place.
-_MOST_CUT_RECORDS = 1 << 24
+MOST_CUT_RECORDS = 1 << 24
 
 
 class Known(NamedTuple):
@@ -234,34 +235,32 @@ class Catalog:
         return None
 
     def from_tfds(self, file: File) -> Known | None:
-        if file.is_pipe or not (shard := parse_shard(file.basename)):
+        # A template can give a shard any name, but an odd name alone is not worth a request.
+        is_likely = INFO_NAME in (file.neighbours or ()) or parse_shard(file.basename)
+        if file.is_pipe or (file.is_remote and not is_likely):
             return None
-        shards, number = shard
-        splits = self._beside(file, other_tools.TFDS_INFO, other_tools.read_tfds) or {}
-        split = splits.get(split_extension(shards.prefix)[0])
-        if not split or len(split.counts) != shards.total or number >= shards.total:
+        info = self._beside(file, INFO_NAME, read_info)
+        if not info or not (found := info.shard_named(file.basename)):
             return None
-        folder = file.store.split(file.path)[0]
+        (split, number), folder = found, file.store.split(file.path)[0]
 
         def spare_bytes() -> int:
             try:
-                beside = file.store.files_starting(folder, shards.prefix)
+                beside = file.store.files_starting(folder, split.name_parts[0])
             except PermissionError:
                 beside = []
-            parsed = ((parse_shard(f.basename), f) for f in beside)
-            files = [f for found, f in parsed if found and found[0] == shards]
-            return 0 if len(files) < shards.total else split.spare_bytes(files)
+            files = [other for other in beside if split.number_of(other.basename) is not None]
+            return 0 if len(files) < len(split.counts) else split.spare_bytes(files)
 
         # A set that is too short may have been cut, which only its counts can show.
-        spare, count = self._once((folder, str(shards)), spare_bytes), split.counts[number]
-        most = max(file.size // FRAME_BYTES, _MOST_CUT_RECORDS if spare < 0 else 0)
+        first = split.shard_name(0)
+        spare, count = self._once((folder, f"{first} spare"), spare_bytes), split.counts[number]
+        most = max(file.size // FRAME_BYTES, MOST_CUT_RECORDS if spare < 0 else 0)
         # A file counted as empty would never be opened, and so never checked.
         if spare > 0 or not min(1, file.size) <= count <= most:
-            self.doubt(
-                other_tools.TFDS_INFO, f"it does not match the size of {printable(str(shards))}"
-            )
+            self.doubt(INFO_NAME, f"it does not match the size of the split {split.name!r}")
             return None
-        return Known(count, other_tools.TFDS_INFO)
+        return Known(count, INFO_NAME)
 
     def _beside(self, file: File, name: str, read: Callable[[File], T]) -> T | None:
         folder = file.store.split(file.path)[0]
@@ -272,7 +271,7 @@ class Catalog:
             try:
                 return read(found)
             except _UNREADABLE as reason:
-                self.doubt(found.name, reason)
+                self.doubt(found.name, getattr(reason, "cause", reason))
                 return None
 
         return self._once((folder, name), load)

@@ -1,8 +1,6 @@
-"""Counts and offsets that other tools left: DALI's `.idx`, and TFDS's `dataset_info.json`."""
+"""The offsets that other tools left in DALI's `.idx`."""
 
-import json
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,9 +8,6 @@ from ...codec import framing
 from ...codec.arrays import Array
 from ..filesystems.base import File
 from .index_file import BadIndex
-
-TFDS_INFO = "dataset_info.json"
-MAX_TFDS_INFO_BYTES = 64 << 20
 
 _PROBES = 8
 _PIECE_BYTES = 4 << 20
@@ -67,35 +62,3 @@ def starts_agree(data: File, offsets: Array) -> bool:
     return lengths.count(None) <= (len(rows) > 2) and all(
         length in (None, size) for length, size in zip(lengths, sizes, strict=True)
     )
-
-
-class Split(NamedTuple):
-    counts: list[int]
-    payload_bytes: int | None
-
-    def spare_bytes(self, files: Sequence[File]) -> int:
-        """How much longer all the split's files are than the counts imply, if that is stated."""
-        if self.payload_bytes is None:
-            return 0
-        implied = self.payload_bytes + framing.FRAME_BYTES * sum(self.counts)
-        return sum(file.size for file in files) - implied
-
-
-def read_tfds(info: File) -> dict[str, Split]:
-    """Each split, by the start of its shards' names."""
-    if info.size > MAX_TFDS_INFO_BYTES:
-        raise BadIndex("it is too long")
-    try:
-        described = json.loads(info.read(0, info.size))
-        splits = {
-            f"{described['name']}-{split['name']}": Split(
-                [int(count) for count in split.get("shardLengths", [])],
-                int(split.get("numBytes", 0)) or None,
-            )
-            for split in described.get("splits", [])
-        }
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-        raise BadIndex("it is not TFDS's metadata") from None
-    if any(not 0 <= count < 2**48 for split in splits.values() for count in split.counts):
-        raise BadIndex("a count is out of range")
-    return splits

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from ...codec.sniffing import recognise
 from ..filesystems.base import File
-from ..index import index_file, other_tools
+from ..index import index_file
+from ..tfds.info import INFO_NAME
+from ..tfds.leaves import FEATURES_NAME
 from . import compression, names
 from .metadata_names import metadata_names
 
 _INDEXES = (".idx", ".index", ".tfindex", index_file.SUFFIX)
-_METADATA = (other_tools.TFDS_INFO, "features.json")
+_METADATA = (INFO_NAME, FEATURES_NAME)
 # `_stats.pb`, which lies beside Spotify's shards, is framed as a TFRecord.
 _MARKER = re.compile(
     r"_(SUCCESS(\..*)?|DONE|(started|committed)_.*|(common_)?metadata|.*\.pb)|.*_\$folder\$",

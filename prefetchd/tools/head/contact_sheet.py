@@ -11,18 +11,19 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ...codec import example
 from ...codec.arrays import Array
-from ...codec.example import BYTES, FLOAT, STEPS, Stored, StoredName
+from ...codec.example import BYTES, FLOAT, INT, STEPS, Stored, StoredName
 from ...codec.images.decoding import decode_image
 from ...codec.images.formats import image_format
 from ...codec.specs import FeatureList, Spec
 from ...errors import DataError, printable
 from ...storage.filesystems.base import StorageOptions
 from ...storage.tfrecord.discovery import Paths
-from ..common.inputs import Inputs
+from ..common.tfds import TFDSInputs, open_inputs
 from ..inspect.inspection import Inspection, examine
 from ..inspect.strings import as_text
 from .raw_pictures import drawable, first_picture
 from .records import Record, records_of
+from .decoded import class_names
 
 MOST_IMAGES = 1024
 
@@ -50,13 +51,14 @@ def contact_sheet(
     count: int = 24,
     *,
     feature: str | None = None,
+    split: str | None = None,
     compression: str | None = "auto",
     storage_options: StorageOptions = None,
 ) -> Sheet:
     """Draws each record's first image: of `feature`, or of the first feature that has pixels."""
     if not 1 <= count <= MOST_IMAGES:
         raise ValueError(f"a contact sheet holds 1 to {MOST_IMAGES} images, not {count}")
-    inputs = Inputs(source, compression, storage_options)
+    inputs = open_inputs(source, compression, storage_options, split)
     inputs.refuse_pipes("finding images")
     found = examine(inputs)
     choices = dict(_image_features(found))
@@ -69,9 +71,10 @@ def contact_sheet(
         cause = f"{feature!r} is not one of the image features: {named}"
         raise ValueError(cause if choices else "no feature seems to hold images")
     tiles, captions, faults = [], [], []
+    classes = inputs.classes if isinstance(inputs, TFDSInputs) else {}
     for record in itertools.islice(records_of(inputs), count):
         stored = record.features or {}
-        label = _label(stored, found.classes)
+        label = _named_label(stored, classes) or _label(stored, found.classes)
         captions.append(f"{record.origin.record}: {label}" if label else str(record.origin.record))
         try:
             tiles.append(_tile(_pixels(record, stored_name, choices[stored_name])))
@@ -114,6 +117,15 @@ def _pixels(record: Record, stored_name: StoredName, spec: Spec | None) -> Array
     return np.ascontiguousarray(np.broadcast_to(colours, (*colours.shape[:2], 3)))
 
 
+def _named_label(stored: Mapping[StoredName, Stored], classes: Mapping[str, Sequence[str]]) -> str:
+    """Of the first feature that has class names of its own, whatever its key."""
+    for key, names in classes.items():
+        kind, values = stored.get(StoredName(key), example.NOTHING)
+        if kind == INT and len(values):
+            return printable(", ".join(class_names(values[:8], names))[:80])
+    return ""
+
+
 def _label(stored: Mapping[StoredName, Stored], classes: Sequence[str] | None) -> str:
     for ending in _LABELS:
         for stored_name, (kind, values) in stored.items():
@@ -121,7 +133,7 @@ def _label(stored: Mapping[StoredName, Stored], classes: Sequence[str] | None) -
                 if kind == BYTES:
                     names = [as_text(value) or "?" for value in values[:8]]
                 elif kind != FLOAT and classes:
-                    names = [classes[n] if 0 <= n < len(classes) else str(n) for n in values[:8]]
+                    names = class_names(values[:8], classes)
                 else:
                     names = list(map(str, values[:8]))
                 return printable(", ".join(names)[:80])

@@ -12,31 +12,41 @@ from ...storage.tfrecord.discovery import Paths
 from ...storage.tfrecord.reader import ShardSpan
 from ...storage.tfrecord.sampling import BROWSING, FirstRecords
 from ..common.inputs import Inputs
+from ..common.tfds import TFDSInputs, open_inputs
 from ..inspect.features import is_plausible_name
+from .decoded import Decoded, RecordDecoder
 
 
 class Record(NamedTuple):
     origin: Origin
     payload: bytes
     features: dict[StoredName, Stored] | None  # None if it is no Example
+    decoded: dict[str, Decoded] | None = None  # by stored key, in a TFDS data set
 
 
 def head(
     source: Paths,
     count: int = 5,
     *,
+    split: str | None = None,
     compression: str | None = "auto",
     storage_options: StorageOptions = None,
 ) -> Iterator[Record]:
     """Raises at a damaged record, after those before it."""
-    return itertools.islice(records_of(Inputs(source, compression, storage_options)), count)
+    return first_records(open_inputs(source, compression, storage_options, split), count)
 
 
-def records_of(inputs: Inputs) -> Iterator[Record]:
+def first_records(inputs: Inputs, count: int) -> Iterator[Record]:
+    decoder = RecordDecoder(inputs) if isinstance(inputs, TFDSInputs) and inputs.features else None
+    return itertools.islice(records_of(inputs, decoder), count)
+
+
+def records_of(inputs: Inputs, decoder: RecordDecoder | None = None) -> Iterator[Record]:
     for shard in inputs.shards:
         for records in FirstRecords(ShardSpan(shard), BROWSING):
             for row, payload in enumerate(records.payloads()):
-                yield Record(records.origin(row), payload, _features(payload))
+                decoded = decoder.decode(records[row : row + 1]) if decoder else None
+                yield Record(records.origin(row), payload, _features(payload), decoded)
 
 
 def _features(payload: bytes) -> dict[StoredName, Stored] | None:

@@ -1,0 +1,186 @@
+"""A tool's input, where that is the folder of a TFDS data set."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...codec.columns.names import with_distinct_names
+from ...codec.specs import EncodedImage, FeatureList, Features, Spec
+from ...errors import DataError, NothingMatches, printable
+from ...storage.filesystems.base import File, StorageOptions
+from ...storage.filesystems.locating import locate
+from ...storage.tfds import splits
+from ...storage.tfds.folders import is_prepared, version_folder
+from ...storage.tfds.info import Split
+from ...storage.tfds.prepared import Prepared
+from ...storage.tfds.records import count_fault, gap_among, use_counts
+from ...storage.tfrecord import discovery
+from ...storage.tfrecord.names import is_named_like_records
+from .inputs import Inputs
+
+logger = logging.getLogger("prefetchd")
+
+
+@dataclass(frozen=True)
+class SplitFacts:
+    records: int
+    shards: int
+    is_read: bool  # by this tool
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    dtype: str
+    shape: tuple[int | None, ...]  # of one record's value, decoded
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the metadata says of a data set."""
+
+    name: str
+    folder: str
+    splits: dict[str, SplitFacts]
+    columns: dict[str, ColumnFacts]
+    classes: dict[str, list[str]]
+
+
+class TFDSInputs(Inputs):
+    """The files of the splits in `shards_by_split`, and then `others`."""
+
+    def __init__(
+        self,
+        prepared: Prepared,
+        shards_by_split: dict[str, list[File | None]],
+        compression: object,
+        others: discovery.Selection,
+    ) -> None:
+        self.prepared = prepared
+        self.split_names = list(shards_by_split)
+        # What is wrong with the metadata. The tool goes on without that part of it.
+        self.faults: list[DataError] = []
+        counts, gaps = dict[File, int](), []
+        for name, files in shards_by_split.items():
+            split = prepared.info.splits[name]
+            gaps.append(gap_among(prepared, _shard_names(split), files))
+            counts |= {file: n for file, n in zip(files, split.counts, strict=True) if file}
+        self.paths = frozenset(file.path for file in counts)
+        rest = [file for file in others.data if file.path not in self.paths]
+        super().__init__([*counts, *rest], compression, None)
+        names = {file.name for file in counts}
+        self.passed_over = [name for name in others.passed_over if name not in names]
+        self.gaps = list(dict.fromkeys(filter(None, [*gaps, *others.gaps])))
+        faults = {file: count_fault(file, count) for file, count in counts.items()}
+        self.faults += filter(None, faults.values())
+        counted = [shard for shard in self.shards[: len(counts)] if not faults[shard.file]]
+        use_counts(counted, [counts[shard.file] for shard in counted])
+        self.features: Features = {}
+        self.classes: dict[str, list[str]] = {}
+        with self._noting_faults():
+            self.features = with_distinct_names(prepared.features(self) or {})
+            self.classes = prepared.classes
+
+    @functools.cached_property
+    def description(self) -> Description:
+        prepared, info = self.prepared, self.prepared.info
+        shapes = {leaf.key: leaf.shape for leaf in prepared.leaves} if self.features else {}
+        return Description(
+            info.full_name,
+            prepared.store.shown(prepared.store.absolute(prepared.folder)),
+            {
+                name: SplitFacts(split.records, len(split.counts), name in self.split_names)
+                for name, split in info.splits.items()
+            },
+            {name: _facts(spec, shapes.get(name, ())) for name, spec in self.features.items()},
+            self.classes,
+        )
+
+    def warn_of_faults(self) -> None:
+        for fault in self.faults:
+            logger.warning("%s", fault)
+
+    @contextlib.contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            self.faults.append(error)
+
+
+def open_inputs(
+    source: discovery.Paths,
+    compression: object,
+    storage_options: StorageOptions,
+    split: str | None = None,
+    every_set: bool = False,
+) -> Inputs:
+    """Of a TFDS folder, it takes `split`, or every one that has files, or else the likeliest."""
+    items, prepared = discovery.listed(source), None
+    path = items[0] if len(items) == 1 and not isinstance(items[0], File) else None
+    if path is not None:
+        store, folder = locate(path, storage_options)
+        if not is_named_like_records(folder) and is_prepared(store, folder):
+            # Other libraries write a file of that name too.
+            with contextlib.suppress(DataError):
+                prepared = Prepared(store, folder)
+    if prepared is None:
+        try:
+            inputs = Inputs(items, compression, storage_options, every_set)
+        except NothingMatches:
+            if path is None or store.has_wildcards(folder):
+                raise
+            if not (below := version_folder(store, folder)):
+                raise
+            prepared = Prepared(store, below)
+        else:
+            if split is not None:
+                raise ValueError("a split can be chosen only in the folder of one TFDS data set")
+            return inputs
+    if not (shards := _chosen_shards(prepared, split, every_set)):
+        prepared.check_format()
+        return Inputs(prepared.folder, compression, storage_options, every_set)
+    others = discovery.Selection()
+    if every_set and split is None:
+        with contextlib.suppress(NothingMatches):
+            others = discovery.select(prepared.folder, storage_options, every_set)
+    inputs = TFDSInputs(prepared, shards, compression, others)
+    if inputs.gaps and not every_set:
+        raise inputs.gaps[0].as_error()
+    return inputs
+
+
+def _chosen_shards(
+    prepared: Prepared, name: str | None, every_set: bool
+) -> dict[str, list[File | None]]:
+    known = prepared.info.splits
+    if name is not None:
+        prepared.check_format()
+        if name not in known:
+            raise ValueError(f"there is no split {name!r}; {printable(splits.described(known))}")
+        names = [known[name].shard_name(each.number) for each in splits.select(name, known)]
+        files = prepared.find_files(names)
+        if not any(files) and (gap := gap_among(prepared, names, files)):
+            raise gap.as_error()
+        return {name: files}
+    chosen = {}
+    for split in sorted(known.values(), key=lambda split: split.name != "train"):
+        if any(files := prepared.find_files(_shard_names(split))):
+            chosen[split.name] = files
+            if not every_set:
+                break
+    return chosen
+
+
+def _shard_names(split: Split) -> list[str]:
+    return [split.shard_name(number) for number in range(len(split.counts))]
+
+
+def _facts(spec: Spec, stated_shape: tuple[int | None, ...]) -> ColumnFacts:
+    if isinstance(spec, FeatureList):
+        step = _facts(spec.spec, stated_shape)
+        return ColumnFacts(step.dtype, (None, *step.shape))
+    shape = getattr(spec, "shape", (None,))
+    is_stated = isinstance(spec, EncodedImage) or isinstance(shape, str)
+    return ColumnFacts(getattr(spec, "dtype", "bytes"), stated_shape if is_stated else shape)
