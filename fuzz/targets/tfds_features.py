@@ -8,7 +8,17 @@ from prefetchd.codec import spec_dicts
 from prefetchd.codec.columns.names import with_distinct_names
 from prefetchd.storage.sources.opening import open_source
 from tests.support import environment, ints, strings
-from tests.tfds import as_node, dimensions, image, label, node, sequence, tensor, text, write_dataset
+from tests.tfds import (
+    as_node,
+    dimensions,
+    image,
+    label,
+    node,
+    sequence,
+    tensor,
+    text,
+    write_dataset,
+)
 
 from ..scratch import put, scratch
 

@@ -1,6 +1,7 @@
 """`prefetchd inspect`."""
 
 import collections
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,6 +11,7 @@ from ..errors import printable
 from . import output
 from .options import files_argument, input_compression_option, json_option, storage_option
 from .output import counted
+from .tfds import show_description, split_option
 
 if TYPE_CHECKING:
     from ..tools.inspect.features import Feature
@@ -21,6 +23,7 @@ _MOST_FEATURES_ON_A_SCREEN = 8
 
 @click.command()
 @files_argument
+@split_option
 @input_compression_option
 @storage_option
 @json_option
@@ -30,22 +33,31 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
     FILES are paths, folders, globs or URLs. Above 32 MB, only a sample of the records is read.
     """
     from ..codec import spec_dicts
+    from ..tools.common.tfds import TFDSInputs, open_inputs
     from ..tools.inspect import snippets
-    from ..tools.inspect.inspection import inspect
+    from ..tools.inspect.inspection import examine
+    from ..tools.inspect.tfds import examine_tfds, tfds_snippets
 
-    found = inspect(source, **options)
-    python = snippets.python_features(found.features)
-    sources = snippets.config_sources(source, found.files, options["storage_options"])
-    config = snippets.sidecar_config(sources, found.features, options["compression"])
+    if isinstance(inputs := open_inputs(source, **options), TFDSInputs):
+        found, described = examine_tfds(inputs), inputs.description
+        python, config = tfds_snippets(inputs, found, options["compression"])
+    else:
+        found, described = examine(inputs), None
+        python = snippets.python_features(found.features)
+        sources = snippets.config_sources(source, found.files, options["storage_options"])
+        config = snippets.sidecar_config(sources, found.features, options["compression"])
     if as_json:
         plain = {
             "files": len(found.files),
             "contents": [vars(feature) for feature in found.contents],
             "features": spec_dicts.to_dicts(found.features),
             "faults": [output.fault_fields(fault) for fault in found.faults],
+            **({"tfds": dataclasses.asdict(described)} if described else {}),
         }
         output.show_json({**vars(found), **plain, "python": python, "config": config})
     else:
+        if described:
+            show_description(described)
         _show(found, f"# For prefetchd.Loader\n{python}\n\n# For prefetchd serve\n{config}")
     for fault in found.faults:
         output.note(f"Error: {printable(str(fault))}")

@@ -14,7 +14,7 @@ from ..codec.hashing import derive
 from ..codec.records import Records
 from ..codec.specs import Features, Spec, checked_features
 from .filesystems.base import StorageOptions
-from .sources.base import RecordSource
+from .sources.base import RecordSource, SourceRecipe
 from .sources.inference import decoder_for, settle_features
 from .sources.mix import Source, checked_source
 from .sources.opening import open_source
@@ -173,4 +173,6 @@ def _pinned(source: Source, opened: RecordSource) -> Source:
         pinned = copy.copy(source)
         pinned.source = _pinned(source.source, opened.inner)
         return pinned
-    return [shard.file.path for shard in opened.shards] if isinstance(opened, TFRecords) else source
+    if isinstance(source, SourceRecipe) or not isinstance(opened, TFRecords):
+        return source
+    return [shard.file.path for shard in opened.shards]

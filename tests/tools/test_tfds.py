@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from prefetchd import Loader, verify
+from prefetchd import TFDS, Loader, verify
 from prefetchd.sidecar import config
 from tests.commands import report, run, strict_json
 from tests.pictures import encoded, noise
-from tests.support import comparable, ints, numbered, strings, write_file
+from tests.support import ints, numbered, strings, write_file
 from tests.test_image_docs import run_page
 from tests.tfds import (
     PETS,
@@ -32,7 +32,7 @@ def test_the_page_runs(tmp_path, monkeypatch):
     assert run_page("tfds.md")["names"] == PETS
 
 
-@pytest.mark.parametrize("command", ["head", "verify"])
+@pytest.mark.parametrize("command", ["inspect", "head", "verify"])
 def test_each_tool_lists_splits_classes_and_shapes(pets, command):
     for folder in (pets, pets.parent):
         words = " ".join(run(command, folder).stdout.split())
@@ -57,7 +57,8 @@ def test_verify_checks_counts_gaps_and_other_files(tmp_path):
     assert verify(folder, split="test").records == 10
     edit_split(folder, 1, shardLengths=[0, 5])
     (folder / "train/00001").unlink()
-    assert [(fault.path.removeprefix(f"{folder}/"), fault.cause[:33]) for fault in verify(folder).faults] == [
+    faults = verify(folder).faults
+    assert [(fault.path.removeprefix(f"{folder}/"), fault.cause[:33]) for fault in faults] == [
         ("test/00000", "dataset_info.json counts 0 record"),
         ("train/00001", "1 of the set's 4 shards missing, "),
         ("test/00001", "the file has 6 records, but it ha"),
@@ -98,3 +99,18 @@ def test_other_metadata_and_other_formats(tmp_path):
     assert (verify(tmp_path / "a").records, verify(tmp_path / "a").tfds) == (3, None)
     write_dataset(tmp_path / "b", {}, {"train": []}, fileFormat="array_record")
     assert "stored as ArrayRecord" in run("head", tmp_path / "b", code=2).stderr
+
+
+def test_what_inspect_prints_loads_the_split(tmp_path):
+    features = {"open": tensor("int8", [None]), "gap": tensor("float64", optional=True)}
+    write_dataset(tmp_path / "b", features, {"only": [[{"open": ints(1, 2)}]]})
+    for folder, split in [(write_episodes(tmp_path / "a"), "val"), (tmp_path / "b", "only")]:
+        found, names = report("inspect", folder, "--split", split), {}
+        assert found["tfds"]["splits"][split]["is_read"] and not found["notes"]
+        exec(found["python"], names)
+        (tmp_path / "serve.toml").write_text(found["config"])
+        options = config.load(str(tmp_path / "serve.toml")).streams["train"].options
+        with Loader(TFDS(folder, split), 1) as loader:
+            assert names["features"] == options.features == loader.features
+        for source in (names["source"], options.source):
+            assert (source.name, source.split) == (str(folder), split)

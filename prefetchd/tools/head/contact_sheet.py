@@ -21,9 +21,9 @@ from ...storage.tfrecord.discovery import Paths
 from ..common.tfds import TFDSInputs, open_inputs
 from ..inspect.inspection import Inspection, examine
 from ..inspect.strings import as_text
+from .decoded import class_names
 from .raw_pictures import drawable, first_picture
 from .records import Record, records_of
-from .decoded import class_names
 
 MOST_IMAGES = 1024
 

@@ -48,7 +48,8 @@ def inspect(
     return examine(Inputs(source, compression, storage_options))
 
 
-def examine(inputs: Inputs) -> Inspection:
+def examine(inputs: Inputs, declared: Features | None = None) -> Inspection:
+    """With `declared` features, none are suggested."""
     sample = take_sample(inputs)
     if sample.faults.count and not len(sample.records):
         raise sample.faults.listed[0]
@@ -64,7 +65,9 @@ def examine(inputs: Inputs) -> Inspection:
     described = [found.feature for found in evidence.values()]
     stored, classes = _stored(inputs)
     inferred = {} if is_other or len(others) else summary.features()
-    features, notes = suggest(inferred, stored, evidence, sample.is_whole)
+    features, notes = (
+        (declared, []) if declared else suggest(inferred, stored, evidence, sample.is_whole)
+    )
     kind = "SequenceExample" if any(feature.is_list for feature in described) else "Example"
     if len(records) and is_other:
         kind, seems = "other", guess(list(records[:64].payloads())).seems

@@ -21,7 +21,7 @@ def python_features(features: Features) -> str:
     return "\n".join([f"from prefetchd import {', '.join(names)}", "features={", *lines, "}"])
 
 
-def sidecar_config(sources: Sequence[str], features: Features, compression: str = "auto") -> str:
+def sidecar_config(sources: Sequence[object], features: Features, compression: str = "auto") -> str:
     settings: dict[str, Any] = {"source": sources[0] if len(sources) == 1 else list(sources)}
     if compression != "auto":
         settings["compression"] = compression
