@@ -36,9 +36,9 @@ class NumberedReader:
 
     def read(self) -> Records:
         some = self._positions[: min(self._most, self._budget.numbers_a_read)]
-        reads = self._reads_of(self._draws(some))
+        sources, draws = zip(*self._merged(self._draws(some)), strict=True)
         try:
-            parts = [self._read(source, numbers) for source, _, numbers in reads]
+            parts = list(map(self._read, sources, (each.numbers for each in draws)))
         except (DataError, FileNotFoundError, PermissionError):
             if len(some) == 1:
                 raise
@@ -46,28 +46,20 @@ class NumberedReader:
             return NO_RECORDS
         if self._notes_sources:
             parts = [part.of_source(each.source) for part, each in zip(parts, draws, strict=True)]
-        records = woven(parts, np.concatenate([rows for _, rows, _ in reads]))
+        records = woven(parts, np.concatenate([each.rows for each in draws]))
         is_unread = all(block.unread for block in records.blocks)
         self._budget.see_numbered_read(len(records), 0 if is_unread else records.nbytes)
         self._positions = self._positions[len(some) :]
         self.is_done = not self._positions
         return records
 
-    def _reads_of(self, draws: list[Draws]) -> list[tuple[RecordSource, Array, Array]]:
-        """Each source, with its rows and numbers. Subsets of one source are read in one call."""
-        by_source: dict[RecordSource, list[tuple[Array, Array]]] = {}
-        for number, rows, numbers in draws:
-            source, numbers = self._sources[number].locate(numbers)
-            by_source.setdefault(source, []).append((rows, numbers))
-        reads = []
-        for source, parts in by_source.items():
-            rows, numbers = parts[0]
-            if len(parts) > 1:
-                rows, numbers = map(np.concatenate, zip(*parts, strict=True))
-                order = rows.argsort()
-                rows, numbers = rows[order], numbers[order]
-            reads.append((source, rows, numbers))
-        return reads
+    def _merged(self, draws: list[Draws]) -> list[tuple[RecordSource, Draws]]:
+        """Subsets of one source are read in one call. They have the same `keys`."""
+        by_source: dict[RecordSource, list[Draws]] = {}
+        for each in draws:
+            source, numbers = self._sources[each.source].locate(each.numbers)
+            by_source.setdefault(source, []).append(each._replace(numbers=numbers))
+        return [(source, _joined(its_draws)) for source, its_draws in by_source.items()]
 
     def _read(self, source: RecordSource, numbers: Array) -> Records:
         listed = source.list_numbers(numbers) if self._options.direct else None
@@ -78,3 +70,11 @@ class NumberedReader:
 
     def close(self) -> None:
         """It holds nothing open."""
+
+
+def _joined(draws: list[Draws]) -> Draws:
+    if len(draws) == 1:
+        return draws[0]
+    rows = np.concatenate([each.rows for each in draws])
+    numbers, order = np.concatenate([each.numbers for each in draws]), rows.argsort()
+    return Draws(draws[0].source, rows[order], numbers[order])
