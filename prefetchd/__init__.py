@@ -27,9 +27,11 @@ _HOMES = {
     "SerializedTensor": "codec.specs",
     "SidecarError": "errors",
     "Slices": "storage.sources.slices",
+    "Steps": "storage.sources.steps",
     "Subset": "storage.sources.subset",
     "Text": "codec.specs",
     "TFDS": "storage.sources.tfds",
+    "Window": "codec.specs",
     "Writer": "storage.tfrecord.writer",
     "connect": "sidecar.client.loader",
     "convert": "tools.convert.conversion",
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
     from .codec.specs import Raw as Raw
     from .codec.specs import SerializedTensor as SerializedTensor
     from .codec.specs import Text as Text
+    from .codec.specs import Window as Window
     from .errors import DataError as DataError
     from .errors import SidecarError as SidecarError
     from .pipeline.loader import Loader as Loader
@@ -69,6 +72,7 @@ if TYPE_CHECKING:
     from .storage.sources.mix import Mix as Mix
     from .storage.sources.packed import Packed as Packed
     from .storage.sources.slices import Slices as Slices
+    from .storage.sources.steps import Steps as Steps
     from .storage.sources.subset import Subset as Subset
     from .storage.sources.tfds import TFDS as TFDS
     from .storage.tfrecord.writer import Writer as Writer

@@ -67,7 +67,8 @@ def test_the_public_names_are_these():
         *("Boxes", "DataError", "EncodedImage", "EncodedMask", "FeatureList", "Files", "Fixed"),
         *("ImageFolder", "Key"),
         *("Loader", "Mix", "Packed", "Padded", "Payload", "Ragged", "RandomAccess", "Raw"),
-        *("SerializedTensor", "SidecarError", "Slices", "Subset", "TFDS", "Writer"),
+        *("SerializedTensor", "SidecarError", "Slices", "Steps", "Subset", "TFDS", "Text"),
+        *("Window", "Writer"),
         *("connect", "convert", "decode_images", "pack"),
         *("read_classes", "read_columns", "read_examples", "read_records", "verify"),
     ]

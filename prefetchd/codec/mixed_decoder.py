@@ -149,7 +149,7 @@ class _MixedFinder(CellFinder):
             found, its_broken = self._finders[number]._find_portably(records[rows])
             for name, its_name in self._names[number].items():
                 cells = cast(PortableCells, found[its_name])
-                for row, cell in zip(rows.tolist(), cells._cells, strict=True):
+                for row, cell in zip(rows.tolist(), cells.stored, strict=True):
                     stored[name][row] = cell
             broken += rows[its_broken].tolist()
         return {name: PortableCells(cells) for name, cells in stored.items()}, broken

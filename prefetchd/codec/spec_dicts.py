@@ -18,6 +18,7 @@ _TYPES: dict[str, type[Spec]] = {
     "encoded_mask": specs.EncodedMask,
     "boxes": specs.Boxes,
     "feature_list": specs.FeatureList,
+    "window": specs.Window,
     "key": specs.Key,
     "payload": specs.Payload,
     "text": specs.Text,

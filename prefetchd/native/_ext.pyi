@@ -57,6 +57,9 @@ def numbers(
 def blobs(blocks: list[_Buffer], cells: _Buffer, out: _Buffer, prefix: bytes, /) -> list[int]:
     """Copy each cell's one string, less `prefix`, to its row. Lists the rows that do not fit."""
 
+def joined(blocks: list[_Buffer], cells: _Buffer, out: _Buffer, /) -> None:
+    """Copy the cells' bytes end to end. They must fill `out`."""
+
 def strings(blocks: list[_Buffer], cells: _Buffer, /) -> list[bytes]: ...
 def steps(blocks: list[_Buffer], cells: _Buffer, widths: _Buffer, out: _Buffer, /) -> None:
     """A cell for each step. A plain feature is cut into steps of its width, or not cut for 0."""

@@ -279,6 +279,26 @@ static PyObject *py_blobs(PyObject *self, PyObject *args) {
     return flagged_rows(unfit, count);
 }
 
+static PyObject *py_joined(PyObject *self, PyObject *args) {
+    BUFFERS(blocks);
+    VIEW(table);
+    VIEW(out);
+    if (!PyArg_ParseTuple(args, "O&y*w*", list_of_buffers, &blocks, &table, &out) ||
+        acquire_cells(&blocks, &table) < 0)
+        return NULL;
+    size_t at = 0, room = (size_t)out.len;
+    bool fits = true;
+    RELEASE_GIL_IF(out.len > BRIEF_BYTES);
+    for (const cell *c = table.buf, *end = c + ROWS(table, cell); fits && c < end; c++) {
+        slice data = cell_data(&blocks, c);
+        if ((fits = data.size <= room - at) && data.size)
+            memcpy((uint8_t *)out.buf + at, data.data, data.size);
+        at += data.size;
+    }
+    RETAKE_GIL();
+    return fits && at == room ? Py_NewRef(Py_None) : refuse("column");
+}
+
 static PyObject *py_strings(PyObject *self, PyObject *args) {
     BUFFERS(blocks);
     VIEW(table);
@@ -486,7 +506,7 @@ static PyMethodDef methods[] = {
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
-    METHOD(unfilter), METHOD(blend),
+    METHOD(unfilter), METHOD(blend), METHOD(joined),
     METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off), METHOD(compact),
     METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), METHOD(split),
     METHOD(arrange), METHOD(misfits), METHOD(cut), METHOD(pack_rows),

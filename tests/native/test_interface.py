@@ -60,6 +60,7 @@ def test_a_cell_outside_its_block(cell):
     calls = [
         lambda: ext.numbers([PAYLOAD], cells, out, 8, True, -1),
         lambda: ext.blobs([PAYLOAD], cells, out, b""),
+        lambda: ext.joined([PAYLOAD], cells, out),
         lambda: ext.strings([PAYLOAD], cells),
         lambda: ext.steps([PAYLOAD], cells, np.ones(len(cells), np.int64), out),
     ]

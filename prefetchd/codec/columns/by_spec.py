@@ -13,6 +13,7 @@ from .lists import ListColumn
 from .shaped import ShapedRawColumn, ShapedTensorColumn, ShapedValueColumn
 from .strings import RawColumn, TensorColumn, TextColumn
 from .values import FixedColumn, PaddedColumn, RaggedColumn
+from .windows import WindowColumn
 
 _LONG_KEY_BYTES = 256
 
@@ -50,6 +51,11 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
         case specs.FeatureList():
             step = spec.spec if spec.key is None else dataclasses.replace(spec.spec, key=spec.key)
             return ListColumn(name, spec, column_for(name, step, in_lists=True))
+        case specs.Window():
+            step = dataclasses.replace(spec.spec, key=spec.key or spec.spec.key)
+            if isinstance(step, specs.Ragged):
+                step = specs.Padded(step.dtype, wrap=step.wrap, key=step.key)
+            return WindowColumn(name, spec, column_for(name, step))
         case specs.Key():
             return KeyColumn(name)
         case specs.Payload():

@@ -94,14 +94,14 @@ class NativeCells:
 
 class PortableCells:
     def __init__(self, cells: list[Stored]) -> None:
-        self._cells = cells
+        self.stored = cells
         self.kinds: Array = np.array([cell.kind for cell in cells], np.int64)
         self.counts: Array = np.array([len(cell.values) for cell in cells], np.int64)
 
     def numbers(self, out: Array, width: int | None) -> list[int]:
         flat, at, unfit = out.reshape(-1), 0, []
         limits = np.iinfo(out.dtype) if out.dtype.kind != "f" else None
-        for row, cell in enumerate(self._cells):
+        for row, cell in enumerate(self.stored):
             values = np.asarray(cell.values[:width])
             if limits and len(values) and values.dtype != out.dtype:
                 low, high = int(values.min()), int(values.max())
@@ -112,8 +112,8 @@ class PortableCells:
 
     def blobs(self, out: Array, prefix: bytes) -> list[int]:
         flat, unfit = byte_view(out), []
-        size = len(flat) // max(1, len(self._cells))
-        for row, (kind, values) in enumerate(self._cells):
+        size = len(flat) // max(1, len(self.stored))
+        for row, (kind, values) in enumerate(self.stored):
             is_one = kind == BYTES and len(values) == 1
             if is_one and len(values[0]) == len(prefix) + size and values[0].startswith(prefix):
                 flat[row * size : (row + 1) * size] = np.frombuffer(values[0], "B")[len(prefix) :]
@@ -122,23 +122,23 @@ class PortableCells:
         return unfit
 
     def strings(self) -> list[bytes]:
-        return [string for cell in self._cells for string in cell.values]
+        return [string for cell in self.stored for string in cell.values]
 
     def views(self) -> list[memoryview]:
         return [memoryview(string) for string in self.strings()]
 
     def nbytes(self) -> Array:
-        return np.array(list(map(_string_bytes, self._cells)), np.int64)
+        return np.array(list(map(_string_bytes, self.stored)), np.int64)
 
     def steps(self, widths: Array | None = None) -> Self:
-        each = [1] * len(self._cells) if widths is None else widths.tolist()
-        return type(self)([step for steps in map(_steps_of, self._cells, each) for step in steps])
+        each = [1] * len(self.stored) if widths is None else widths.tolist()
+        return type(self)([step for steps in map(_steps_of, self.stored, each) for step in steps])
 
     def take(self, rows: list[int] | Array) -> Self:
-        return type(self)([self._cells[row] for row in rows])
+        return type(self)([self.stored[row] for row in rows])
 
     def replaced(self, mask: Array, others: "PortableCells") -> Cells:
-        rows = zip(mask.tolist(), others._cells, self._cells, strict=True)
+        rows = zip(mask.tolist(), others.stored, self.stored, strict=True)
         return PortableCells([theirs if is_masked else ours for is_masked, theirs, ours in rows])
 
 

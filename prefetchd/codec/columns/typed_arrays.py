@@ -22,7 +22,7 @@ class ExactCells(PortableCells):
 
     def values(self) -> Array:
         """All of them end to end, in a dtype that holds them."""
-        return np.concatenate([cell.values for cell in self._cells if len(cell.values)] or [[]])
+        return np.concatenate([cell.values for cell in self.stored if len(cell.values)] or [[]])
 
 
 def typed_array(array: Array) -> list[bytes]:
@@ -58,15 +58,17 @@ def _typed_arrays(cells: Cells) -> dict[int, Array]:
 
 
 def _with_rows(cells: Cells, rows: dict[int, Stored]) -> ExactCells:
-    return ExactCells([rows.get(row) or _ordinary(cells, row) for row in range(len(cells.kinds))])
+    return ExactCells([rows.get(row) or stored_cell(cells, row) for row in range(len(cells.kinds))])
 
 
-def _ordinary(cells: Cells, row: int) -> Stored:
-    """In a `Mix`, a batch has rows from files too."""
+def stored_cell(cells: Cells, row: int) -> Stored:
+    """One cell, parsed. In a `Mix`, a batch may have cells of either path."""
+    if isinstance(cells, PortableCells):
+        return cells.stored[row]
     kind, cell = int(cells.kinds[row]), cells.take([row])
     if kind == STEPS:
         steps = cell.steps()
-        return Stored(kind, [_ordinary(steps, step) for step in range(len(steps.kinds))])
+        return Stored(kind, [stored_cell(steps, step) for step in range(len(steps.kinds))])
     if kind not in (INT, FLOAT):
         return Stored(kind, cell.strings() if kind == BYTES else [])
     values = np.empty(int(cell.counts[0]), DTYPE_OF_KIND[kind])

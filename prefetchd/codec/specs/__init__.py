@@ -22,3 +22,4 @@ from .values import SerializedTensor as SerializedTensor
 from .values import Text as Text
 from .whole_records import Key as Key
 from .whole_records import Payload as Payload
+from .windows import Window as Window

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 MAX_FEATURES = 100_000
 
@@ -15,6 +15,9 @@ class Spec:
 
     _: KW_ONLY
     key: str | None = None
+
+    # Whether it has a meaning only under `Steps`.
+    needs_steps: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.key is not None and not isinstance(self.key, str):

@@ -33,6 +33,8 @@ class FeatureList(Spec):
     def _normalised(self) -> dict[str, Any]:
         if not isinstance(self.spec, Spec) or isinstance(self.spec, FeatureList | Key | Payload):
             raise TypeError(f"FeatureList needs the spec of one step, not {self.spec!r}")
+        if self.spec.needs_steps:
+            raise TypeError(f"a FeatureList cannot hold {self.spec!r}; use one or the other")
         steps = None if self.steps is None else whole_number(self.steps, "steps", 1, _MOST_STEPS)
         stride = whole_number(self.stride, "stride", 1, _MOST_STEPS)
         start = "center" if self.start == "centre" else self.start

@@ -14,6 +14,7 @@ from ...codec.stored_keys import Keys, as_columns, as_stored, check_present
 from ...codec.summary import Summary
 from ...errors import DataError
 from .base import RecordSource, RowMaker
+from .steps import StepSource
 from .tfrecords import TFRecords
 
 logger = logging.getLogger("prefetchd")
@@ -51,6 +52,14 @@ def decoder_for(
     inferred: bool,
     keys: Sequence[Keys] = (),
 ) -> Decoder:
+    windows = [name for name, spec in features.items() if spec.needs_steps]
+    for number, dataset in enumerate(datasets if windows else ()):
+        if not isinstance(dataset.row_maker(), StepSource):
+            which = f"source {number} of the Mix" if len(datasets) > 1 else "the source"
+            raise TypeError(
+                f"{windows[0]!r} is a Window, which needs rows that are steps; "
+                f"wrap {which} in Steps(...), or read whole episodes with FeatureList"
+            )
     if maker := row_maker_of(datasets):
         return maker.decoder(datasets, features, pad_to, inferred)
     if any(keys):

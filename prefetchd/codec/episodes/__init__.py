@@ -1,0 +1,1 @@
+"""Rows that are steps: where each lies in its episode, and how they become batches."""
