@@ -164,7 +164,7 @@ def records_per_second(task: Task, epoch: Epoch) -> float:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     given = parser.parse_args()
     given.data.mkdir(parents=True, exist_ok=True)
     print_row("records/s", "prefetchd", "tf.data", "x tf.data", is_header=True)
