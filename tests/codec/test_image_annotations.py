@@ -293,3 +293,21 @@ def test_slices_serve_boxes_and_masks():
     [batch] = Loader(prefetchd.Slices(columns), 2, features=features)
     assert np.array_equal(batch["b"], boxes) and np.array_equal(batch["sides"], boxes)
     assert np.array_equal(batch["m"], [IDS, IDS])
+
+
+@pytest.mark.parametrize("size", [None, "stored", 4])
+@pytest.mark.parametrize("wrap", [lambda spec: spec, FeatureList], ids=["single", "list"])
+def test_a_batch_with_no_sound_record_is_blank(tmp_path, path_kind, size, wrap):
+    features = {
+        "mask": wrap(EncodedMask(like="image")),
+        "boxes": Boxes("boxes", like="image"),
+        "image": wrap(EncodedImage(size)),
+    }
+    sound = {"image": encoded(noise(4, 4)), "mask": encoded(IDS), "boxes": [0.5] * 4}
+    with prefetchd.Writer(path := tmp_path / "a.tfrecord") as writer:
+        for record in (sound | {"image": b"junk"}, sound | {"mask": 3}, sound):
+            writer.write(record)
+    blank, last = Loader(path, 2, features=features, max_skipped=2, remainder="pad")
+    assert not blank["valid"].any() and blank["boxes"].shape == (2, 0, 4)
+    mask = last["mask"][0, 0] if wrap is FeatureList else last["mask"][0]
+    assert np.array_equal(mask, IDS[1::3][:, [2, 6, 11, 15]])
