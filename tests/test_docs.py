@@ -15,6 +15,7 @@ PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
     ("page", "with_torch"),
     [
         ("README.md", False),
+        ("docs/features.md", False),
         ("docs/guarantees.md", False),
         ("docs/reference.md", False),
         ("docs/subsets.md", False),

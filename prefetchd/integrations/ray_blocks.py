@@ -9,8 +9,19 @@ from ray.data.block import BlockAccessor
 from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 from ..codec.arrays import Array, Batch, holds_arrays
+from ..codec.columns.by_spec import column_for
 from ..codec.encoding import Column, column_of
-from ..codec.specs import FeatureList, Features, Key, Padded, Ragged, Spec, Text, is_fixed
+from ..codec.specs import (
+    Boxes,
+    FeatureList,
+    Features,
+    Fixed,
+    Key,
+    Padded,
+    Ragged,
+    Spec,
+    Text,
+)
 
 
 def check_row_wise(features: Features) -> None:
@@ -35,6 +46,8 @@ def to_table(batch: Batch, features: Features) -> Any:
             columns[name] = _lists(_nested(values, spec), np.diff(batch[f"{name}_offsets"]))
         elif isinstance(spec, FeatureList):
             columns[name] = _steps(name, spec.spec, batch)
+        elif isinstance(spec, Boxes):
+            columns[name] = _steps(name, Fixed("float32", 4), batch)
         elif values.ndim > 1 and values.dtype.kind in "biuf" and all(values.shape[1:]):
             columns[name] = ArrowTensorArray.from_numpy(values)
         else:
@@ -73,7 +86,7 @@ def _steps(name: str, step: Spec, batch: Batch) -> Any:
     counts = batch[f"{name}_length"]
     present = _within(counts, batch[name])
     values = batch[name][present]
-    if not values.size and not is_fixed(getattr(step, "shape", ())):
+    if not values.size and isinstance(column_for(name, step).blanks[name], np.ndarray):
         return _lists(pa.nulls(0), counts)  # which joins with lists of any type
     if not isinstance(step, Ragged | Padded):
         return _lists(_nested(values, step), counts)

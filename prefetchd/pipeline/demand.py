@@ -20,6 +20,7 @@ from .survey import Survey
 _ODDS, _ENDLESS_EPOCHS = 1000, 1000
 # A run of more cycles of a source than this weighs about their mean.
 _MOST_CYCLES = 32
+_GLANCE_SECONDS = 0.25
 
 
 def estimate_demand(options: Options, source: OpenedSource, window: int | None) -> Demand:
@@ -48,6 +49,10 @@ def _sampled_demand(options: Options, source: OpenedSource, plan: Plan) -> Deman
     unheld = max(sample.unheld_bytes for sample in source.samples)
     stored = max(min(rows, options.batch_size) * record_bytes, unheld)
     decoded = source.decoder.row_bytes * _batch_rows(options, rows)
+    if options.memory and not source.costs.reads_once:
+        decoded = max(
+            decoded, _expanded_row_bytes(source, options.memory) * _batch_rows(options, rows)
+        )
     return Demand(
         window_bytes=windows,
         lanes=source.lanes,
@@ -58,6 +63,18 @@ def _sampled_demand(options: Options, source: OpenedSource, plan: Plan) -> Deman
         batch_bytes=decoded if source.decoder.is_direct else max(decoded, stored),
         costs=source.costs,
     )
+
+
+def _expanded_row_bytes(source: OpenedSource, memory: int) -> int:
+    """By a glance at the first records, since one batch of zlib could be far past `memory`."""
+    most, seconds = 0.0, _GLANCE_SECONDS / len(source.sources)
+    for number, each in enumerate(source.sources):
+        if columns := [c for c in source.decoder.of_source(number).columns if c.expands]:
+            survey = Survey(each, columns, memory, seconds)
+            most = max(
+                most, survey.weights.totals[1] / (survey.weights.count or 1) + survey.row_bytes
+            )
+    return math.ceil(most)
 
 
 def _surveyed_demand(options: Options, source: OpenedSource, plan: Plan, sampled: Demand) -> Demand:

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -91,10 +92,13 @@ def test_a_survey_weighs_what_is_decoded(tmp_path, path_kind, spec, stored):
 
 
 @pytest.mark.parametrize(("spec", "stored"), EXPANDING, ids=range(6))
-def test_a_small_file_that_expands_past_memory_is_refused(tmp_path, spec, stored):
+def test_a_small_file_that_expands_past_memory_is_refused_before_any_batch(tmp_path, spec, stored):
     path = write_file(tmp_path / "a", [example(a=stored, n=ints(MEGABYTE))] * 40)
     with (
+        mock.patch.object(Decoder, "decode", side_effect=AssertionError),
         pytest.raises(ValueError, match="memory is too small"),
         Loader(path, 40, features={"a": spec}, memory="30MB") as loader,
     ):
         list(loader)
+    with Loader(path, 2, features={"a": spec}, memory="30MB") as loader:
+        assert len(list(loader)) == 20

@@ -86,6 +86,8 @@ class Column(ABC):
     row_bytes = 0
     # Whether its size depends on the records, so that only `weigh` tells.
     varies = True
+    # Whether a few stored bytes may stand for any amount, so that no sample of sizes tells.
+    expands = False
     # The features that it reads besides its own. `build` finds them in `rows.cells`.
     companions: tuple[StoredName, ...] = ()
     # What it reads, and how many of those make a step of a plain feature. 0 if that varies.

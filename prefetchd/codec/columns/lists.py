@@ -28,6 +28,7 @@ class ListColumn(Column):
         self._spec = spec
         self._lengths = f"{name}_length"
         self.is_slow = step.is_slow
+        self.expands = step.expands
         self._follow_step()
 
     def link(self, columns: Mapping[str, Column]) -> None:

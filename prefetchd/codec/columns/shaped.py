@@ -80,7 +80,7 @@ class ShapedRawColumn(Column):
         self._shape = spec.shape
         self._stored = numpy_dtype(spec.dtype)
         self._dtype = self._stored if self._stored.isnative else self._stored.newbyteorder("=")
-        self._is_compressed = self.is_slow = spec.compression is not None
+        self._is_compressed = self.is_slow = self.expands = spec.compression is not None
         self.companions = tuple(map(StoredName, spec.shape_keys))
         self.blanks[name] = empty_array(spec.shape, self._dtype)
 
@@ -128,6 +128,8 @@ class ShapedRawColumn(Column):
 
 class ShapedTensorColumn(Column):
     """`SerializedTensor` with the stored shape."""
+
+    expands = True
 
     def __init__(self, name: str, stored_name: StoredName, spec: SerializedTensor) -> None:
         super().__init__(name, stored_name)

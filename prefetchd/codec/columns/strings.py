@@ -27,7 +27,7 @@ class RawColumn(Column):
         self._spec = spec
         self._stored = numpy_dtype(spec.dtype)
         self._dtype = self._stored if self._stored.isnative else self._stored.newbyteorder("=")
-        self.is_slow = spec.compression is not None
+        self.is_slow = self.expands = spec.compression is not None
         self.row_bytes = math.prod(spec.shape) * self._stored.itemsize
         if self._stored.isnative and self._stored.kind in "biufc" and not spec.compression:
             field = (*cell_field(stored_name)[:2], BYTES, self.row_bytes, 1, False, b"", None)
