@@ -195,7 +195,7 @@ def of_grain(paths: list[str], workload: Workload) -> list[Epoch]:
         # Batches are interleaved, not records, since each item crosses from a thread of its own.
         files = grain.MapDataset.source(paths).repeat().map(batches_of)
         data = experimental.InterleaveIterDataset(files, cycle_length=1, iter_buffer_size=4)
-        data = data.map(_GrainParser(workload))
+        data = data.map(GrainParser(workload))
         if processes:
             data = data.mp_prefetch(grain.MultiprocessingOptions(processes, 4))
         # One endless iterator, so that only the first round pays for starting the processes.
@@ -208,7 +208,7 @@ def of_grain(paths: list[str], workload: Workload) -> list[Epoch]:
     return [tuned(0), tuned(min(len(paths), usable_cores()))]
 
 
-class _GrainParser:
+class GrainParser:
     """From a list of records to NumPy arrays. Each of Grain's processes builds its own graph."""
 
     def __init__(self, workload: Workload) -> None:

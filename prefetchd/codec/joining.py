@@ -6,7 +6,6 @@ from .arrays import Array, Batch, BufferPool
 from .columns.base import Column, filled
 from .decoder import Decoder
 from .records import NO_RECORDS
-from .specs import Features
 
 _GROWTH = 1.25
 
@@ -92,8 +91,8 @@ class _Padded:
 class BatchJoiner:
     """`expected_rows` saves growing the arrays, and may be wrong."""
 
-    def __init__(self, features: Features, expected_rows: int) -> None:
-        self._decoder = Decoder(features)
+    def __init__(self, decoder: Decoder, expected_rows: int) -> None:
+        self._decoder = decoder
         self._arrays = {
             name: _joiner_of(column, name, expected_rows)
             for column in self._decoder.columns

@@ -12,12 +12,13 @@ import numpy as np
 from .. import native
 from ..errors import DataError
 from .arrays import Allocator, Array, BufferPool, object_array
-from .columns.base import Rows, Unfit, check_kinds, refuse
+from .columns.base import MISSING, Rows, Unfit, check_kinds, refuse
 from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells
 from .columns.segments import SEGMENT_COLUMNS
 from .columns.values import INT64, RaggedColumn
+from .decoder import list_keys
 from .encoding.values import assemble_messages, encode_value
-from .example import BYTES, DTYPE_OF_KIND, FLOAT, INT, StoredName
+from .example import ABSENT, BYTES, DTYPE_OF_KIND, FLOAT, INT, StoredName, parse_all
 from .records import SIZE, Block, Origin, Records
 from .specs import Features, Ragged
 
@@ -68,6 +69,9 @@ class RowPacker:
         of_columns = [cells[stored_name] for stored_name in self._stored_names]
         for column, name, each in zip(self._columns, self._stored_names, of_columns, strict=True):
             for row, cause in self._misfits(column, sound, each, counts):
+                if each.kinds[row] == ABSENT:
+                    present = parse_all(next(sound[row : row + 1].payloads())) or {}
+                    cause = f"{MISSING}; {list_keys(name, present)}"
                 faults.setdefault(places.item(row), sound.error(row, cause, name.key))
         locate = _locator(records, table[edges[:-1], RECORD])
         if faults:

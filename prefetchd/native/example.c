@@ -140,7 +140,8 @@ static bool store_row(const field *f, const feature *found, uint8_t *row, const 
         return f->fallback.data != NULL;
     }
     if (found->kind != f->kind)
-        return f->kind >= KIND_SEGMENT_IDS && found->kind == KIND_INT && store_segments(f, data, row);
+        return f->kind >= KIND_SEGMENT_IDS && found->kind == KIND_INT &&
+               store_segments(f, data, row, upcoming != NULL);
     if (f->kind == KIND_INT)
         return store_varints(data, f->count, f->type, row) == data.data + data.size;
     if (f->kind == KIND_BYTES && found->count != 1) return false;

@@ -1,8 +1,11 @@
 /* Values are copied as they are stored, so each is decoded only once, into its batch. */
 #include "packed_rows.h"
 
+#include "copy.h"
+
 /* Sizes take 5 bytes whatever they are, so that they can be written after what they measure. */
-enum { OPENING_BYTES = 6, CHECKED_INTS = 1024 };
+enum { OPENING_BYTES = 6 };
+enum { CHECKED_INTS = 1024, MADE_AT_ONCE = 1024 };
 
 static bool has_five_byte_varint(slice packed) {
     uint8_t seen = 0;
@@ -157,20 +160,28 @@ uint8_t *put_packed_row(const slice *blocks, const packed_feature *features, siz
     return out.at;
 }
 
-bool store_segments(const field *f, slice segments, uint8_t *row) {
+bool store_segments(const field *f, slice segments, uint8_t *row, bool is_streamed) {
     const uint8_t *end = segments.data + segments.size;
-    size_t left = f->count;
-    int32_t id = 0;
+    int32_t made[MADE_AT_ONCE], id = 0;
+    size_t left = f->count, held = 0;
     for (uint64_t number; segments.size; segments.size = (size_t)(end - segments.data)) {
         segments.data = store_varints(segments, 1, (int_type){8, true}, (uint8_t *)&number);
         if (!segments.data || number / 2 > left) return false;
-        int32_t count = (int32_t)(number / 2), is_real = !(number & 1);
+        bool is_real = !(number & 1);
         id += is_real;
         int32_t step = is_real && f->kind == KIND_POSITIONS;
         int32_t value = is_real && f->kind == KIND_SEGMENT_IDS ? id : 0;
-        for (int32_t i = 0; i < count; i++, value += step) memcpy(row + 4 * (size_t)i, &value, 4);
-        row += 4 * (size_t)count;
-        left -= (size_t)count;
+        for (size_t count = number / 2, some; count; count -= some) {
+            some = count < MADE_AT_ONCE - held ? count : MADE_AT_ONCE - held;
+            for (size_t i = 0; i < some; i++, value += step) made[held + i] = value;
+            held += some;
+            left -= some;
+            if (held < MADE_AT_ONCE && left) continue;
+            if (is_streamed) stream_bytes(row, (const uint8_t *)made, 4 * held, (slice){0});
+            else memcpy(row, made, 4 * held);
+            row += 4 * held;
+            held = 0;
+        }
     }
     return !left;
 }

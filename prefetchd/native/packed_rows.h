@@ -30,6 +30,6 @@ uint8_t *put_packed_row(const slice *blocks, const packed_feature *features, siz
                         uint8_t *out, const uint8_t *end);
 
 /* Fills an int32 row of `f->count` segment ids or positions from a row's list of segments. */
-bool store_segments(const field *f, slice segments, uint8_t *row);
+bool store_segments(const field *f, slice segments, uint8_t *row, bool is_streamed);
 
 #endif

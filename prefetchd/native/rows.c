@@ -67,7 +67,7 @@ bool parse_rows(const schema *wanted, record_block *blocks, size_t block_count,
     bool streams = false, only_scalars = true, has_files = false;
     for (size_t i = 0; i < wanted->count; i++) {
         const field *f = &wanted->fields[i];
-        bool is_copied = f->kind == KIND_BYTES || f->kind == KIND_FLOAT;
+        bool is_copied = f->kind == KIND_BYTES || f->kind == KIND_FLOAT || f->kind >= KIND_SEGMENT_IDS;
         outputs[i].is_streamed = is_copied && f->row_bytes >= LEAST_STREAMED_ROW_BYTES &&
                                  count * f->row_bytes >= LEAST_STREAMED_BYTES;
         streams |= outputs[i].is_streamed;

@@ -6,6 +6,7 @@ import weakref
 from typing import Any
 
 from ..codec.arrays import Allocator, BufferPool
+from ..codec.decoder import Decoder
 from ..codec.specs import Features
 from ..order.state import Description, ResumePoint
 from ..storage.tfrecord.reader import ReadOptions
@@ -60,6 +61,10 @@ class Pipeline:
         self._transform_turns = threading.Semaphore(self._schedule.consumers)
         self._runs: list[weakref.ref[PipelineRun]] = []
         self._is_closed = False
+
+    @property
+    def decoder(self) -> Decoder:
+        return self._source.decoder
 
     @property
     def features(self) -> Features:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from ..codec.arrays import Batch
 from ..codec.joining import BatchJoiner, ShapesDiffer
@@ -16,6 +16,7 @@ from ..storage.sources.subset import Subset
 from ..threads import in_thread
 from .loader import Loader
 from .options import checked_options
+from .pipeline import Pipeline
 
 # Of a batch's records. Batches this large cost little Python, and still keep every worker busy.
 _BATCH_BYTES = 2 << 20
@@ -55,7 +56,7 @@ def read_columns(
     # As a Loader does, so that neither a signal handler nor an event loop is in the way.
     source, batch_size, rows = in_thread(open_and_size).result()
     with Loader(source, batch_size, **arguments) as loader:
-        joiner = BatchJoiner(loader.features, rows or 0)
+        joiner = BatchJoiner(cast(Pipeline, loader._opened()).decoder, rows or 0)
         try:
             for batch in loader:
                 joiner.add(batch)

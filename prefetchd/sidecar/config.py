@@ -25,6 +25,7 @@ from ..storage.filesystems.local import absolute
 from ..storage.sources.files import Files
 from ..storage.sources.image_folder import ImageFolder
 from ..storage.sources.mix import Mix
+from ..storage.sources.packed import Packed
 from ..storage.sources.subset import Subset
 from ..storage.sources.tfds import TFDS
 from ..storage.tfds.folders import default_data_dir
@@ -40,6 +41,7 @@ _SOURCE_KEYS = {
     "files": (("paths",), ("columns",)),
     "image_folder": (("root",), ("classes",)),
     "subset": (("source", "records"), ()),
+    "packed": (("source", "key", "length"), ("whole", "truncate")),
     "mix": (("sources", "weights"), ("epoch_size", "keys")),
     "tfds": (("name", "split"), ("data_dir",)),
 }
@@ -206,6 +208,8 @@ class _Reader:
                 inner = self._source(f"{key}.source", arguments["source"])
                 with self.at(f"{key}.records"):
                     return Subset(inner, self._records(f"{key}.records", arguments["records"]))
+            if kind == "packed":
+                return Packed(self._source(f"{key}.source", arguments.pop("source")), **arguments)
             if kind == "tfds":
                 return self._tfds(**arguments)
             for name in ("sources", "weights"):

@@ -18,6 +18,7 @@ from prefetchd import (
     RandomAccess,
     Slices,
     Subset,
+    read_columns,
 )
 from prefetchd.order import packing
 from prefetchd.storage.filesystems.base import File
@@ -336,6 +337,25 @@ def test_a_mix_draws_rows_in_proportion(tmp_path, shuffle):
     batches, states = run(mix, shuffle=shuffle)
     assert sorted(flat(batches)) == sorted(expected(web, 4) + 2 * expected(code, 4, whole=True))
     assert run(mix, state=states[3], shuffle=shuffle)[0] == batches[4:]
+
+
+def test_the_sources_of_a_mix_may_have_other_keys(tmp_path, path_kind):
+    web, code = documents([5, 3]), documents([2, 6], first=100)
+    payloads = [example(ids=ints(*doc), tokens=ints(*[7] * len(doc))) for doc in code]
+    paths = stored(tmp_path / "web", web), write_file(tmp_path / "code", payloads)
+    sources = [Packed(paths[0], "tokens", 4), Packed(paths[1], "ids", 4)]
+    found = read(Mix(sources, [1, 1], keys=[{}, {"tokens": "ids"}]))
+    assert sorted(found) == expected(web, 4) + expected(code, 4)
+    with pytest.raises(DataError, match=r"web, record 0.*no such feature; its keys are 'tokens'"):
+        read(Mix(sources[::-1], [1, 1]))
+
+
+def test_read_columns_gives_all_the_rows(tmp_path, path_kind):
+    docs = documents([3, 50, 0, 2])
+    source = Packed(stored(tmp_path / "a", docs), "tokens", 8)
+    assert rows_of(read_columns(source)) == expected(docs, 8)
+    none = read_columns(Subset(source, []))
+    assert {name: column.shape for name, column in none.items()} == dict.fromkeys(COLUMNS, (0, 8))
 
 
 def test_random_access_gives_any_row_and_can_be_pickled(tmp_path, path_kind):

@@ -67,6 +67,16 @@ def test_subsets_are_served(start, tmp_path):
             assert [each for batch in client for each in batch["id"].tolist()] == list(expected)
 
 
+def test_packed_rows_are_served(start, tmp_path):
+    options = {"key": "tokens", "length": 5, "whole": True, "truncate": True}
+    source = {"type": "packed", "source": stream()["source"], **options}
+    sidecar = start({"train": {"source": source, "batch_size": 8, "shuffle": True}}).ready()
+    packed = prefetchd.Packed(tmp_path / stream()["source"], **options)
+    with sidecar.connect() as client, prefetchd.Loader(packed, 8, shuffle=True) as loader:
+        harness.assert_same(client, loader)
+        assert client.features == loader.features and client.state_dict() == loader.state_dict()
+
+
 def test_paths_through_a_link_mean_what_the_system_means(start, tmp_path, monkeypatch):
     for name in ("deep", "elsewhere"):
         (tmp_path / name).mkdir()

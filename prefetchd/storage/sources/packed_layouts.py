@@ -33,7 +33,7 @@ class JoinedLayout:
         records, edges = _ranges(np.where(rows > 0, firsts, 0), stops)
         marked = np.concatenate([
             lengths.of_file(file, some.item(0), some.item(-1) + 1)[some - some[0]]
-            for some in _runs(records, _BRIDGED_RECORDS)
+            for some in map(records.__getitem__, _runs(records, _BRIDGED_RECORDS))
         ])  # fmt: skip
         sizes = marked.clip(0).astype(np.int64)
         starts = np.zeros_like(sizes)
@@ -60,18 +60,23 @@ class WholeLayout:
         if file not in self._groups:
             self._groups[file] = group_edges(self.lengths.of_file(file), self.row_length)
         group_records, group_rows = self._groups[file]
-        # Of the records of the groups that these rows are in: the number, the length and the row.
-        parts = []
-        for groups in _runs(group_rows.searchsorted(rows, "right") - 1, 1):
-            start, stop = group_records.item(groups[0]), group_records.item(groups[-1] + 1)
+        groups, parts = group_rows.searchsorted(rows, "right") - 1, []
+        for run in _runs(groups, 1):
+            first, own = groups[run.start], rows[run]
+            start, stop = group_records.item(first), group_records.item(groups[run.stop - 1] + 1)
             marked = self.lengths.of_file(file, start, stop)
-            found = arranged(marked.clip(0, self.row_length), self.row_length).rows
-            parts.append((np.arange(start, stop), marked, found.clip(0) + group_rows[groups[0]]))
+            owners, _, row_edges = arranged(marked.clip(0, self.row_length), self.row_length)
+            if marked.min() <= 0:
+                earlier = np.maximum.accumulate(np.where(marked > 0, np.arange(len(marked)), 0))
+                owners = owners[earlier].clip(0)
+            is_wanted = np.zeros(row_edges[-1], bool)
+            is_wanted[own - group_rows[first]] = True
+            chosen = np.flatnonzero(is_wanted[owners])
+            parts.append((start + chosen, marked[chosen], owners[chosen] + group_rows[first]))
         records, marked, owners = map(np.concatenate, zip(*parts, strict=True))
-        owners = owners[np.maximum.accumulate(np.where(marked > 0, np.arange(len(marked)), 0))]
         order = np.argsort(owners, kind="stable")
-        wanted, edges = _ranges(*(owners[order].searchsorted(each) for each in (rows, rows + 1)))
-        records, marked = records[order[wanted]], marked[order[wanted]]
+        records, marked = records[order], marked[order]
+        edges = np.append(owners[order].searchsorted(rows), len(order))
         sizes = marked.clip(0).astype(np.int64)
         counts = np.minimum(sizes, self.row_length)
         return _without_damaged(Pieces(edges, records, np.zeros_like(sizes), counts, sizes), marked)
@@ -89,8 +94,9 @@ def _ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
     return np.arange(edges[-1]) + np.repeat(starts - edges[:-1], stops - starts), edges
 
 
-def _runs(numbers: Array, widest_gap: int) -> list[Array]:
-    return np.split(numbers, np.flatnonzero(np.diff(numbers) > widest_gap) + 1)
+def _runs(numbers: Array, widest_gap: int) -> list[slice]:
+    cuts = (np.flatnonzero(np.diff(numbers) > widest_gap) + 1).tolist()
+    return list(map(slice, [0, *cuts], [*cuts, len(numbers)]))
 
 
 def _without_damaged(pieces: Pieces, marked: Array) -> Pieces:
