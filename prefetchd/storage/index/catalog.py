@@ -71,6 +71,9 @@ class Description(NamedTuple):
 
 
 class Catalog:
+    # For a file that belies its count, where removing the metadata is no way out.
+    advice_on_count: str | None = None
+
     def __init__(self) -> None:
         self.cache = IndexCache()
         self.changes: dict[str, Change] = {}  # those noticed so far, by path
@@ -236,10 +239,12 @@ class Catalog:
 
     def from_tfds(self, file: File) -> Known | None:
         # A template can give a shard any name, but an odd name alone is not worth a request.
-        is_likely = INFO_NAME in (file.neighbours or ()) or parse_shard(file.basename)
+        is_shard = bool(parse_shard(file.basename))
+        is_likely = is_shard or INFO_NAME in (file.neighbours or ())
         if file.is_pipe or (file.is_remote and not is_likely):
             return None
-        info = self._beside(file, INFO_NAME, read_info)
+        # Other libraries write a file of that name too, beside files that are not shards.
+        info = self._beside(file, INFO_NAME, read_info, warns=is_shard)
         if not info or not (found := info.shard_named(file.basename)):
             return None
         (split, number), folder = found, file.store.split(file.path)[0]
@@ -262,7 +267,9 @@ class Catalog:
             return None
         return Known(count, INFO_NAME)
 
-    def _beside(self, file: File, name: str, read: Callable[[File], T]) -> T | None:
+    def _beside(
+        self, file: File, name: str, read: Callable[[File], T], warns: bool = True
+    ) -> T | None:
         folder = file.store.split(file.path)[0]
 
         def load() -> T | None:
@@ -271,7 +278,8 @@ class Catalog:
             try:
                 return read(found)
             except _UNREADABLE as reason:
-                self.doubt(found.name, getattr(reason, "cause", reason))
+                if warns:
+                    self.doubt(found.name, getattr(reason, "cause", reason))
                 return None
 
         return self._once((folder, name), load)

@@ -93,6 +93,8 @@ class RecordSource(ABC):
     file_count = 0
     # Whether a span can start from a bookmark, so that one rank can resume without counts.
     has_bookmarks = True
+    # Whether its stored features promise decoded values, which inferred ones would not give.
+    promises_features = False
     _provided: Features | None = None
 
     @abstractmethod

@@ -86,7 +86,9 @@ def _find(datasets: Sequence[RecordSource], renamings: Sequence[Renaming]) -> tu
         stored = _with_common_dtypes([features or {} for features in stored])
     if stored[0] and all(features == stored[0] for features in stored):
         return stored[0], False
-    if not files:
+    if not files or any(
+        own.promises_features and features for (own, _), features in zip(files, stored, strict=True)
+    ):
         raise ValueError("the sources have different columns, so features= must say which to read")
     if any(shard.file.is_pipe for dataset, _ in files for shard in dataset.shards):
         raise ValueError("a pipe can be read only once, so its features cannot be inferred")

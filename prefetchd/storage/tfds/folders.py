@@ -50,7 +50,11 @@ def version_folder(store: Store, folder: str, version: str | None = None) -> str
         return None
     if len(configs) == 1 and not default:
         return _highest(store, store.join(folder, configs[0]), version)
-    lack = f"lacks its default config, {default!r}" if default else "has no default config"
+    lack = (
+        f"lacks its default config, {default!r}"
+        if default
+        else "holds no version, and has no default config"
+    )
     raise _not_found(store, folder, f"{lack}; add one of these to the name", configs)
 
 

@@ -19,6 +19,8 @@ from .splits import ShardRange
 class _StatedCounts(Catalog):
     """Slices are placed by these counts, so no other may overrule them. Reading checks them."""
 
+    advice_on_count = "restore the file, or correct its count in shardLengths"
+
     def __init__(self, counts: Mapping[str, int]) -> None:
         super().__init__()
         self._counts = counts  # by path
@@ -52,6 +54,8 @@ def count_fault(file: File, count: int) -> DataError | None:
 
 class TFDSRecords(TFRecords):
     """It has a file for each of `ranges`, whole."""
+
+    promises_features = True
 
     def __init__(
         self,

@@ -143,7 +143,8 @@ class Shard:
                 f"the file was cut: it had {records} records according to {printable(counter)}, "
                 "and ends before this one is whole"
             )
-        return DataError(f"{cause}; {advice_on_change(counter)}", self.file.name, record, at)
+        advice = self.catalog.advice_on_count or advice_on_change(counter)
+        return DataError(f"{cause}; {advice}", self.file.name, record, at)
 
     def cut_error(self) -> DataError:
         """For the first record that a cut took."""
@@ -156,9 +157,10 @@ class Shard:
         self, finding: str, record: int | None = None, at: int | None = None
     ) -> DataError:
         assert self.known
+        advice = self.catalog.advice_on_count or "remove that, and the file will be scanned"
         return DataError(
             f"{finding}, which contradicts {self.known.authority} ({self.known.records} records); "
-            "remove that, and the file will be scanned",
+            + advice,
             self.file.name,
             record,
             at,

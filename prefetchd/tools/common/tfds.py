@@ -121,7 +121,8 @@ def open_inputs(
     path = items[0] if len(items) == 1 and not isinstance(items[0], File) else None
     if path is not None:
         store, folder = locate(path, storage_options)
-        if not is_named_like_records(folder) and is_prepared(store, folder):
+        may_be_folder = not (is_named_like_records(folder) or store.find(folder))
+        if may_be_folder and is_prepared(store, folder):
             # Other libraries write a file of that name too.
             with contextlib.suppress(DataError):
                 prepared = Prepared(store, folder)

@@ -8,8 +8,8 @@ import pytest
 
 from prefetchd import TFDS, DataError, Fixed, Loader, Mix, RandomAccess, Subset
 from prefetchd.storage.index import scan
-from tests.support import open_files
-from tests.tfds import PETS, edit_split, pet_image, write_pets
+from tests.support import numbered, open_files, write_file
+from tests.tfds import PETS, edit_split, pet_image, write_episodes, write_pets
 
 IDS = {"id": Fixed("int64")}
 
@@ -82,6 +82,23 @@ def test_other_sources_can_stand_on_it(pets):
     few = Subset(TFDS(pets, "train[10:]"), [0, 5])
     batch = next(iter(Loader(Mix([few, TFDS(pets, "test")], [1, 1]), 4)))
     assert sorted(batch["id"].tolist()) == [10, 15, 50, 51] and batch["image"].shape == (4, 4, 6, 3)
+
+
+def test_a_mix_never_falls_back_to_undecoded_columns(pets, tmp_path):
+    for other in (TFDS(write_episodes(tmp_path / "robot"), "val"), pets / "pets-test"):
+        with pytest.raises(ValueError, match="different columns, so features="):
+            list(Loader(Mix([TFDS(pets, "test"), other], [1, 1]), 4))
+
+
+def test_a_subset_of_it_stays_decoded_in_another_process(pets):
+    copy = pickle.loads(pickle.dumps(RandomAccess(Subset(TFDS(pets, "test"), [3]))))
+    assert copy[0]["image"].tolist() == pet_image(53).tolist()
+
+
+def test_the_metadata_of_another_library_is_passed_over_in_silence(tmp_path, caplog):
+    (tmp_path / "dataset_info.json").write_text('{"splits": {"train": {}}}')
+    assert ids(write_file(tmp_path / "a.tfrecord", numbered(2))) == [0, 1]
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("split", ["test", "all", "train[-3:]+test"])
@@ -179,7 +196,7 @@ def test_only_the_shards_that_are_read_must_be_there(pets):
 @pytest.mark.parametrize("options", [{}, {"shuffle": "global"}, {"world_size": 3}], ids=str)
 def test_a_wrong_count_is_an_error(pets, lengths, split, options):
     edit_split(pets, 1, shardLengths=lengths)
-    with pytest.raises(DataError, match="dataset_info.json"):
+    with pytest.raises(DataError, match="dataset_info.json.*(shardLengths|bytes)"):
         for rank in range(options.get("world_size", 1)):
             ids(TFDS(pets, split), 1, remainder="pad", rank=rank, **{"world_size": 1} | options)
 
