@@ -1,4 +1,4 @@
-"""A decoder for batches whose records store their columns under different names."""
+"""Decoders for batches whose records store their columns under different names."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -12,38 +12,33 @@ from .arrays import Allocator, Array, BufferPool
 from .columns.base import Column
 from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, cell_field
 from .decoder import Decoded, Decoder
+from .episodes.decoder import StepDecoder
 from .example import NOTHING, StoredName
 from .records import BLOCK, Records, woven
 from .specs import Features
 from .stored_keys import Keys, as_stored, with_keys_of
 
 
-class MixedDecoder(Decoder):
-    """Each source's records are parsed for its own names, and the columns are then built as one.
+class _SourceParts(Decoder):
+    """It has a part for each set of keys: the decoder that such a source would have alone.
 
-    `keys` has an item for each `Block.source`. Inside, a column that any source renames reads a
-    stand-in name, which each source resolves.
+    In its own columns, a name that any source replaces is a stand-in, which each part resolves.
     """
 
     needs_sources = True
 
-    def __init__(
-        self, features: Features, keys: Sequence[Keys], pad_to: int | None, inferred: bool
-    ) -> None:
+    def _make_parts(
+        self, features: Features, keys: Sequence[Keys], make: Callable[[Features], Decoder]
+    ) -> Features:
+        """`keys` has an item for each `Block.source`. Returns the features with stand-ins."""
         distinct = {frozenset(each.items()): each for each in keys}
         numbers = {items: number for number, items in enumerate(distinct)}
         self._parts_of_sources = np.array([numbers[frozenset(each.items())] for each in keys])
-        self._parts = [
-            Decoder(as_stored(features, each), inferred=inferred) for each in distinct.values()
-        ]
+        self._parts = [make(as_stored(features, each)) for each in distinct.values()]
         for part in self._parts:
             part.shown = functools.partial(with_keys_of, others=features)
         stand_ins = {name: _stand_in(name, key) for each in keys for name, key in each.items()}
-        super().__init__(as_stored(features, stand_ins), pad_to, inferred)
-        self.features = features
-        self._names = [self._names_in(part) for part in self._parts]
-        self._finder = _MixedFinder(self._names, self._groups)
-        self._schemas = [self._schema_of(number) for number in range(len(self._parts))]
+        return as_stored(features, stand_ins)
 
     def of_source(self, source: int) -> Decoder:
         return self._parts[int(self._parts_of_sources[source])]
@@ -54,9 +49,6 @@ class MixedDecoder(Decoder):
             lengths[rows] = self._parts[number].lengths(records[rows], name)
         return lengths
 
-    def _may_be_direct(self, column: Column) -> bool:
-        return all(column.name in part._direct for part in self._parts)
-
     def _names_in(self, part: Decoder) -> dict[StoredName, StoredName]:
         names: dict[StoredName, StoredName] = {}
         for column, its_column in zip(self.columns, part.columns, strict=True):
@@ -65,6 +57,64 @@ class MixedDecoder(Decoder):
             names.update(zip(column.stored_names, its_column.stored_names, strict=True))
         return names
 
+    def _groups(self, records: Records) -> Iterator[tuple[int, Array]]:
+        """Each part's number, and its rows."""
+        of_blocks = self._parts_of_sources[[block.source for block in records.blocks]]
+        parts = of_blocks[records.refs[:, BLOCK]]
+        for number in np.flatnonzero(np.bincount(parts)).tolist():
+            yield number, np.flatnonzero(parts == number)
+
+    def _explained(self, record: Records, column: Column, cause: str) -> DataError:
+        """By the source's own decoder, so that every name in it is the source's."""
+        [(number, _)] = self._groups(record)
+        part = self._parts[number]
+        faults = part._decode_carefully(record, BufferPool(), 0).faults
+        its_column = part.columns[self.columns.index(column)]
+        return faults[0] if faults else part._explained(record, its_column, cause)
+
+
+class MixedStepDecoder(_SourceParts, StepDecoder):
+    """Each source has found its steps under its own names, and keeps them by column."""
+
+    def __init__(
+        self,
+        features: Features,
+        keys: Sequence[Keys],
+        pad_to: int | None,
+        inferred: bool,
+        has_records: bool,
+    ) -> None:
+        stand_ins = self._make_parts(
+            features, keys, lambda own: StepDecoder(own, None, inferred, has_records)
+        )
+        super().__init__(stand_ins, pad_to, inferred, has_records)
+        self.features = features
+        for part in self._parts:
+            self._names_in(part)  # which checks that they match
+
+    def _located(self, records: Records) -> Records:
+        def located(source: int, some: Records) -> Records:
+            return cast(StepDecoder, self.of_source(source))._located(some)
+
+        return records if self._locator is None else _by_source(records, located)
+
+
+class MixedDecoder(_SourceParts):
+    """Each source's records are parsed for its own names, and the columns are then built as one."""
+
+    def __init__(
+        self, features: Features, keys: Sequence[Keys], pad_to: int | None, inferred: bool
+    ) -> None:
+        stand_ins = self._make_parts(features, keys, lambda own: Decoder(own, None, inferred))
+        super().__init__(stand_ins, pad_to, inferred)
+        self.features = features
+        self._names = [self._names_in(part) for part in self._parts]
+        self._finder = _MixedFinder(self._names, self._groups)
+        self._schemas = [self._schema_of(number) for number in range(len(self._parts))]
+
+    def _may_be_direct(self, column: Column) -> bool:
+        return all(column.name in part._direct for part in self._parts)
+
     def _schema_of(self, number: int) -> tuple[object, list[int]]:
         """It comes with the output that each of ours is copied from, since two may share one."""
         fields = [self._parts[number]._direct[name].field for name in self._direct]
@@ -72,13 +122,6 @@ class MixedDecoder(Decoder):
         places = {field: len(fields) + at for at, field in enumerate(dict.fromkeys(wanted))}
         schema = self._schema and native.ext.compile((*fields, *places), False)
         return schema, [*range(len(fields)), *(places[field] for field in wanted)]
-
-    def _groups(self, records: Records) -> Iterator[tuple[int, Array]]:
-        """Each part's number, and its rows."""
-        of_blocks = self._parts_of_sources[[block.source for block in records.blocks]]
-        parts = of_blocks[records.refs[:, BLOCK]]
-        for number in np.flatnonzero(np.bincount(parts)).tolist():
-            yield number, np.flatnonzero(parts == number)
 
     def _parse(
         self, records: Records, buffers: list[object], outputs: list[Array], allocator: Allocator
@@ -99,19 +142,8 @@ class MixedDecoder(Decoder):
 
     def _decode_carefully(self, records: Records, allocator: Allocator, key: int) -> Decoded:
         if any(block.unread for block in records.blocks):
-            sources = np.array([block.source for block in records.blocks])[records.refs[:, BLOCK]]
-            groups = [np.flatnonzero(sources == source) for source in np.unique(sources)]
-            parts = [records[rows].in_memory().of_source(sources.item(rows[0])) for rows in groups]
-            records = woven(parts, np.concatenate(groups))
+            records = _by_source(records, lambda _, some: some.in_memory())
         return super()._decode_carefully(records, allocator, key)
-
-    def _explained(self, record: Records, column: Column, cause: str) -> DataError:
-        """By the source's own decoder, so that every name in it is the source's."""
-        [(number, _)] = self._groups(record)
-        part = self._parts[number]
-        faults = part._decode_carefully(record, BufferPool(), 0).faults
-        its_column = part.columns[self.columns.index(column)]
-        return faults[0] if faults else part._explained(record, its_column, cause)
 
 
 class _MixedFinder(CellFinder):
@@ -153,6 +185,14 @@ class _MixedFinder(CellFinder):
                     stored[name][row] = cell
             broken += rows[its_broken].tolist()
         return {name: PortableCells(cells) for name, cells in stored.items()}, broken
+
+
+def _by_source(records: Records, change: Callable[[int, Records], Records]) -> Records:
+    """Changes each source's records apart, so that any new blocks still tell their source."""
+    sources = np.array([block.source for block in records.blocks])[records.refs[:, BLOCK]]
+    groups = {source: np.flatnonzero(sources == source) for source in np.unique(sources).tolist()}
+    parts = [change(source, records[rows]).of_source(source) for source, rows in groups.items()]
+    return woven(parts, np.concatenate([*groups.values()]))
 
 
 def _stand_in(name: str, key: str | tuple[str, ...]) -> str | tuple[str, ...]:

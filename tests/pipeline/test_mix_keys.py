@@ -16,16 +16,19 @@ from prefetchd import (
     Key,
     Loader,
     Mix,
+    Packed,
     Padded,
     Ragged,
     Raw,
     Slices,
+    Steps,
     Subset,
+    Window,
 )
 from prefetchd.codec.decoder import Decoder
 from prefetchd.sidecar import config
 from tests.pictures import noise, png
-from tests.support import comparable, example, field, flipped, ints, write, write_file
+from tests.support import comparable, example, field, flipped, ints, steps, write, write_file
 
 CORNERS = ("y0", "x0", "y1", "x1")
 FIXED = {"id": Fixed("int64"), "other": Fixed("int64"), "big": Raw("uint8", (70_000,))}
@@ -158,6 +161,74 @@ def test_features_are_found_under_the_columns_names(tmp_path, kind):
     assert sorted(zip(batch["id"], batch["x"], strict=True)) == [(1, 5), (2, 6), (3, 7), (4, 8)]
     with pytest.raises(ValueError, match="source 1 of the Mix give 'nn', which it lacks.*'n'"):
         batches(Mix(sources, [1, 1], keys=[{}, {"id": "nn"}]))
+
+
+def write_episodes(path, first, image, action, **more):
+    episodes = [
+        {
+            "steps/is_first": [1] + [0] * length,
+            image: [png(noise(4, 4, 1, first + step)) for step in range(length + 1)],
+            action: np.arange(length + 1) + first + 10 * length,
+            **more,
+        }
+        for length in range(1, 5)
+    ]
+    return write(path, episodes).paths
+
+
+@pytest.mark.parametrize("shuffle", [True, "global"])
+def test_windows_read_each_sources_own_names(tmp_path, path_kind, shuffle):
+    first = write_episodes(tmp_path / "a", 0, "image", "action", task=1)
+    second = write_episodes(tmp_path / "b", 100, "image", "action", task=2)
+    renamed = write_episodes(tmp_path / "c", 100, "action", "steps/a", goal=2)
+    features = {
+        "image": Window(EncodedImage(3, crop="random"), [-1, 0]),
+        "action": Window(Fixed("int64", key="action"), range(3)),
+        "task": Fixed("int64"),
+    }
+    keys = [{}, {"image": "action", "action": "steps/a", "task": "goal"}]
+    plain = Mix([Steps(first), Subset(Steps(second), "2:")], [1, 1])
+    mix = Mix([Steps(first), Subset(Steps(renamed), "2:")], [1, 1], keys=keys)
+    options = {"features": features, "shuffle": shuffle}
+    assert batches(mix, **options) == batches(plain, **options)
+    # One is met when the steps are located, and the other when the batch is built.
+    for name, key in [("image", "rgb"), ("task", "steps/a")]:
+        with pytest.raises(DataError) as caught:
+            batches(Mix(mix.sources, [1, 1], keys=[{}, keys[1] | {name: key}]), **options)
+        assert (caught.value.path, caught.value.feature) == (renamed[0], key)
+
+
+def test_steps_and_records_can_each_have_keys(tmp_path, path_kind):
+    episodes = write_episodes(tmp_path / "a", 0, "image", "action", goal=1)
+    mix = Mix([Steps(episodes), Slices({"n": [7, 7]})], [1, 1], keys=[{"x": "goal"}, {"x": "n"}])
+    with Loader(mix, 4, features={"x": Fixed("int64")}) as loader:
+        assert [sorted(batch["x"]) for batch in loader] == [[1, 1, 7, 7]] * 4
+
+
+@pytest.mark.parametrize("features", [None, {"tokens": Ragged("int64")}])
+def test_packed_rows_read_each_sources_own_names(tmp_path, path_kind, features, caplog):
+    first = write(tmp_path / "a", [{"tokens": [1] * size} for size in (3, 5)]).paths
+    second = write(tmp_path / "b", [{"ids": [2] * size, "token": 0} for size in (6, 2)]).paths
+    sources = [Packed(first, "tokens", 4), Packed(second, "ids", 4)]
+    with Loader(Mix(sources, [1, 1], keys=[{}, {"tokens": "ids"}]), 4, features=features) as loader:
+        [batch] = loader
+    assert sorted(batch) == ["positions", "segment_ids", "tokens"]
+    assert sorted(batch["tokens"].tolist()) == [[1] * 4, [1] * 4, [2] * 4, [2] * 4]
+    assert not caplog.records
+
+
+def test_the_default_columns_of_steps_are_those_that_all_sources_have(tmp_path, caplog):
+    def source(name, key, value, **more):
+        lists = {"steps/is_first": steps(ints(1), ints(0)), key: steps(ints(value), ints(-value))}
+        return Steps(write_file(tmp_path / name, [example(lists, **more)]))
+
+    sources = [source("a", "steps/act", 1), source("b", "steps/a", 2, extra=ints(1))]
+    mix = Mix(sources, [1, 1], keys=[{"action": "steps/act"}, {"action": "steps/a"}])
+    with Loader(mix, 4) as loader:
+        [batch] = loader
+    assert sorted(batch) == ["action", "steps/is_first"]
+    assert sorted(batch["action"]) == [-2, -1, 1, 2]
+    assert "leaving out columns in which the sources differ: ['extra']" in caplog.text
 
 
 def test_a_misspelt_optional_key_is_warned_of(files, caplog):

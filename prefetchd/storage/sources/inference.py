@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codec.decoder import Decoder
-from ...codec.mixed_decoder import MixedDecoder
+from ...codec.mixed_decoder import MixedDecoder, MixedStepDecoder
 from ...codec.specs import MAX_FEATURES, Features, Ragged
 from ...codec.stored_keys import Keys, as_columns, as_stored, check_present
 from ...codec.summary import Summary
@@ -60,7 +60,11 @@ def decoder_for(
                 f"{windows[0]!r} is a Window, which needs rows that are steps; "
                 f"wrap {which} in Steps(...), or read whole episodes with FeatureList"
             )
-    if maker := row_maker_of(datasets):
+    maker = row_maker_of(datasets)
+    if isinstance(maker, StepSource) and any(keys):
+        has_records = not all(dataset.row_maker() for dataset in datasets)
+        return MixedStepDecoder(features, keys, pad_to, inferred, has_records)
+    if maker:
         return maker.decoder(datasets, features, pad_to, inferred)
     if any(keys):
         return MixedDecoder(features, keys, pad_to, inferred)
