@@ -34,6 +34,19 @@ def test_the_async_driver_learns_and_resumes(tmp_path):
     assert float(first.split()[-1]) < 0.02
 
 
+def test_a_killed_policy_resumes_to_the_same_weights(tmp_path):
+    command = [sys.executable, EXAMPLES / "rlds_policy.py"]
+    whole = output_of(*command, tmp_path / "whole").splitlines()
+    assert float(whole[-1].split()[-1]) < float(whole[0].split()[-1]) / 5
+    stopping = [*command, tmp_path / "killed", "--pause", "60"]
+    with subprocess.Popen(stopping, stdout=subprocess.PIPE, text=True) as job:
+        first = job.stdout.readline().strip()
+        job.kill()
+    assert [first, *output_of(*command, tmp_path / "killed").splitlines()] == whole
+    unbroken, resumed = (tmp_path / name / "policy.npy" for name in ("whole", "killed"))
+    assert unbroken.read_bytes() == resumed.read_bytes()
+
+
 @pytest.mark.peers
 def test_the_jax_loop_learns():
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
