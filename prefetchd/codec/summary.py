@@ -178,7 +178,7 @@ def widened(features: Features, stored: Mapping[StoredName, Stored]) -> Features
         value = stored.get(
             StoredName(name if spec.key is None else spec.key, in_lists), example.NOTHING
         )
-        if isinstance(step, Fixed | Ragged):
+        if isinstance(step, Ragged) or (isinstance(step, Fixed) and None not in step.shape):
             lists = value.values if in_lists else [value]
             if any(DTYPE_OF_KIND.get(kind, step.dtype) != step.dtype for kind, _ in lists):
                 continue

@@ -1,5 +1,6 @@
 """The TensorProto that `tf.io.serialize_tensor` writes."""
 
+import functools
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ from .arrays import Array, object_array
 from .encoding import field, varint
 from .inflating import PAST_THE_LIMIT
 from .shapes import check_sizes, is_like
+from .specs.checks import MAX_AXES
 
 # dtype: its code, and the field that holds values when there is no raw content.
 _DTYPES = {
@@ -59,6 +61,12 @@ def parse_tensor(
     most_bytes: float = math.inf,
 ) -> Array:
     """The tensor, which must have this dtype and shape, or `ValueError`. None is any size."""
+    # Protobuf would copy the values twice, so the usual layout is known by its first bytes.
+    usual = _usual_layout(bytes(data[: 4 + data[3]])) if len(data) > 3 and data[3] < 128 else None
+    if usual and usual[0] == dtype and is_like(usual[1], wanted):
+        _, shape, prefix, size = usual
+        if len(data) == size and data[: len(prefix)] == prefix:
+            return np.frombuffer(data[len(prefix) :], dtype).reshape(shape)
     tensor = protos.parse("Tensor", bytes(data))
     if tensor is None or not tensor.dtype:
         raise ValueError("it is not a serialized tensor; Raw reads tobytes() data")
@@ -86,6 +94,16 @@ def parse_tensor(
     out.fill(values[-1] if len(values) else b"" if dtype == "bytes" else 0)
     out[: len(values)] = values
     return out.reshape(shape)
+
+
+@functools.lru_cache(1024)
+def _usual_layout(head: bytes) -> tuple[str, tuple[int, ...], bytes, int] | None:
+    """The dtype, shape, prefix and size of a tensor of numbers whose description is `head`."""
+    dtype, shape = describe_tensor(head) or ("bytes", ())
+    if dtype == "bytes" or min(shape, default=1) < 1 or len(shape) > MAX_AXES:
+        return None
+    prefix = usual_prefix(dtype, shape)
+    return dtype, shape, prefix, len(prefix) + math.prod(shape) * np.dtype(dtype).itemsize
 
 
 def _listed_values(values: list[object], dtype: str) -> Array:

@@ -10,7 +10,7 @@ from prefetchd import FeatureList, Fixed, Padded, Ragged, Raw, SerializedTensor
 from prefetchd.codec import tensors
 from prefetchd.codec.arrays import batch_bytes
 from prefetchd.codec.columns import shaped
-from tests.support import comparable, decode, example, field, floats, ints, steps, strings
+from tests.support import comparable, decode, example, field, flipped, floats, ints, steps, strings
 
 pytestmark = pytest.mark.usefixtures("path_kind")
 
@@ -83,6 +83,21 @@ def test_tensors_keep_their_stored_shape(shape):
     records = [example(a=strings(tensor(array))) for array in ARRAYS]
     batch, _ = decode(records, {"a": SerializedTensor("int16", shape)})
     assert described(batch["a"]) == described(ARRAYS)
+
+
+@pytest.mark.parametrize("bits", [0x01, 0x08, 0x80])
+def test_a_tensor_with_any_byte_flipped_reads_as_it_does_through_protobuf(monkeypatch, bits):
+    usual = tensor(ARRAYS[0])
+    changed = [usual, usual[:-1], *(flipped(usual, at, bits) for at in range(len(usual)))]
+
+    def outcome():
+        records = [example(a=strings(data)) for data in changed]
+        batch, faults = decode(records, {"a": SerializedTensor("int16")})
+        return comparable(batch), list(map(str, faults))
+
+    quick = outcome()
+    monkeypatch.setattr(tensors, "_usual_layout", lambda head: None)
+    assert quick == outcome()
 
 
 def test_zlib_with_a_fixed_shape_is_an_ordinary_column():

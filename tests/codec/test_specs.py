@@ -24,6 +24,7 @@ SPECS = [
     Fixed("uint64", default=2**63, wrap=True),
     Raw("uint8", ("height", None, 3), compression="zlib"),
     Raw("float32", "a/shape"),
+    Fixed("float32", 2, default=[float("inf"), 0]),
     SerializedTensor("bytes", None),
     SerializedTensor("int32", [None, None, 2]),
     FeatureList(Ragged("uint64", wrap=True), steps=8, stride=2, start="random"),

@@ -150,3 +150,11 @@ def test_without_the_extension_it_warns_once_and_works(tmp_path):
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert run.stdout == "5\n"
     assert run.stderr.count("C extension is not built") == 1
+
+
+@pytest.mark.parametrize("kind", [1, 2, INT])
+@pytest.mark.parametrize(("widths", "steps"), [([], 3), ([-1], 0), ([1], 2), ([1], 3)])
+def test_steps_that_a_cell_does_not_hold(kind, widths, steps):
+    cells, out = table(0, 0, 2, 3, kind), np.empty((steps, 5), np.int64)
+    with pytest.raises(ValueError, match="inconsistent steps"):
+        ext.steps([b"\x0a\x00"], cells, np.array(widths, np.int64), out)

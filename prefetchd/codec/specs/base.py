@@ -68,6 +68,8 @@ def as_source(value: object) -> str:
     """Python source for a spec, a dict of specs or an argument of one."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{as_source(k)}: {as_source(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(as_source, value))}{',' * (len(value) == 1)})"
     if isinstance(value, str) and '"' not in value and "'" not in value:
         return f'"{repr(value)[1:-1]}"'
     if isinstance(value, float) and not math.isfinite(value):
