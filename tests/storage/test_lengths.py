@@ -16,7 +16,7 @@ import crc32c
 import numpy as np
 import pytest
 
-from prefetchd import DataError, Slices, Subset
+from prefetchd import TFDS, DataError, Slices, Subset
 from prefetchd.codec.example import NOT_AN_EXAMPLE
 from prefetchd.storage.index import cache, length_file, length_scan, scan
 from prefetchd.storage.sources import lengths as lengths_module
@@ -34,6 +34,7 @@ from tests.support import (
     write,
     write_file,
 )
+from tests.tfds import write_episodes
 
 
 def opened(source, key="tokens", memory=None):
@@ -159,6 +160,19 @@ def test_subsets_have_the_lengths_of_their_records(tmp_path, seed, unkept, scans
             located = np.transpose(lengths.locate(file, wanted)).tolist()
             assert list(map(tuple, located)) == [places[position] for position in wanted]
     assert len(scans) == len(paths)
+
+
+@pytest.mark.parametrize(
+    ("split", "expected"),
+    [("train", [[3, 1, 5], [4, 2]]), ("val+train[2:4]+train[:1]", [[2], [5], [4], [3]])],
+)
+def test_a_tfds_split_has_the_lengths_of_its_episodes(tmp_path, scans, split, expected):
+    write_episodes(tmp_path, train=((3, 1, 5), (4, 2)), val=((2,),))
+    for _ in range(2):
+        lengths = opened(TFDS(tmp_path, split), "steps/is_first")
+        assert listed(lengths) == expected
+        lengths.source.prepare_numbers()
+    assert len(scans) == len(set(scans))
 
 
 def test_derived_values_are_cached_for_their_name_and_selection(tmp_path):
