@@ -4,6 +4,7 @@ The documents' lengths are log-normal, with a median of 300, and the rows have 2
 does not count. Each case runs in a fresh process, and Grain's run only if it is installed.
 """
 
+import contextlib
 import functools
 import importlib.util
 import itertools
@@ -130,7 +131,10 @@ def _grain(root: Path, whole: bool) -> Result:
 
         return _best_rate(run, rounds=5), run() / (_GRAIN_BATCHES * _BATCH_SIZE * LENGTH)
 
-    return max(result(iter(data)), result(iter(in_processes)))
+    # The processes go first, since a parser that has been used cannot be pickled.
+    with contextlib.closing(iter(in_processes)) as batches:
+        found = result(batches)
+    return max(found, result(iter(data)))
 
 
 CASES: dict[str, Callable[[Path], Result]] = {

@@ -17,6 +17,7 @@ PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
         ("README.md", False),
         ("docs/features.md", False),
         ("docs/guarantees.md", False),
+        ("docs/packing.md", False),
         ("docs/reference.md", False),
         ("docs/subsets.md", False),
         pytest.param("docs/reference.md", True, marks=pytest.mark.peers),

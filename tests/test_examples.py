@@ -34,17 +34,30 @@ def test_the_async_driver_learns_and_resumes(tmp_path):
     assert float(first.split()[-1]) < 0.02
 
 
-def test_a_killed_policy_resumes_to_the_same_weights(tmp_path):
-    command = [sys.executable, EXAMPLES / "rlds_policy.py"]
-    whole = output_of(*command, tmp_path / "whole").splitlines()
-    assert float(whole[-1].split()[-1]) < float(whole[0].split()[-1]) / 5
-    stopping = [*command, tmp_path / "killed", "--pause", "60"]
+def losses_of_a_job_that_resumes_exactly(folder, example, weights):
+    """It is run whole, and then killed at its first checkpoint and run again."""
+    command = [sys.executable, EXAMPLES / example]
+    whole = output_of(*command, folder / "whole").splitlines()
+    stopping = [*command, folder / "killed", "--pause", "60"]
     with subprocess.Popen(stopping, stdout=subprocess.PIPE, text=True) as job:
         first = job.stdout.readline().strip()
         job.kill()
-    assert [first, *output_of(*command, tmp_path / "killed").splitlines()] == whole
-    unbroken, resumed = (tmp_path / name / "policy.npy" for name in ("whole", "killed"))
+    assert [first, *output_of(*command, folder / "killed").splitlines()] == whole
+    unbroken, resumed = (folder / name / weights for name in ("whole", "killed"))
     assert unbroken.read_bytes() == resumed.read_bytes()
+    return [float(line.split()[-1]) for line in whole]
+
+
+def test_a_killed_policy_resumes_to_the_same_weights(tmp_path):
+    losses = losses_of_a_job_that_resumes_exactly(tmp_path, "rlds_policy.py", "policy.npy")
+    assert losses[-1] < losses[0] / 5
+
+
+def test_a_killed_language_model_resumes_to_the_same_weights(tmp_path):
+    example = "packed_language_model.py"
+    losses = losses_of_a_job_that_resumes_exactly(tmp_path, example, "checkpoint.npz")
+    # Each token has two equally likely successors, so the least loss is 0.69.
+    assert 0.6 < losses[-1] < 0.8 < losses[0]
 
 
 @pytest.mark.peers

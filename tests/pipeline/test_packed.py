@@ -118,6 +118,7 @@ def small_steps(monkeypatch):
     monkeypatch.setattr(packing, "MOST_GROUP_ROWS", 3)
     monkeypatch.setattr(packing, "_RECORDS_AT_ONCE", 8)
     monkeypatch.setattr(packed_layouts, "_BRIDGED_RECORDS", 2)
+    monkeypatch.setattr("prefetchd.storage.sources.lengths._MOST_KEPT_RECORDS", 0)
     monkeypatch.setattr(rows, "_PIECES_AT_ONCE", 12)
 
 
