@@ -16,6 +16,7 @@ PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
     [
         ("README.md", False),
         ("docs/features.md", False),
+        ("docs/episodes.md", False),
         ("docs/guarantees.md", False),
         ("docs/packing.md", False),
         ("docs/reference.md", False),

@@ -41,6 +41,7 @@ class Decoder:
 
     # Whether each block must say which source of a Mix it came from.
     needs_sources = False
+    can_detach = False
 
     def __init__(
         self,
@@ -152,6 +153,10 @@ class Decoder:
             if self._pad_to:
                 self._pad(batch, np.arange(end - start), allocator)
             yield Decoded(batch)
+
+    def detached(self, records: Records) -> Records:
+        """The same rows. If it `can_detach`, they hold a copy of just what they need."""
+        return records
 
     def of_source(self, source: int) -> "Decoder":
         """The decoder whose columns have the stored names of one source of a `Mix`."""

@@ -46,7 +46,7 @@ class Intake(Backlog):
 
 
 class Arranger:
-    """`measure` gives the lengths that `bucket_by` sorts on."""
+    """`measure` gives the lengths that `bucket_by` sorts on. `detach` is `Decoder.detached`."""
 
     def __init__(
         self,
@@ -54,6 +54,7 @@ class Arranger:
         mix: MixOrder | None,
         budget: MemoryBudget,
         measure: Callable[[Records], Awaitable[Array]],
+        detach: Callable[[Records], Awaitable[Records]] | None = None,
     ) -> None:
         # Those of an epoch without counts, from the latest that a coming batch could resume from.
         self.bookmarks: collections.deque[Bookmarks] = collections.deque()
@@ -61,6 +62,7 @@ class Arranger:
         self._mix = mix
         self._budget = budget
         self._measure = measure
+        self._detach = detach
         self._begun: dict[int, QueuedPass | None] = {}  # each queue's latest, or None at its end
 
     async def records_of(self, epoch: Epoch) -> Chunks:
@@ -127,6 +129,11 @@ class Arranger:
             position += len(window)
             if the_pass.bookmarks:
                 self.bookmarks.append(Bookmarks(position, tuple(map(Lane.bookmark, lanes))))
+            if self._detach and (last := budget.rows_to_detach(len(window), window.nbytes)):
+                yield window[:-last]
+                window = await self._detach(window[-last:])
+                yield window
+                continue
             # The next window is read while this one is parsed, or the workers would idle between
             # them. If the queue cannot hold it, enough records go `first` to fill the hand-off.
             # By the time they are cut into jobs, the previous window has been let go.

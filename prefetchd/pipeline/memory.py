@@ -22,6 +22,7 @@ _BLOCKS_A_LISTING = 4  # of records that are left in their files
 _LEAST_DEFAULT_SPARE, _FREE_IF_GROWN = 32 << 20, 160 << 20
 # Of a job's records and batches together, and then of its records alone.
 _JOB_BYTES, _LEAST_GROWN_JOB_BYTES, _JOB_RECORDS_BYTES = 16 << 20, 8 << 20, 6 << 20
+_LEAST_DETACHED_WINDOW = 128 << 20
 _MOST_BATCHES_A_JOB, _LEAST_WANTED_JOBS = 128, 3
 # An advised size leaves room for the threads and what they import.
 _THREADS_BYTES = 3 << 20
@@ -36,6 +37,7 @@ class Demand(NamedTuple):
     batch_records_bytes: int
     batch_bytes: int
     costs: ReadCosts
+    whole_record_bytes: int = 0  # the mean, where rows are cut from records
     is_certain: bool = False  # whether it allows for every record
     survey: Callable[[], "Demand"] | None = None  # gives a better one, slowly
 
@@ -81,6 +83,17 @@ class MemoryBudget:
     @property
     def rows_a_job(self) -> int:
         return self.batches_a_job * self._demand.batch_size
+
+    def rows_to_detach(self, rows: int, nbytes: int) -> int:
+        """If not 0, a window's last so many rows are copied, so that it goes before the next comes.
+
+        That halves the peak for a pause in reading, which is short unless reads are slow. A bound
+        that was asked for has room for both windows.
+        """
+        costs, last = self._demand.costs, (self.most_jobs + 2) * self.rows_a_job
+        is_worth_it = nbytes >= _LEAST_DETACHED_WINDOW and rows >= 4 * last
+        reads_ahead = self._memory or costs.requests_at_once or costs.inflates
+        return last if is_worth_it and not reads_ahead else 0
 
     async def see_window(self, number: int, nbytes: int, share_filled: float = 1.0) -> None:
         if (growth := nbytes - self._windows.get(number, 0)) > 0:
@@ -130,7 +143,8 @@ class MemoryBudget:
     @property
     def _least(self) -> int:
         demand = self._demand
-        return self._held + 2 * demand.lanes * max(_SMALLEST_BLOCK, demand.record_bytes)
+        least_read = max(_SMALLEST_BLOCK, demand.record_bytes, demand.whole_record_bytes)
+        return self._held + 2 * demand.lanes * least_read
 
     @property
     def _is_short(self) -> bool:
@@ -183,7 +197,7 @@ class MemoryBudget:
         # Where a read is quick, the thread hop that carries it counts.
         if not (costs.requests_at_once or costs.inflates) and free >= 10 * lanes * _USUAL_BLOCK:
             self.block_bytes *= 2
-        self.read_bytes = max(self.block_bytes, demand.record_bytes)
+        self.read_bytes = max(self.block_bytes, demand.record_bytes, demand.whole_record_bytes)
         # A lane has a block at each edge of a window, and may have an inflater's input and output.
         held += 2 * (1 + costs.inflates) * lanes * self.read_bytes
         self.bytes_for_all_workers = _with_slack(held + self._spare_for_all_workers(batch))

@@ -146,7 +146,9 @@ class OpenedSource:
         unasked = [
             stored_name.key for stored_name in sample.stored_names if stored_name not in asked
         ]
-        for stored_name in sorted(set(optional) - set(sample.stored_names))[:10]:
+        # A Window reads a feature list, or else the plain feature of that name.
+        seen = {stored_name.key for stored_name in asked.intersection(sample.stored_names)}
+        for stored_name in sorted({name for name in optional if name.key not in seen})[:10]:
             if difflib.get_close_matches(stored_name.key, unasked, 1):
                 listing = list_keys(stored_name, sample.stored_names)
                 logger.warning(

@@ -125,7 +125,8 @@ class Stages:
             stats.record_queue.sample(held / budget.ahead_bytes if budget.ahead_bytes else 0)
             stats.batch_queue.sample(handoff.fill())
 
-        arranger = Arranger(queues, plan.mix, budget, self._lengths_of)
+        detach = self._detached if source.decoder.can_detach else None
+        arranger = Arranger(queues, plan.mix, budget, self._lengths_of, detach)
         cutter = JobCutter(arranger, jobs, handoff, budget, stats, self._stride, sample_queues)
         await cutter.cut(epochs, is_endless=options.epochs is None)
 
@@ -142,6 +143,12 @@ class Stages:
         measure = shared.source.decoder.lengths
         return await shared.engine.work(
             shared.stats.decoding, measure, records, shared.options.bucket_by
+        )
+
+    async def _detached(self, records: Records) -> Records:
+        shared = self._shared
+        return await shared.engine.work(
+            shared.stats.reading, shared.source.decoder.detached, records
         )
 
     async def _finish_after(self, cutting: Awaitable[None]) -> None:

@@ -26,6 +26,7 @@ from ..storage.sources.files import Files
 from ..storage.sources.image_folder import ImageFolder
 from ..storage.sources.mix import Mix
 from ..storage.sources.packed import Packed
+from ..storage.sources.steps import Steps
 from ..storage.sources.subset import Subset
 from ..storage.sources.tfds import TFDS
 from ..storage.tfds.folders import default_data_dir
@@ -40,6 +41,7 @@ _STREAM_KEYS = {field.name for field in dataclasses.fields(Options)} | {"clients
 _SOURCE_KEYS = {
     "files": (("paths",), ("columns",)),
     "image_folder": (("root",), ("classes",)),
+    "steps": (("source",), ("key",)),
     "subset": (("source", "records"), ()),
     "packed": (("source", "key", "length"), ("whole", "truncate")),
     "mix": (("sources", "weights"), ("epoch_size", "keys")),
@@ -204,6 +206,8 @@ class _Reader:
                 return Files(self._paths(arguments.pop("paths")), **arguments)
             if kind == "image_folder":
                 return ImageFolder(self._located(arguments.pop("root")), **arguments)
+            if kind == "steps":
+                return Steps(self._source(f"{key}.source", arguments.pop("source")), **arguments)
             if kind == "subset":
                 inner = self._source(f"{key}.source", arguments["source"])
                 with self.at(f"{key}.records"):

@@ -32,6 +32,8 @@ class _Feature:
     """One entry of `features=`."""
 
     def __init__(self, name: str, spec: specs.Spec) -> None:
+        if spec.needs_steps:
+            raise TypeError(f"{name!r} is a Window, which only reads; write steps with FeatureList")
         self.name, self.spec = name, spec
         in_lists = isinstance(spec, specs.FeatureList)
         self.stored_name = StoredName(name if spec.key is None else spec.key, in_lists)

@@ -1,13 +1,14 @@
 """A block of steps, whose features have been found already, and a batch's rows in such blocks."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from ...errors import DataError
 from ..arrays import Array
 from ..columns.cells import Cells
-from ..columns.kept_cells import gathered, gathered_rows
+from ..columns.kept_cells import gathered, gathered_rows, kept, scattered
 from ..records import BLOCK, ROW, Block, Origin, Records
 
 # The columns of `StepBlock.index`. ENTRY is the step's place in the cells of a `Window`.
@@ -37,6 +38,22 @@ class StepBlock(Block):
         super().__init__(_NO_BYTES, locate, faults)
         self.cells = cells
         self.index = index
+
+    def only_for(self, rows: Array, offsets: Mapping[str, Array]) -> "StepBlock":
+        """A copy that serves only these sound rows. `offsets` are those of each `Window`."""
+        episodes, entries, steps, lengths = self.index[rows].T[:, :, None]
+        needed = {
+            name: entries + np.clip(steps + each, 0, lengths - 1) - steps
+            for name, each in offsets.items()
+        }
+        left = []
+        for (name, _), cells in self.cells.items():
+            used = np.zeros(len(cells.kinds), bool)
+            used[needed.get(name, episodes)] = True
+            left.append(scattered(cells.take(np.flatnonzero(used)), used))
+        smaller = copy.copy(self)
+        smaller.cells = dict(zip(self.cells, kept(left)[0], strict=True))
+        return smaller
 
 
 class StepRows:

@@ -12,7 +12,7 @@ from ..columns.cells import CellFinder, Cells, PortableCells
 from ..columns.windows import WindowColumn
 from ..decoder import Decoded, Decoder
 from ..example import StoredName
-from ..records import BLOCK, SIZE, Records, woven
+from ..records import BLOCK, ROW, SIZE, Records, woven
 from ..specs import Features
 from .blocks import StepBlock, StepRows
 from .locating import StepLocator
@@ -25,6 +25,8 @@ class StepDecoder(Decoder):
 
     With `has_records`, some rows are plain records. Each is taken for an episode of one step.
     """
+
+    can_detach = True
 
     def __init__(
         self, features: Features, pad_to: int | None, inferred: bool, has_records: bool
@@ -51,6 +53,17 @@ class StepDecoder(Decoder):
         mapper: Mapper = map,
     ) -> Iterator[Decoded]:
         return super().decode(self._located(records), sizes, allocator, key_of, mapper)
+
+    def detached(self, records: Records) -> Records:
+        refs = records.refs.copy()
+        used, refs[:, BLOCK] = np.unique(refs[:, BLOCK], return_inverse=True)
+        blocks = [records.blocks[number] for number in used.tolist()]
+        offsets = {c.name: c.offsets for c in self.columns if isinstance(c, WindowColumn)}
+        for number, block in enumerate(blocks):
+            if isinstance(block, StepBlock):
+                rows = refs[(refs[:, BLOCK] == number) & (refs[:, SIZE] >= 0), ROW]
+                blocks[number] = block.only_for(rows, offsets)
+        return Records(blocks, refs)
 
     def _located(self, records: Records) -> Records:
         if self._locator is None:

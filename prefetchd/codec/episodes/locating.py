@@ -16,7 +16,7 @@ from ..columns.windows import WindowColumn
 from ..decoder import list_keys
 from ..example import ABSENT, BYTES, UNSET, Stored, StoredName
 from ..records import BLOCK, ROW, SIZE, START, Origin, Records
-from .blocks import Slot, StepBlock
+from .blocks import ENTRY, Slot, StepBlock
 
 Found = Mapping[StoredName, Cells]
 
@@ -62,14 +62,15 @@ class StepLocator:
         copies, nbytes = kept(list(cells.values()))
 
         index = np.stack([places[episodes], np.zeros_like(steps), steps, lengths[episodes]], axis=1)
-        index[is_sound, 1] = near.entries_of_rows
+        index[is_sound, ENTRY] = near.entries_of_rows
         refs = np.zeros((len(steps), 4), np.int64)
         refs[:, SIZE] = np.where(is_sound, (nbytes + index.nbytes) // max(1, is_sound.sum()), -1)
         refs[:, ROW] = np.arange(len(steps))
         lost = np.flatnonzero(~is_sound)
         causes = dict(zip(lost.tolist(), map(faults.__getitem__, episodes[lost]), strict=True))
         kept_cells = dict(zip(cells, copies, strict=True))
-        return Records([StepBlock(kept_cells, index, _origins(records, episodes), causes)], refs)
+        block = StepBlock(kept_cells, index, _origins(records, episodes), causes)
+        return Records([block], refs)
 
     def _fitting(
         self, records: Records, lengths: Array, faults: dict[int, DataError]
