@@ -134,6 +134,57 @@ def test_rows_are_frozen(tmp_path, path_kind):
     assert batch["tokens"].tolist() == [[1, 2, 3, 10], [4, 5, 6, 7], [11, 12, 13, 0]]
 
 
+@pytest.mark.parametrize(
+    ("whole", "state", "first_values"),
+    [
+        (
+            False,
+            {
+                "version": 1,
+                "order": 1,
+                "data": "8 rows of 4 from joined records (e7e8afa2ae9f65f8) of "
+                "2 files, 436 bytes, content 6b4b7c84f3c2bf47",
+                "seed": 1,
+                "shuffle": True,
+                "shuffle_buffer": None,
+                "bucket_by": None,
+                "epoch": 0,
+                "first_epoch": 0,
+                "stints": [[1, 2, "keep", 1]],
+                "mark": [],
+                "window": 305040,
+            },
+            [5, 9, 105, 1, 101, 113],
+        ),
+        (
+            True,
+            {
+                "version": 1,
+                "order": 1,
+                "data": "8 rows of 4 from whole records (e7e8afa2ae9f65f8) of "
+                "2 files, 436 bytes, content 6b4b7c84f3c2bf47",
+                "seed": 1,
+                "shuffle": True,
+                "shuffle_buffer": None,
+                "bucket_by": None,
+                "epoch": 0,
+                "first_epoch": 0,
+                "stints": [[1, 2, "keep", 1]],
+                "mark": [],
+                "window": 305040,
+            },
+            [5, 11, 105, 1, 101, 113],
+        ),
+    ],
+)
+def test_a_saved_state_resumes_in_every_release(tmp_path, whole, state, first_values):
+    paths = [stored(tmp_path / str(n), documents([3, 1, 6, 0, 2, 4], 1 + 100 * n)) for n in (0, 1)]
+    source = Packed(paths, "tokens", 4, whole=whole, truncate=True)
+    assert json.loads(run(source, 2, shuffle=True, seed=1)[1][0])["window"] == state["window"]
+    rest = read(source, batch_size=2, state=json.dumps(state), shuffle=True, seed=1)
+    assert [values[0] for values, _, _ in rest] == first_values
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_every_value_comes_once_repeatably_in_step_and_across_resumes(tmp_path, small_steps, seed):
     rng = random.Random(seed)
@@ -387,7 +438,7 @@ def test_misuse_is_refused_with_advice(tmp_path):
         (TypeError, "needs Ragged", lambda: read(source, features={"tokens": Fixed("int64")})),
         (ValueError, "adds a column", lambda: read(source, features={"positions": Ragged("int8")})),
         (ValueError, "is a feature list", lambda: read(Packed(path, "list", 4))),
-        (ValueError, "one string", lambda: read(Packed(path, "text", 4))),
+        (ValueError, "encoded bytes", lambda: read(Packed(path, "text", 4))),
         (ValueError, "all must be", lambda: read(Mix([source, path], [1, 1]))),
         (ValueError, "one length", lambda: read(Mix([source, Packed(path, "tokens", 5)], [1, 1]))),
     ]:

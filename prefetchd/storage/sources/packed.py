@@ -117,7 +117,7 @@ class PackedRows(RowSource):
             spec.dtype != "bytes" or self.lengths.longest.max() > 1
         ):
             return {key: Ragged(spec.dtype, wrap=spec.wrap)}, False
-        raise ValueError(f"Packed needs a list of values, but {key!r} is stored as one string")
+        raise ValueError(f"Packed needs a list of values, but {key!r} holds encoded bytes")
 
     def provide(self, features: Features) -> None:
         for name, spec in features.items():
