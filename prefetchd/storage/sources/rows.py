@@ -70,6 +70,7 @@ class RowSource(MappedSource):
         super().__init__(lengths.source, np.flatnonzero(has_rows), counts[has_rows])
         self.lengths = lengths
         self._marks: dict[int, Array] = {}
+        self._sample: Sample | None = None  # the latest, so that reading never waits for one
         for file in [] if self.file_count else np.flatnonzero(lengths.faults).tolist():
             if len(marked := self._marked(file)):
                 raise lengths.fault(file, marked.item(0))
@@ -136,12 +137,13 @@ class RowSource(MappedSource):
         """A row weighs its share of the records. The default shuffle buffer follows from that."""
         sample, rows = self.inner.sample(with_keys), self.total()
         stored = sample.payload_bytes * int(self.lengths.records.sum())
-        return sample._replace(
+        self._sample = sample._replace(
             payload_bytes=stored // max(1, rows),
             least_records=rows,
             stored_bytes=stored,
             whole_record_bytes=sample.payload_bytes,
         )
+        return self._sample
 
     def read_rows(
         self, file: int, rows: Numbers, options: ReadOptions, ahead_bytes: int
@@ -161,7 +163,7 @@ class RowSource(MappedSource):
         def pieces_of(some: Array) -> Pieces:
             return self.pieces_of(inner_file, some)
 
-        expected_bytes = len(rows) * self.sample().payload_bytes
+        expected_bytes = len(rows) * (self._sample or self.sample()).payload_bytes
         return RowReader(rows, at_once, expected_bytes, open_records, pieces_of, make)
 
     def read_numbers(self, numbers: Array, allocator: Allocator) -> Records:
@@ -174,7 +176,8 @@ class RowSource(MappedSource):
             found = self.pieces_of(self.inner_files.item(files[start]), rows[start:stop])
             parts.append(found._replace(records=self.inner_numbers(files[start], found.records)))
         pieces = Pieces.join(parts)
-        most = max(1, _NUMBERED_BYTES // max(1, self.inner.sample().payload_bytes))
+        record_bytes = (self._sample or self.sample()).whole_record_bytes
+        most = max(1, _NUMBERED_BYTES // max(1, record_bytes))
         earlier_records = np.cumsum(np.diff(pieces.records, prepend=pieces.records[0]) != 0)
         made = []
         for start, stop in _runs(earlier_records[pieces.edges[:-1]] // most):
