@@ -240,6 +240,26 @@ def test_miscounted_boxes_are_explained(tmp_path, key, cause):
         read(tmp_path, [{"one": 0.5, "three": [0.5] * 3}], {"boxes": Boxes(key)})
 
 
+def test_boxes_in_pixels_are_not_clipped_to_nothing(tmp_path, path_kind):
+    image, stored = encoded(noise(60, 60)), [[0, 0, 1, 1.5], [0, 0.5, 30, 40]]
+    records = [{"image": image, "b": np.float32(box)} for box in stored]
+    features = {"image": EncodedImage(4), "b": Boxes("b", like="image")}
+    with pytest.raises(DataError, match=r"record 1.*value 30, but like needs values from 0 to 1"):
+        read(tmp_path, records, features)
+    assert read(tmp_path, records, features, max_skipped=1)["b"].tolist() == [[[0, 0, 1, 1]]]
+    assert read(tmp_path, records, {"b": Boxes("b")})["b"][:, 0].tolist() == stored
+
+
+@pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])
+def test_images_of_differing_sizes_never_part_a_mask_from_its_image(tmp_path, names):
+    image, mask = names
+    records = [{image: encoded(noise(side, 4)), mask: encoded(IDS)} for side in (4, 5)]
+    features = dict(sorted({image: EncodedImage(), mask: EncodedMask(like=image)}.items()))
+    with pytest.raises(DataError, match="EncodedImage") as caught:
+        read(tmp_path, records, features)
+    assert "EncodedMask" not in caught.value.cause
+
+
 def test_like_must_name_an_image(tmp_path):
     features = {"image": EncodedImage(), "mask": EncodedMask(like="imag")}
     with pytest.raises(ValueError, match="did you mean 'image'"):

@@ -203,6 +203,8 @@ def test_specs_survive_tables_and_printing(spec):
         {"size": 8, "crop": "random", "crop_ratio": 1},
         {"size": "stored", "crop": "pad"},
         {"bitcast": True},
+        {"channels": 1, "dtype": "float32", "bitcast": True, "mean": 2},
+        {"channels": 1, "dtype": "float32", "bitcast": True, "std": 2},
         {"view": -1},
         {"flip": "no"},
         {"mean": 0.5},

@@ -20,6 +20,8 @@ from .steps import StepReader
 from .values import INT64, PaddedColumn
 
 _BOX_BYTES = 16
+# A box may pass its image's edge, but one with a larger value is in pixels.
+_MOST_FRACTION = 4
 
 
 class _FollowedImage:
@@ -140,6 +142,7 @@ class BoxesColumn(Column):
         lengths = rows.allocator.empty(counts.shape[1:], INT64)
         lengths[:] = counts.sum(axis=0) // 4
         if self._image and len(wanted := np.flatnonzero(lengths)):
+            _refuse_pixels(boxes)
             size = None if self._image.spec.size == STORED else self._image.spec.size
             present = np.arange(boxes.shape[1]) < lengths[:, None]
             geometries = self._image.geometries(rows, wanted)
@@ -153,3 +156,15 @@ class BoxesColumn(Column):
     def _uneven(self, counts: Array) -> str:
         held = (f"{name.key!r} has {n}" for name, n in zip(self._features, counts, strict=True))
         return f"each of the four features needs one value a box, but {', '.join(held)}"
+
+
+def _refuse_pixels(boxes: Array) -> None:
+    """Clipping them to the image would leave none with any area."""
+    is_far = boxes > _MOST_FRACTION
+    refuse(
+        np.flatnonzero(is_far.any(axis=(1, 2))).tolist(),
+        lambda row: (
+            f"a box has the value {boxes[row][is_far[row]][0]:g}, but like needs values from 0 "
+            "to 1; store pixels divided by the image's height and width, or leave out like"
+        ),
+    )

@@ -69,6 +69,8 @@ class EncodedImage(Spec):
             if (value := getattr(self, name)) is not None:
                 if dtype != "float32":
                     raise ValueError(f'{name} needs dtype="float32"')
+                if self.bitcast:
+                    raise ValueError(f"bitcast gives the stored floats, so leave out {name}")
                 values = _floats(value, name, 1, int(self.channels))
                 if name == "std" and min(values) <= 0:
                     raise ValueError(f"std must be above 0, not {value!r}")
