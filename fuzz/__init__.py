@@ -8,6 +8,7 @@ TARGETS = {
     "framing": 20,
     "parser": 20,
     "encoder": 10,
+    "images": 10,
     "metadata": 3,
     "lengths": 3,
     "idx": 3,

@@ -12,7 +12,7 @@ import atheris
 from . import target
 from .mutate import mutated_json
 
-_C_TARGETS = ("framing", "parser", "encoder")
+_C_TARGETS = ("framing", "parser", "encoder", "images")
 
 
 def mutate(data, most_bytes, seed):
