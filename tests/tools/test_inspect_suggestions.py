@@ -96,7 +96,7 @@ def assert_same(spec, loaded, values):
         [value] = values
         assert np.array_equal(loaded, tensors.parse_tensor(value, *tensors.describe_tensor(value)))
     elif isinstance(spec, EncodedMask):
-        assert np.array_equal(loaded, np.asarray(Image.open(io.BytesIO(*values))))
+        assert (loaded[..., None] == np.atleast_3d(Image.open(io.BytesIO(*values)))).all()
     elif isinstance(spec, EncodedImage):
         image = Image.open(io.BytesIO(*values))
         shown = Image.fromarray(loaded[..., 0] if spec.channels == 1 else loaded)
@@ -173,6 +173,17 @@ KINDS = {
     "1-bit scan": (lambda n: encoded(digit(n, 1) > 0), DIGITS, "may be masks"),
     "2-bit scan": (lambda n: encoded(digit(n) // 85 * 85), DIGITS, "may be masks"),
     "ids": (lambda n: encoded(regions([0, 1, 2, 255], n)), MASK, None),
+    "ids in RGB": (lambda n: encoded(np.dstack([regions([0, 1, 2], n)] * 3)), MASK, None),
+    "grey in RGB": (
+        lambda n: encoded(photo(32, 48, n)[..., [0] * 3]),
+        EncodedImage((32, 48)),
+        None,
+    ),
+    "one in colour": (
+        lambda n: encoded(np.dstack([regions([0, 1, 2], n + c * (n == 3)) for c in range(3)])),
+        EncodedImage((32, 48)),
+        None,
+    ),
     "scattered ids": (lambda n: encoded(noise(32, 48, seed=n)[..., 0] % 3), MASK, None),
     "large ids": (lambda n: encoded(regions([0, 7, 150], n)), MASK, "may be pictures"),
     "palette": (lambda n: with_palette(regions([0, 1, 15], n)), MASK, "may be pictures"),
@@ -261,6 +272,28 @@ def test_a_mask_follows_only_a_picture_of_its_own_size(tmp_path):
         "image": EncodedImage("stored"),
         "target": EncodedMask(like="image"),
     }
+
+
+def test_masks_in_colour_are_not_told_to_resize(tmp_path):
+    rows = [example(mask=strings(encoded(noise(side, 8) // 128))) for side in (8, 9)]
+    [note] = inspect(write_file(tmp_path / "a", rows)).notes
+    assert "keep their size" in note
+
+
+@pytest.mark.parametrize("is_video", [False, True])
+def test_lists_of_masks_follow_their_picture(tmp_path, is_video):
+    def record(height, count):
+        picture = encoded(photo(height, 48), "JPEG")
+        masks = [encoded(regions([0, 1, 2], n, (height, 48))) for n in range(count)]
+        coarse = [encoded(regions([0, 1, 2], n, (72 - height, 48))) for n in range(count)]
+        pictures = [picture] * (count if is_video else 1)
+        return example(image=strings(*pictures), ids=strings(*masks), other=strings(*coarse))
+
+    features = suggested(path := write_file(tmp_path / "a", [record(32, 2), record(40, 3)]))
+    assert features["ids"] == FeatureList(EncodedMask(like="image"))
+    assert features["other"] == FeatureList(EncodedMask("stored"))
+    [note] = inspect(path).notes
+    assert note.startswith("'image', 'other': The sizes differ")
 
 
 def test_the_size_of_every_image_counts(tmp_path):

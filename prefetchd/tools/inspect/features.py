@@ -49,6 +49,7 @@ class Evidence:
     is_always_there: bool  # as a list of its kind, if perhaps an empty one
     is_optional_scalar: bool  # one value or no list at all, as a default needs
     guess: Guess | None = None  # for strings
+    rows: tuple[int, ...] = ()  # each string's record
     values: Array | None = None  # for what may be a side of boxes
 
 
@@ -95,7 +96,7 @@ def _guess_strings(
     shapes = stated_shapes(feature.name, axes, np.array(rows))
     if feature.is_list:  # whose steps cannot take an axis from the record's features
         shapes = (shape for shape in shapes if (shape.axes == shape.axes[0]).all())
-    found.guess = guess(values, feature.name, shapes)
+    found.guess, found.rows = guess(values, feature.name, shapes), rows
     feature.sizes = (min(map(len, values)), max(map(len, values)))
     feature.seems, feature.holds_images = found.guess.seems, found.guess.are_images
 

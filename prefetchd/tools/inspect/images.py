@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import io
-import struct
+import itertools
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...codec.arrays import Array
+from ...codec.images import png
 from ...codec.images.decoding import BadImage, decode_image
-from ...codec.images.formats import image_format, is_cut
+from ...codec.images.formats import image_format, is_cut, png_parts
 from ...codec.specs import STORED, EncodedImage, EncodedMask, check_pixel_limit
 from ...storage.sources.base import spread_over
 from .guess import Guess, format_range, words_of
@@ -25,9 +26,8 @@ _MASK_WORDS = frozenset(
     {"mask", "masks", "seg", "segmentation", "segmentations", "semantic", "panoptic", "trimap"}
     | {"label", "labels", "annotation", "annotations", "instance", "instances", "class", "gt"}
 )
-_PNG_GREY, _PNG_PALETTE, _PNG_COLOUR, _PNG_ALPHA = 0, 3, 2, 4
 
-_STORED_SIZES = (
+STORED_SIZES = (
     'The sizes differ, so "stored" gives an array for each image. A size such as 224 in its '
     "place resizes them into one array."
 )
@@ -35,6 +35,10 @@ _ALPHA = "The images have an alpha channel. channels=3 drops it."
 _DEEP = (
     "16-bit grey is mostly depth or ids, which EncodedMask never blends. For pictures, use "
     'EncodedImage with channels=1 and dtype="uint16".'
+)
+_IN_COLOUR = (
+    "If these are masks in colour, keep their size, since resizing blends the colours. "
+    "EncodedMask reads only grey levels and palettes."
 )
 _PERHAPS_PICTURES = "These may be pictures instead, which EncodedImage reads."
 _PERHAPS_MASKS = (
@@ -76,18 +80,17 @@ def image_header(value: bytes) -> Header | None:
 
 
 def _png_header(value: bytes) -> Header:
-    chunks, at = {}, 8
-    while (chunk := struct.unpack_from(">I4s", value, at))[1] != b"IDAT":
-        chunks[chunk[1]] = value[at + 8 : at + 8 + chunk[0]]
-        at += chunk[0] + 12
-    width, height, bits, colours = struct.unpack_from(">IIBB", chunks[b"IHDR"])
+    width, height, bits, colours, _ = png.checked_header(value)
+    parts = itertools.takewhile(lambda part: part[0] != b"IDAT", png_parts(value))
+    chunks = {name: slice(start, end) for name, start, end in parts}
+    has_clear_colour = colours != png.GREY and b"tRNS" in chunks
     return Header(
         height,
         width,
-        is_grey=not colours & _PNG_COLOUR,
-        has_alpha=bool(colours & _PNG_ALPHA) or (colours != _PNG_GREY and b"tRNS" in chunks),
+        is_grey=colours in (png.GREY, png.GREY_ALPHA),
+        has_alpha=colours in (png.GREY_ALPHA, png.RGBA) or has_clear_colour,
         is_deep=bits == 16,
-        palette=chunks.get(b"PLTE", b"") if colours == _PNG_PALETTE else None,
+        palette=value[chunks.get(b"PLTE", slice(0))] if colours == png.PALETTE else None,
         is_animated=b"acTL" in chunks,
     )
 
@@ -106,7 +109,7 @@ def guess_images(values: Sequence[bytes], key: str) -> Guess:
     high, wide = (format_range(min(sides), max(sides)) for sides in zip(*sizes, strict=True))
     seems += f", {high} high and {wide} wide"
     size: Any = sizes[0] if len(set(sizes)) == 1 else STORED
-    levels, undecodable = _decode_some(sound)
+    levels, undecodable, has_colour = _decode_some(sound)
     picture = _picture_spec(size, headers)
     damaged = len(images) - len(sound) + undecodable
     if others or damaged:
@@ -120,11 +123,14 @@ def guess_images(values: Sequence[bytes], key: str) -> Guess:
         remark = "The images stay bytes, since EncodedImage gives only an animation's first frame."
         return Guess(f"animated {seems}", None, (remark,), True)
 
-    advice = (_STORED_SIZES,) * (size == STORED)
+    advice = (STORED_SIZES,) * (size == STORED)
     as_picture = Guess(seems, picture, advice + (_ALPHA,) * (picture.channels == 4), True, sizes)
-    if set(kinds) != {"PNG"} or not all(map(_has_one_channel, headers)):
+    if set(kinds) != {"PNG"}:
         return as_picture
-    return _picture_or_mask(as_picture, size, headers, levels, key)
+    is_named = not _MASK_WORDS.isdisjoint(words_of(key))
+    if all(map(_has_one_channel, headers)) or (levels and not has_colour):
+        return _picture_or_mask(as_picture, size, headers, levels, is_named)
+    return as_picture._replace(remarks=(_IN_COLOUR,)) if is_named else as_picture
 
 
 def _sound_header(value: bytes) -> Header | None:
@@ -156,37 +162,44 @@ class _Levels(NamedTuple):
     inner: Array  # those like their neighbours to the right and below
 
 
-def _decode_some(images: Sequence[tuple[bytes, Header]]) -> tuple[list[_Levels], int]:
-    """The levels of the PNGs of one channel, and how many could not be decoded."""
+def _decode_some(images: Sequence[tuple[bytes, Header]]) -> tuple[list[_Levels], int, bool]:
+    """The levels of the PNGs, how many images could not be decoded, and whether any has colour.
+
+    Masks are often saved as RGB, with three equal channels. Those count as grey.
+    """
     largest = max(header.height * header.width for _, header in images)
     count = min(_MOST_DECODED, _MOST_DECODED_PIXELS // largest)
     levels, undecodable = [], 0
+    has_colour = any(header.has_alpha or header.is_deep for _, header in images)
     for value, header in spread_over(images, count) if count > 1 else images[:count]:
+        is_png = image_format(value) == "PNG"
+        may_be_grey = is_png and not has_colour and not _has_one_channel(header)
         try:
-            grey = decode_image(value, 1)[..., 0]
+            pixels = decode_image(value, 3 if may_be_grey else 1)
         except BadImage:
             undecodable += 1
             continue
-        if _has_one_channel(header) and image_format(value) == "PNG":
+        grey = pixels[..., 0]
+        has_colour = has_colour or (may_be_grey and bool((pixels != pixels[..., :1]).any()))
+        if is_png and (_has_one_channel(header) or not has_colour):
             corner = grey[:-1, :-1]
             inner = corner[(corner == grey[1:, :-1]) & (corner == grey[:-1, 1:])]
             levels.append(_Levels(*(np.bincount(p.ravel(), minlength=256) for p in (grey, inner))))
-    return levels, undecodable
+    return levels, undecodable, has_colour
 
 
 def _picture_or_mask(
-    picture: Guess, size: Any, headers: Sequence[Header], levels: Sequence[_Levels], key: str
+    picture: Guess, size: Any, headers: Sequence[Header], levels: Sequence[_Levels], is_named: bool
 ) -> Guess:
-    """For PNGs of one channel."""
+    """For PNGs with one value a pixel. `is_named` says whether the name is that of masks."""
 
     def mask(evidence: str, *remarks: str, dtype: str = "uint8") -> Guess:
         return picture._replace(
             seems=f"{picture.seems}, {evidence}",
             spec=EncodedMask(size, dtype),
-            remarks=(_STORED_SIZES,) * (size == STORED) + remarks,
+            remarks=(STORED_SIZES,) * (size == STORED) + remarks,
         )
 
-    is_named = not _MASK_WORDS.isdisjoint(words_of(key))
     doubted = picture._replace(remarks=(*picture.remarks, _PERHAPS_MASKS))
     if any(header.is_deep for header in headers):
         return mask("16-bit", _DEEP, dtype="uint16")

@@ -22,6 +22,7 @@ from ...codec.specs import (
 )
 from .boxes import BoxGroup, Side, box_groups
 from .features import Evidence
+from .images import STORED_SIZES
 
 _MOST_NAMED = 3  # in one note
 _LEAST_INT = -(2**63)
@@ -63,15 +64,14 @@ def suggest(
             remarks[remark].append(name)
     if features != stored:
         features = _without_collisions(features)
-    _tie_to_pictures(features, seen, groups)
+    _tie_to_pictures(features, seen, groups, remarks)
     return features, list(_notes(remarks))
 
 
 def _is_vague(stored: Spec, inferred: Spec | None, is_whole: bool) -> bool:
     """A Writer infers as the Loader does, and cannot tell what bytes are."""
-    step = stored.spec if isinstance(stored, FeatureList) else stored
     may_be_inferred = not is_whole and stored in [*map(Ragged, DTYPE_OF_KIND.values())]
-    return step == Fixed("bytes") or stored == inferred or may_be_inferred
+    return _step(stored) == Fixed("bytes") or stored == inferred or may_be_inferred
 
 
 def _is_picture(found: Evidence) -> bool:
@@ -152,24 +152,42 @@ def _add_boxes(
 
 
 def _tie_to_pictures(
-    features: Features, seen: Mapping[str, Evidence], groups: list[BoxGroup]
+    features: Features, seen: Mapping[str, Evidence], groups: list[BoxGroup], remarks: Remarks
 ) -> None:
     """With `like`, masks and boxes follow whatever crop and flip their picture is later given."""
-    pictures = [name for name, spec in features.items() if isinstance(spec, EncodedImage)]
+    pictures = [name for name, spec in features.items() if isinstance(_step(spec), EncodedImage)]
     if len(pictures) != 1:
         return
     [picture] = pictures
+    is_video = isinstance(features[picture], FeatureList)
 
-    def sizes(name: str) -> object:
+    def sizes(name: str) -> list[tuple[int, tuple[int, int]]]:
+        """Each image's record and size."""
         found = seen.get(features[name].key or name)
-        return found and found.guess and found.guess.image_sizes
+        if not found or not found.guess:
+            return []
+        return list(zip(found.rows, found.guess.image_sizes, strict=False))
+
+    def fits(mask: str) -> bool:
+        own, wanted = sizes(mask), sizes(picture)
+        return bool(own) and (own == wanted if is_video else set(own) <= set(wanted))
 
     inside = {group.keys for group in groups if group.are_inside}
     for name, spec in features.items():
-        if isinstance(spec, Boxes) and spec.key in inside:
+        step = _step(spec)
+        if isinstance(spec, Boxes) and spec.key in inside and not is_video:
             features[name] = dataclasses.replace(spec, like=picture)
-        elif isinstance(spec, EncodedMask) and sizes(name) and sizes(name) == sizes(picture):
-            features[name] = dataclasses.replace(spec, size=None, like=picture)
+        elif isinstance(step, EncodedMask) and fits(name):
+            tied = dataclasses.replace(step, size=None, like=picture)
+            features[name] = (
+                dataclasses.replace(spec, spec=tied) if isinstance(spec, FeatureList) else tied
+            )
+            if name in remarks.get(STORED_SIZES, ()):  # its size is now the picture's
+                remarks[STORED_SIZES].remove(name)
+
+
+def _step(spec: Spec) -> Spec:
+    return spec.spec if isinstance(spec, FeatureList) else spec
 
 
 def _without_collisions(features: Features) -> Features:
@@ -191,4 +209,5 @@ def _notes(remarks: Remarks) -> Iterator[str]:
     for remark, names in remarks.items():
         more = len(names) - _MOST_NAMED
         listed = ", ".join(map(repr, names[:_MOST_NAMED])) + f" and {more:,} more" * (more > 0)
-        yield f"{listed}: {remark}"
+        if names:
+            yield f"{listed}: {remark}"
