@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from prefetchd import DataError, Fixed, Key, Loader, RandomAccess, Raw
+from prefetchd.codec.specs.checks import numpy_dtype
 from tests.interruptions import handler_at_call, take_through_interruptions
 from tests.pipeline.helpers import IDS, batches, flat, ids_of, loader, shards, with_states
 from tests.varying import FEATURES, assert_is_row, rows_in, write_varying
@@ -154,7 +155,7 @@ def test_converting_does_not_count_as_waiting(paths, monkeypatch):
 
     hours, clock = [], time.perf_counter
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * len(hours))
-    monkeypatch.setattr(tensors, "as_tensors", lambda batch: hours.append(1) or batch)
+    monkeypatch.setattr(tensors, "_map_leaves", lambda _, batch: hours.append(1) or batch)
     with dataset(loader(paths, 8)) as data:
         assert len(one_for(data)) == len(hours)
     assert data.loader.stats()["compute_loop"]["wait_share"] < 0.01
@@ -186,3 +187,20 @@ def test_a_column_of_arrays_becomes_a_list_of_tensors(tmp_path, torch):
     assert batch["words"].dtype == object
     for row in rows_in(batch):
         assert_is_row(row)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_transforms_own_column_of_arrays_stays_as_it_is(tmp_path, torch, workers):
+    def transform(batch, rng):
+        halves = batch["id"].astype(numpy_dtype("bfloat16"))
+        return batch | {"id": batch["points"], "new": batch["points"], "halves": halves}
+
+    inner = Loader(write_varying(tmp_path / "a"), 12, features=FEATURES, transform=transform)
+    with dataset(inner) as data:
+        [batch] = torch.utils.data.DataLoader(data, None, num_workers=workers, collate_fn=dict)
+    assert [batch[name].dtype.name for name in ("id", "new", "halves")] == [
+        "object",
+        "object",
+        "bfloat16",
+    ]
+    assert all(map(torch.is_tensor, batch["points"]))

@@ -1,6 +1,5 @@
 """`TorchDataset`: a loader as torch's `IterableDataset`."""
 
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import torch
 
 from ...pipeline.base_loader import BaseLoader
 from ...pipeline.loader import Loader
-from .tensors import DeviceRun, TensorRun
+from .tensors import DeviceRun, TensorRun, converter_for
 from .workers import WorkerStarts
 
 
@@ -47,11 +46,13 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
                 raise ValueError("device and pin_memory need num_workers=0")
             return self._starts.batches(worker)
         self._catch_up()
+        self.loader._check_open()
+        as_tensors = converter_for(self.loader.features)
         if moves:
-            iteration = self.loader._begin(functools.partial(DeviceRun, device=self._device))
+            iteration = self.loader._begin(lambda run: DeviceRun(run, as_tensors, self._device))
         else:
             pins = self._pin_memory and torch.accelerator.is_available()
-            iteration = self.loader._begin(functools.partial(TensorRun, pins=pins))
+            iteration = self.loader._begin(lambda run: TensorRun(run, as_tensors, pins))
         if self._starts:
             self._starts.publish(after_this_for=True)
         return iteration

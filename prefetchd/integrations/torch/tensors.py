@@ -10,28 +10,55 @@ import numpy as np
 import torch
 
 from ...codec.arrays import holds_arrays, is_bfloat16
+from ...codec.specs import STORED, EncodedMask, FeatureList, Features, Spec, Window, is_fixed
 from ...pipeline.delivery import Delivery, Run
 
+Converter = Callable[[Any], Any]
 
-def as_tensors(batch: Any) -> Any:
-    """With no copy. Columns that torch has no type for, such as bytes, stay as they are.
 
-    A column with an array of numbers for each row becomes a list of tensors.
+def converter_for(features: Features) -> Converter:
+    """Makes tensors with no copy. Columns that torch has no type for, such as bytes, stay.
+
+    Object columns and bfloat16 are converted only where a spec gives them, since programs rely on
+    getting a transform's own as they are.
     """
+    unusual = [name for name, spec in features.items() if _gives_arrays_or_bfloat16(spec)]
 
-    def convert(value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
-            return value
-        if holds_arrays(value) and _has_torch_type(value.flat[0]):
-            return _map_leaves(convert, value.tolist())
-        if not _has_torch_type(value):
-            return value
-        if is_bfloat16(value.dtype):
-            return convert(value.view(np.int16)).view(torch.bfloat16)
-        # A transform's flipped view has a negative stride, which no tensor can have.
-        return torch.from_numpy(value if min(value.strides, default=0) >= 0 else value.copy())
+    def as_tensors(batch: Any) -> Any:
+        batch = _map_leaves(_as_tensor, batch)
+        if isinstance(batch, dict):
+            batch |= {name: _unusual_as_tensors(batch[name]) for name in unusual if name in batch}
+        return batch
 
-    return _map_leaves(convert, batch)
+    return as_tensors
+
+
+def _gives_arrays_or_bfloat16(spec: Spec) -> bool:
+    step = spec.spec if isinstance(spec, FeatureList | Window) else spec
+    return (
+        isinstance(step, EncodedMask)  # whose size may be that of another column
+        or getattr(step, "size", None) == STORED
+        or not is_fixed(getattr(step, "shape", ()))
+        or getattr(step, "dtype", None) == "bfloat16"
+    )
+
+
+def _as_tensor(value: Any) -> Any:
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
+        return value
+    # A transform's flipped view has a negative stride, which no tensor can have.
+    return torch.from_numpy(value if min(value.strides, default=0) >= 0 else value.copy())
+
+
+def _unusual_as_tensors(value: Any) -> Any:
+    """A column with an array of numbers for each row becomes a list of tensors."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if holds_arrays(value) and _has_torch_type(value.flat[0]):
+        return _map_leaves(_unusual_as_tensors, value.tolist())
+    if is_bfloat16(value.dtype):
+        return _as_tensor(value.view(np.int16)).view(torch.bfloat16)
+    return _as_tensor(value)
 
 
 def _has_torch_type(array: Any) -> bool:
@@ -44,9 +71,10 @@ class TensorRun(Run):
     `delivery.py` says why a batch moves on in plain statements, after all the calls.
     """
 
-    def __init__(self, inner: Run, pins: bool) -> None:
+    def __init__(self, inner: Run, as_tensors: Converter, pins: bool) -> None:
         super().__init__(inner.meter)
         self._inner = inner
+        self._as_tensors = as_tensors
         self._pins = pins
         self._converting_seconds = 0.0
 
@@ -86,15 +114,15 @@ class TensorRun(Run):
                 del waiting[0]
 
     def _converted(self, batch: Any) -> Any:
-        batch = as_tensors(batch)
+        batch = self._as_tensors(batch)
         return _map_tensors(_pinned, batch) if self._pins else batch
 
 
 class DeviceRun(TensorRun):
     """Starts the copy of the next batch, if that is ready, before it hands over this one."""
 
-    def __init__(self, inner: Run, device: Any) -> None:
-        super().__init__(inner, pins=device.type == "cuda")
+    def __init__(self, inner: Run, as_tensors: Converter, device: Any) -> None:
+        super().__init__(inner, as_tensors, pins=device.type == "cuda")
         self._device = device
         self._cuda_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._copying: collections.deque[Delivery] = collections.deque()

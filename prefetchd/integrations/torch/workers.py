@@ -17,7 +17,7 @@ from ...order.state import ResumePoint, checked_resume_point
 from ...pipeline.jobs import Stride
 from ...pipeline.loader import Loader
 from ...pipeline.pipeline import Pipeline
-from .tensors import as_tensors
+from .tensors import converter_for
 
 logger = logging.getLogger("prefetchd")
 
@@ -126,7 +126,7 @@ class WorkerStarts:
     def _run(self, start: ResumePoint, stride: Stride) -> Iterator[Any]:
         options = dataclasses.replace(self._options, workers=self._options.workers or 1)
         with contextlib.closing(Pipeline(options)) as pipeline:
-            run = pipeline.start(start, stride)
+            run, as_tensors = pipeline.start(start, stride), converter_for(pipeline.features)
             while delivery := run.take():
                 for fault in delivery.skipped:
                     logger.warning("skipped %s", fault)
