@@ -31,6 +31,8 @@ Part = tuple[int, int, int] | None
 Schema = list[tuple[str, np.dtype[Any], tuple[int, ...]]]
 
 _BYTES, _TEXT, _ARRAY, _JSON = range(4)
+# A scalar and an array with no axes have the same .npy. The first clients ignore what follows it.
+_NOT_A_SCALAR = b"\x01"
 _END = np.dtype("<i8")
 _UINT8 = np.dtype(np.uint8)
 _QUICK_BYTES, _QUICK_ITEMS, _QUICK_ARRAYS = 256 << 10, 4096, 16
@@ -112,7 +114,8 @@ def _encoded(name: str, item: Any) -> tuple[int, bytes]:
         if item.dtype.hasobject or is_bfloat16(item.dtype):
             return _ARRAY, _nested(name, np.asarray(item))
         np.save(file := io.BytesIO(), item, allow_pickle=False)
-        return _ARRAY, file.getvalue()
+        has_no_axes = isinstance(item, np.ndarray) and not item.ndim
+        return _ARRAY, file.getvalue() + _NOT_A_SCALAR * has_no_axes
     except (TypeError, ValueError):
         raise TypeError(
             f"column {name!r} holds a {type(item).__name__}, which the sidecar cannot send; "
@@ -140,6 +143,6 @@ def _decoded(kind: int, data: bytes) -> Any:
     if kind == _ARRAY and data.startswith(b"["):
         return _read_nested(data)
     if kind == _ARRAY:
-        array = np.load(io.BytesIO(data), allow_pickle=False)
-        return array if array.ndim else array[()]
+        array = np.load(file := io.BytesIO(data), allow_pickle=False)
+        return array if array.ndim or file.read() == _NOT_A_SCALAR else array[()]
     return json.loads(data) if kind == _JSON else data

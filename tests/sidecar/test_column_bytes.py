@@ -20,6 +20,12 @@ def test_object_columns_cross_with_their_types(ring):
     assert repr(column_bytes.read_objects(part.data, (2, 3))) == repr(column)
 
 
+def test_an_array_with_no_axes_is_not_taken_for_a_scalar(ring):
+    items = [np.array(1, np.uint8), np.uint8(1)]
+    part = column_bytes.write_column("a", object_array(items), ring)
+    assert list(map(repr, column_bytes.read_objects(part.data, (2,)))) == list(map(repr, items))
+
+
 def test_what_cannot_cross_is_named(ring):
     with pytest.raises(TypeError, match="column 'odd' holds a set"):
         column_bytes.write_column("odd", object_array([{1}]), ring)
