@@ -23,6 +23,10 @@ from .summary import widened
 
 _NO_CELLS = PortableCells([])
 _BOOL = np.dtype(bool)
+_PLAIN_AS_STEPS = (
+    "without FeatureList, as it is a plain feature, or cut it into steps with a FeatureList "
+    "that has no allow_missing, default, Ragged or Padded"
+)
 _MOST_KEYS_SHOWN = 50
 
 
@@ -241,7 +245,7 @@ def list_keys(wanted: StoredName, present: Iterable[StoredName]) -> str:
     if len(keys) > _MOST_KEYS_SHOWN:
         listing += f" and {len(keys) - _MOST_KEYS_SHOWN} more"
     if StoredName(wanted.key, not wanted.in_lists) in stored_names:
-        advice = "without" if wanted.in_lists else "with"
-        return f"{listing} (read {wanted.key!r} {advice} FeatureList)"
+        advice = _PLAIN_AS_STEPS if wanted.in_lists else "with FeatureList"
+        return f"{listing} (read {wanted.key!r} {advice})"
     close = difflib.get_close_matches(wanted.key, keys, 1)
     return f"{listing} (did you mean {close[0]!r}?)" if close else listing

@@ -62,7 +62,8 @@ class Options:
             if self.bucket_by not in usable:
                 advice = nearest(self.bucket_by, usable) if usable else "features= has none"
                 raise ValueError(
-                    f"bucket_by must name a Padded column, not {self.bucket_by!r}; {advice}"
+                    "bucket_by must name a Padded or FeatureList column, "
+                    f"not {self.bucket_by!r}; {advice}"
                 )
         pad_to = self.batch_size if self.remainder == "pad" else None
         return decoder_for(sources, features, pad_to, inferred, keys)

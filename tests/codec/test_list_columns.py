@@ -183,3 +183,10 @@ def test_the_rows_of_slices_are_cut_too():
     with Loader(Slices({"a": rows}), 2, features=features) as loader:
         [batch] = loader
     assert batch["a"].reshape(2, 4).tolist() == [rows[0].tolist(), [0, 1 / 7, 0, 0]]
+
+
+def test_a_list_that_passes_over_a_plain_feature_says_how_to_cut_it(tmp_path, caplog):
+    path = write_file(tmp_path / "a", [example(a=ints(1, 2))])
+    with Loader(path, 1, features={"a": FeatureList(Fixed("int64", default=0))}) as loader:
+        assert [batch["a_length"].tolist() for batch in loader] == [[0]]
+    assert "cut it into steps with a FeatureList that has no allow_missing, default" in caplog.text
