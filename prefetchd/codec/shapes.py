@@ -28,7 +28,7 @@ def shape_for(shape: Sequence[int | None], nbytes: int, dtype: np.dtype[Any]) ->
     unit = math.prod(size for size in shape if size is not None) * dtype.itemsize
     count = nbytes // (unit or 1) if None in shape else 1
     if count * unit != nbytes:
-        needs = f"a multiple of {unit}" if None in shape else unit
+        needs = f"a multiple of {unit}" if None in shape and unit else unit
         raise ValueError(f"it holds {nbytes} bytes, but {dtype.name} {tuple(shape)} needs {needs}")
     return tuple(count if size is None else size for size in shape)
 

@@ -132,7 +132,7 @@ def test_bfloat16(shape):
             "4 bytes, but uint8 (None, 3) needs a multiple of 3",
         ),
         (Raw("uint8", ("n",)), {"a": FOUR, "n": ints(5)}, "4 bytes, but uint8 (5,) needs 5"),
-        (Raw("uint8", ("n", None)), {"a": FOUR, "n": ints(0)}, "needs a multiple of 0"),
+        (Raw("uint8", ("n", None)), {"a": FOUR, "n": ints(0)}, "(0, None) needs 0"),
         (Raw("uint8", ("n",)), {"a": FOUR}, "needs 'n', but the record has no such feature"),
         (Raw("uint8", ("n",)), {"a": FOUR, "n": floats(4)}, "which holds 1 float32 values"),
         (Raw("uint8", ("n",)), {"a": FOUR, "n": ints(2, 2)}, "needs one int64 in 'n'"),
@@ -235,3 +235,11 @@ def test_bool_and_wrap():
     ]
     for spec in (Ragged("uint64", wrap=True), Padded("uint64", wrap=True), features["u"]):
         assert decode([record], {"u": spec})[0]["u"].ravel().tolist() == [2**64 - 1, 5]
+
+
+@pytest.mark.parametrize(("dtype", "two"), [("int8", ints(1, 2)), ("bytes", strings(b"a", b"b"))])
+def test_a_feature_with_no_kind_is_an_empty_row(dtype, two):
+    records = [example(a=b""), example(b=two), example(a=two)]
+    batch, [fault] = decode(records, {"a": Fixed(dtype, (None, 2))})
+    assert [row.shape for row in batch["a"]] == [(0, 2), (1, 2)]
+    assert "no such feature; its keys are 'b'" in fault.cause

@@ -380,6 +380,7 @@ def test_no_values_read_back_as_the_default(out, spec):
         (Fixed("int8", (None, 2)), {"a": [1, 2, 3]}, r"\(3,\), not \(None, 2\)"),
         (Raw("int8", ("n", 2)), {"a": [1, 2]}, r"\(2,\), not \('n', 2\)"),
         (Raw("int8", ("n", "n")), {"a": [[1, 2]]}, r"\(1, 2\), not \('n', 'n'\)"),
+        (Raw("int8", ("n", None)), {"a": np.zeros((0, 3))}, "would read back as 0"),
         (Raw("int8", ("n",)), {"a": [1, 2], "n": 3}, r"makes 'n' \[2\], but \[3\] was given"),
         (FeatureList(Raw("int8", "n")), {"a": [[1], [[1]]]}, "differ in their number of axes"),
         (SerializedTensor("int8", (None, 2)), {"a": [1, 2]}, r"\(2,\), not \(None, 2\)"),

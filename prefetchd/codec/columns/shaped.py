@@ -15,6 +15,7 @@ from ..shapes import check_sizes, empty_array, shape_for
 from ..specs import Fixed, Raw, SerializedTensor, fitted
 from ..specs.checks import MAX_AXES, numpy_dtype
 from .base import (
+    MISSING,
     POINTER_BYTES,
     Column,
     Rows,
@@ -46,7 +47,10 @@ class ShapedValueColumn(ValueColumn):
         self.blanks[name] = empty_array(spec.shape, self.dtype)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
-        cells, empty = self.checked(cells)
+        # A feature with no kind, as `[]` is written, is an empty row unless there is a default.
+        if self._default is None:
+            refuse(cells.kinds == ABSENT, lambda row: MISSING)
+        cells, empty = self.checked(cells, may_lack=True)
         refuse(
             cells.counts % self._unit > 0,
             lambda row: (
@@ -58,12 +62,10 @@ class ShapedValueColumn(ValueColumn):
         values = rows.allocator.empty((int(cells.counts.sum()),), self.dtype)
         self.store(cells, values, None)
         arrays = [values[a:b].reshape(self._axes) for a, b in zip([0, *ends], ends, strict=False)]
-        for row in () if empty is None else np.flatnonzero(empty):
-            assert self._default is not None
-            default = (
-                self._default.copy() if self._default.ndim else self._default.repeat(self._unit)
-            )
-            arrays[row] = default.reshape(self._axes)
+        if self._default is not None and empty is not None:
+            repeats = 1 if self._default.ndim else self._unit
+            for row in np.flatnonzero(empty):
+                arrays[row] = self._default.repeat(repeats).reshape(self._axes)
         return {self.name: object_array(arrays)}
 
     def weigh(self, sizes: Sizes) -> Weight:

@@ -25,11 +25,11 @@ class ValueColumn(Column):
         self.kind = {"O": BYTES, "f": FLOAT}.get(self.dtype.kind, INT)
         self.blanks[name] = b"" if self.kind == BYTES else 0
 
-    def checked(self, cells: Cells) -> tuple[Cells, Array | None]:
+    def checked(self, cells: Cells, may_lack: bool = False) -> tuple[Cells, Array | None]:
         """The cells to store, and the mask of those with no values if there are any."""
         if self.kind != BYTES and (cells.kinds != self.kind).any():
             cells = as_numbers(cells)
-        return cells, check_kinds(cells, self.kind, self.is_optional)
+        return cells, check_kinds(cells, self.kind, self.is_optional or may_lack)
 
     def store(self, cells: Cells, out: Array, width: int | None) -> None:
         """Like `Cells.numbers`, for every dtype."""

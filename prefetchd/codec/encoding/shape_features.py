@@ -18,6 +18,11 @@ def shape_features(spec: Raw, arrays: list[Any], given: Mapping[str, Any]) -> di
     for shape in shapes:
         if not is_like(shape, spec.shape):
             raise ValueError(f"its shape is {shape}, not {spec.shape}")
+        if 0 in shape and None in tuple(spec.shape) and shape[spec.shape.index(None)]:
+            raise ValueError(
+                f"its shape is {shape}, but the None of {spec.shape} would read back as 0, "
+                "since the array is empty; name that axis too"
+            )
     missing = {}
     for key in spec.shape_keys:
         forms = _stored_forms(spec, key, shapes)
