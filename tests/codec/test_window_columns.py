@@ -210,5 +210,7 @@ def test_arguments():
     for spec in (Key(), Payload(), FeatureList(step), Window(step), "int64"):
         with pytest.raises(TypeError, match="spec of one step"):
             Window(spec)
+    with pytest.raises(ValueError, match="'mask' is like the Window 'a', so it must be a Window"):
+        Loader("any", 1, features={"a": Window(EncodedImage()), "mask": EncodedMask(like="a")})
     with pytest.raises(TypeError, match="cannot hold"):
         FeatureList(Window(step))

@@ -18,6 +18,7 @@ from .images import ImageColumn, PixelColumn
 from .lists import ListColumn
 from .steps import StepReader
 from .values import INT64, PaddedColumn
+from .windows import WindowColumn
 
 _BOX_BYTES = 16
 # A box may pass its image's edge, but one with a larger value is in pixels.
@@ -35,6 +36,10 @@ class _FollowedImage:
                 image := column.step if isinstance(column, ListColumn) else column, ImageColumn
             )
         }
+        if isinstance(columns.get(like), WindowColumn):
+            raise ValueError(
+                f"{follower!r} is like the Window {like!r}, so it must be a Window too"
+            )
         if like not in images:
             advice = nearest(like, images) if images else "add one to features"
             raise ValueError(
