@@ -205,6 +205,8 @@ def test_specs_survive_tables_and_printing(spec):
         {"bitcast": True},
         {"channels": 1, "dtype": "float32", "bitcast": True, "mean": 2},
         {"channels": 1, "dtype": "float32", "bitcast": True, "std": 2},
+        {"size": "stored", "resize": False},
+        {"size": 8, "crop": "center", "resize": False},
         {"view": -1},
         {"flip": "no"},
         {"mean": 0.5},

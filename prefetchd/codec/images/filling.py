@@ -136,6 +136,12 @@ class ImageFiller:
         def fill_row(decoder: ImageDecoder, row: int) -> None:
             pixels = decoder.decode(files[row])
             found = pixels.shape[0], pixels.shape[1]
+            if not self._accepts(found):
+                raise BadImage(
+                    f"the image's (height, width) is {found}, and not {spec.size}; in features=, "
+                    'keep its size with EncodedImage("stored"), or resize it with '
+                    f"{dataclasses.replace(spec, resize=True)!r}"
+                )
             out = canvas.row(row, found)
             part, flip, place = placement(spec, *found, keys[row])
             resizer.resize(pixels, part, flip, out, place)
@@ -160,7 +166,11 @@ class ImageFiller:
             row: size
             for row, data in enumerate(files if self._resizer.is_native else ())
             if (size := _jpeg_size(data)) and not (self._spec.upright and orientation(data) != 1)
+            if self._accepts(size)
         }
+
+    def _accepts(self, size: Size) -> bool:
+        return self._spec.resize or size == self._spec.size
 
     def _warn_if_mask(self, data: bytes) -> None:
         header = png.header_of(data)

@@ -29,6 +29,7 @@ class EncodedImage(Spec):
     the area lies in `crop_area`, and whose width over height lies in `crop_ratio`. "pad" centres
     the whole image on zeros. `flip` mirrors half of the images, at random. Specs with different
     `view`s draw their crops and flips independently. `upright` obeys the EXIF orientation.
+    With `resize=False`, an image that is not stored at `size` is an error.
     """
 
     size: Any = None
@@ -46,6 +47,7 @@ class EncodedImage(Spec):
     std: Any = None
     channels_first: bool = False
     bitcast: bool = False
+    resize: bool = True
     view: int = 0
 
     def _normalised(self) -> dict[str, Any]:
@@ -59,7 +61,7 @@ class EncodedImage(Spec):
         checked: dict[str, Any] = {"channels": int(self.channels), "dtype": dtype}
         checked["size"] = _image_size(self.size)
         checked["view"] = whole_number(self.view, "view", 0)
-        for name in ("flip", "antialias", "upright", "channels_first", "bitcast"):
+        for name in ("flip", "antialias", "upright", "channels_first", "bitcast", "resize"):
             if (value := getattr(self, name)) not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
             checked[name] = bool(value)
@@ -83,6 +85,8 @@ class EncodedImage(Spec):
             raise ValueError(f'crop must be None, "center", "random" or "pad", not {crop!r}')
         if crop and not isinstance(_image_size(self.size), tuple):
             raise ValueError("crop needs a size in pixels")
+        if not self.resize and (crop or not isinstance(_image_size(self.size), tuple)):
+            raise ValueError("resize=False needs a size in pixels, and no crop")
         checked: dict[str, Any] = {"crop": crop}
         for name, owner, count, most in (
             ("crop_fraction", "center", 1, 1),

@@ -111,7 +111,7 @@ def _image(leaf: Leaf) -> Spec:
         logger.warning("%r has the shape %s, so its images come undecoded", leaf.key, leaf.shape)
         return Fixed("bytes")
     size = "stored" if None in sides else sides
-    return EncodedImage(size, channels or 0, leaf.dtype, bitcast=is_float)
+    return EncodedImage(size, channels or 0, leaf.dtype, bitcast=is_float, resize=size == "stored")
 
 
 def _stored_under(keys: Sequence[str], stored: Features, known: Features) -> Features:

@@ -82,7 +82,7 @@ def test_the_three_forms_agree(source):
     ):
         assert RandomAccess(source(form)).features == {
             "a/features/x": FeatureList(Fixed("int32", (2,))),
-            "clip": FeatureList(EncodedImage(8)),
+            "clip": FeatureList(EncodedImage(8, resize=False)),
             "n": Fixed("int64"),
             "sound": Fixed("int16", (None,)),
             "t": Fixed("bytes", default=b""),
@@ -138,6 +138,20 @@ def test_a_sequence_at_the_top_and_images_of_any_size(source):
     features = sequence({"frame": image((None, None, 3))}, "Dataset")
     row = RandomAccess(source(features, {"frame": strings(*map(encoded, pictures))}))[0]
     assert [frame.tolist() for frame in row["frame"]] == [each.tolist() for each in pictures]
+
+
+@pytest.mark.parametrize("form", ["PNG", "JPEG"])
+@pytest.mark.parametrize("is_list", [False, True])
+def test_an_image_of_another_size_is_never_resized_unasked(source, path_kind, form, is_list):
+    stated = image((8, 8, 3))
+    records = [{"x": strings(encoded(noise(side, 8), form))} for side in (8, 16)]
+    made = source({"x": sequence(stated) if is_list else stated}, *records)
+    assert RandomAccess(made)[0]["x"].shape[-3:] == (8, 8, 3)
+    with pytest.raises(DataError, match=r"record 1.*'x'.*is \(16, 8\), and not \(8, 8\)") as caught:
+        list(Loader(made, 2))
+    assert "resize it with EncodedImage((8, 8))" in str(caught.value)
+    [batch] = Loader(made, 2, features={"x": EncodedImage((8, 8))})
+    assert batch["x"].shape == (2, 8, 8, 3)
 
 
 def test_bfloat16_is_left_out_without_ml_dtypes(source, monkeypatch, caplog):
