@@ -260,6 +260,15 @@ def test_images_of_differing_sizes_never_part_a_mask_from_its_image(tmp_path, na
     assert "EncodedMask" not in caught.value.cause
 
 
+@pytest.mark.parametrize("wrap", [lambda spec: spec, FeatureList], ids=["single", "list"])
+def test_a_damaged_image_does_not_set_the_masks_size(tmp_path, path_kind, wrap):
+    files = [encoded(noise(30, 30), "JPEG")[:-90], *[encoded(noise(12, 18))] * 2]
+    records = [{"image": file, "mask": encoded(IDS)} for file in files]
+    features = {"mask": wrap(EncodedMask(like="image")), "image": EncodedImage()}
+    masks = read(tmp_path, records, features, max_skipped=1)["mask"]
+    assert np.array_equal(masks.squeeze(), [IDS, IDS])
+
+
 def test_like_must_name_an_image(tmp_path):
     features = {"image": EncodedImage(), "mask": EncodedMask(like="imag")}
     with pytest.raises(ValueError, match="did you mean 'image'"):

@@ -46,7 +46,7 @@ class _FollowedImage:
                 f"{follower!r} is like {like!r}, but no EncodedImage column has that name; {advice}"
             )
         image, column = images[like], columns[like]
-        self.spec, self._like = image.spec, like
+        self.spec, self._like, self._column = image.spec, like, image
         self._frames = None if image is column else StepReader(image, column.is_optional)
         self.stored_names = (self._frames or image).stored_names
 
@@ -59,6 +59,17 @@ class _FollowedImage:
         found = [geometry_of(self.spec, *each) for each in zip(cells.strings(), keys, strict=True)]
         refuse(wanted[[each is None for each in found]].tolist(), self._unreadable)
         return list(filter(None, found))
+
+    def refuse_misfits(self, rows: Rows, count: int) -> None:
+        """For images that must have one size, and do not. Only decoding tells which are at fault.
+
+        By the headers alone, a damaged image could set the size and shut out the sound ones.
+        """
+        try:
+            self._column.build(self._cells(rows, np.arange(count)), rows)
+        except Unfit as unfit:
+            causes = unfit.causes
+            refuse(causes, lambda row: f"it is like {self._like!r}, where {causes[row]}")
 
     def _cells(self, rows: Rows, wanted: Array) -> Cells:
         if not self._frames:
@@ -95,6 +106,8 @@ class MaskColumn(PixelColumn):
         check_one_string(cells)
         files = cells.strings()
         geometries = self._image.geometries(rows, np.arange(len(files))) if self._image else None
+        if self._image and not self._spec.size and len({g.size for g in geometries or ()}) > 1:
+            self._image.refuse_misfits(rows, len(files))
         masks, causes = fill_masks(self._spec, files, geometries, rows.allocator, rows.mapper)
         if causes:
             raise Unfit(causes)

@@ -39,16 +39,10 @@ def fill_masks(
             wider = "uint8" if top < 256 else "uint16"
             raise BadImage(f'the mask\'s value {top} does not fit {dtype}; pass dtype="{wider}"')
         height, width = values.shape
+        out = canvas.row(row, geometries[row].size if geometries else (height, width))
         if geometries:
             geometry = geometries[row]
-            if not spec.size and canvas.size not in (None, geometry.size):
-                raise BadImage(
-                    f"its image's (height, width) is {geometry.size}, but the first in its batch "
-                    f'has {canvas.size}; give that EncodedImage a size, or size="stored"'
-                )
-            out = canvas.row(row, geometry.size)
         else:
-            out = canvas.row(row, (height, width))
             whole = Placement(Box(0, 0, height, width), False, Box(0, 0, *out.shape))
             geometry = Geometry(1, (height, width), whole)
         place = geometry.placement.place
