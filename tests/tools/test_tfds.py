@@ -114,3 +114,10 @@ def test_what_inspect_prints_loads_the_split(tmp_path):
             assert names["features"] == options.features == loader.features
         for source in (names["source"], options.source):
             assert (source.name, source.split) == (str(folder), split)
+
+
+def test_verify_never_advises_removing_the_metadata(tmp_path):
+    folder = write_dataset(tmp_path, {"n": tensor("int64")}, {"train": [[{"n": ints(1)}] * 2]})
+    edit_split(folder, shardLengths=[3])
+    [fault] = verify(folder).faults
+    assert fault.cause.endswith("restore the file, or correct its count in shardLengths")

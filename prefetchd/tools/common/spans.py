@@ -30,6 +30,7 @@ class SpanTask(NamedTuple):
     end_offset: int | None  # once inflated
     counted: Known | None  # the whole file's records, without their offsets
     change: Change | None
+    advice: str  # for a count that proves wrong
 
 
 class CheckingReader(SpanReader):
@@ -76,10 +77,9 @@ class CheckingReader(SpanReader):
         )
 
     def _check_end(self) -> None:
-        _, _, end_offset, counted, change = self._task
+        _, _, end_offset, counted, change, advice = self._task
         is_last, records = self.span.stop is None, self.record
         held = f"{records - 1} whole records" if self.ended_inside_record else f"{records} records"
-        advice = "remove that if it is out of date"
         if (
             is_last
             and change
@@ -106,7 +106,8 @@ def whole_file(shard: Shard) -> SpanTask:
     counted = Known(known.records, known.authority) if known and not known.is_cut else None
     # The file has been compared with its metadata here, so the task need not do that again.
     blank = Shard(shard.file, shard.compression, Catalog(), look=not change, compare=False)
-    return SpanTask(ShardSpan(blank, offset=0), shard.file.size, None, counted, change)
+    advice = shard.catalog.advice_on_count or "remove that if it is out of date"
+    return SpanTask(ShardSpan(blank, offset=0), shard.file.size, None, counted, change, advice)
 
 
 def split_before(shard: Shard, records: Sequence[int]) -> list[SpanTask]:
