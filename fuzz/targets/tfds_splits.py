@@ -6,7 +6,9 @@ from prefetchd.storage.tfds.info import Split
 from prefetchd.storage.tfds.splits import select
 
 COUNTS = {"train": [12, 0, 13, 25], "test": [10], "none": []}
-SPLITS = {name: Split(name, counts, sum(counts), 0, [""]) for name, counts in COUNTS.items()}
+SPLITS = {
+    name: Split(name, counts, sum(counts), len(counts), 0, [""]) for name, counts in COUNTS.items()
+}
 
 
 def seeds(rng):

@@ -7,8 +7,8 @@ from ..filesystems.base import StorageOptions
 from ..filesystems.locating import PathLike
 from ..tfds.folders import find_folder
 from ..tfds.prepared import Prepared
-from ..tfds.records import TFDSRecords
-from ..tfds.splits import parse_terms, select
+from ..tfds.records import TFDSRecords, select_counted
+from ..tfds.splits import parse_terms
 from .base import Opener, RecordSource, SourceRecipe
 from .selection import Selection
 
@@ -61,7 +61,7 @@ class TFDS(SourceRecipe):
     def _open(self, opener: Opener) -> RecordSource:
         prepared = self._prepared(opener.storage_options)
         prepared.check_format()
-        ranges = select(self.split, prepared.info.splits)
+        ranges = select_counted(prepared, self.split, opener.compression, opener.memory)
         records = TFDSRecords(prepared, ranges, opener.compression, opener.memory)
         if all(len(each.records) == each.shard_length for each in ranges):
             return records

@@ -13,6 +13,7 @@ INFO_NAME = "dataset_info.json"
 MAX_SPLITS = 10_000
 MAX_SPLIT_RECORDS = 1 << 48
 MAX_NAME_CHARACTERS = 1024
+MAX_UNCOUNTED_SHARDS = 100_000
 
 _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
@@ -20,13 +21,18 @@ _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 class Split(NamedTuple):
     name: str
     counts: list[int]  # of each shard
-    records: int  # the oldest files state this, and no `counts`
+    # The oldest files state these two, and no `counts`.
+    records: int
+    shards: int
     stated_bytes: int  # 0 if none are stated
     name_parts: list[str]  # of a shard's path, between which its number goes
 
     def shard_name(self, number: int) -> str:
         """Its path from the version's folder."""
-        return _padded(number, len(self.counts)).join(self.name_parts)
+        return _padded(number, self.shards).join(self.name_parts)
+
+    def shard_names(self) -> list[str]:
+        return [self.shard_name(number) for number in range(self.shards)]
 
     def number_of(self, name: str) -> int | None:
         if not name.startswith(self.name_parts[0]):
@@ -104,11 +110,13 @@ def _split(dataset: str, message: Json) -> Split:
     records = sum(counts) if counts else integer(stated or 0, "numExamples")
     if records >= MAX_SPLIT_RECORDS:
         raise ValueError(f"the split {name!r} has more records than can be counted")
+    shards = len(counts) or integer(lookup(message, "numShards") or 0, "numShards")
+    if not counts and shards > MAX_UNCOUNTED_SHARDS:
+        raise ValueError(f"the split {name!r} has over {MAX_UNCOUNTED_SHARDS:,} uncounted shards")
     template = _name(message, "filepathTemplate", _USUAL_TEMPLATE)
-    parts = _name_parts(template, dataset, name, len(counts))
-    return Split(
-        name, counts, records, integer(lookup(message, "numBytes") or 0, "numBytes"), parts
-    )
+    parts = _name_parts(template, dataset, name, shards)
+    stated_bytes = integer(lookup(message, "numBytes") or 0, "numBytes")
+    return Split(name, counts, records, shards, stated_bytes, parts)
 
 
 def _name_parts(template: str, dataset: str, split: str, shards: int) -> list[str]:

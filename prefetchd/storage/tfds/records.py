@@ -13,7 +13,7 @@ from ..tfrecord.shard import Shard
 from ..tfrecord.shard_sets import Gap
 from .info import INFO_NAME
 from .prepared import Prepared
-from .splits import ShardRange
+from .splits import ShardRange, parse_terms, select
 
 
 class _StatedCounts(Catalog):
@@ -66,11 +66,8 @@ class TFDSRecords(TFRecords):
     ) -> None:
         self._prepared = prepared
         names = [each.split.shard_name(each.number) for each in ranges]
-        found = prepared.find_files(names)
-        if gap := gap_among(prepared, names, found):
-            raise gap.as_error()
-        files, counts = [file for file in found if file], [each.shard_length for each in ranges]
-        super().__init__(files, compression, memory)
+        counts = [each.shard_length for each in ranges]
+        super().__init__(_all_files(prepared, names), compression, memory)
         self._total = sum(counts)
         use_counts(self.shards, counts)
 
@@ -79,6 +76,29 @@ class TFDSRecords(TFRecords):
 
     def stored_features(self) -> Features | None:
         return self._prepared.features(self)
+
+
+def select_counted(
+    prepared: Prepared, expression: str, compression: Any, memory: int | None = None
+) -> list[ShardRange]:
+    """Like `select`, but it first counts any shards that the metadata does not, and keeps that."""
+    splits, named = prepared.info.splits, {term.split for term in parse_terms(expression)}
+    for name, split in splits.items():
+        if split.shards and not split.counts and named & {name, "all"}:
+            files = _all_files(prepared, split.shard_names())
+            counts = TFRecords(files, compression, memory).counts().tolist()
+            if split.records not in (0, total := sum(counts)):
+                cause = f"it counts {split.records} records in {name!r}, whose shards hold {total}"
+                raise DataError(cause, prepared.store.shown(prepared.path(INFO_NAME)))
+            splits[name] = split._replace(counts=counts, records=total)
+    return select(expression, splits)
+
+
+def _all_files(prepared: Prepared, names: Sequence[str]) -> list[File]:
+    found = prepared.find_files(names)
+    if gap := gap_among(prepared, names, found):
+        raise gap.as_error()
+    return [file for file in found if file]
 
 
 def gap_among(prepared: Prepared, names: Sequence[str], files: Sequence[File | None]) -> Gap | None:

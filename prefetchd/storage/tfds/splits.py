@@ -73,7 +73,7 @@ def split_named(name: str, splits: Mapping[str, Split]) -> Split:
 def shard_ranges(split: Split, bounds: Bounds | None = None) -> Iterator[ShardRange]:
     if split.records and not split.counts:
         raise ValueError(
-            f"{INFO_NAME} is too old to list the shards of {split.name!r}, so give their path"
+            f"{INFO_NAME} lists no shards of {split.name!r}, so give the Loader their path"
         )
     wanted = bounds.within(split.counts) if bounds else range(split.records)
     first = 0

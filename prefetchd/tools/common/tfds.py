@@ -13,9 +13,8 @@ from ...storage.filesystems.base import File, StorageOptions
 from ...storage.filesystems.locating import locate
 from ...storage.tfds import splits
 from ...storage.tfds.folders import is_prepared, version_folder
-from ...storage.tfds.info import Split
 from ...storage.tfds.prepared import Prepared
-from ...storage.tfds.records import count_fault, gap_among, use_counts
+from ...storage.tfds.records import count_fault, gap_among, select_counted, use_counts
 from ...storage.tfrecord import discovery
 from ...storage.tfrecord.names import is_named_like_records
 from .inputs import Inputs
@@ -64,7 +63,7 @@ class TFDSInputs(Inputs):
         counts, gaps = dict[File, int](), []
         for name, files in shards_by_split.items():
             split = prepared.info.splits[name]
-            gaps.append(gap_among(prepared, _shard_names(split), files))
+            gaps.append(gap_among(prepared, split.shard_names(), files))
             counts |= {file: n for file, n in zip(files, split.counts, strict=True) if file}
         self.paths = frozenset(file.path for file in counts)
         rest = [file for file in others.data if file.path not in self.paths]
@@ -90,7 +89,7 @@ class TFDSInputs(Inputs):
             info.full_name,
             prepared.store.shown(prepared.store.absolute(prepared.folder)),
             {
-                name: SplitFacts(split.records, len(split.counts), name in self.split_names)
+                name: SplitFacts(split.records, split.shards, name in self.split_names)
                 for name, split in info.splits.items()
             },
             {name: _facts(spec, shapes.get(name, ())) for name, spec in self.features.items()},
@@ -139,7 +138,7 @@ def open_inputs(
             if split is not None:
                 raise ValueError("a split can be chosen only in the folder of one TFDS data set")
             return inputs
-    if not (shards := _chosen_shards(prepared, split, every_set)):
+    if not (shards := _chosen_shards(prepared, split, every_set, compression)):
         prepared.check_format()
         return Inputs(prepared.folder, compression, storage_options, every_set)
     others = discovery.Selection()
@@ -153,29 +152,26 @@ def open_inputs(
 
 
 def _chosen_shards(
-    prepared: Prepared, name: str | None, every_set: bool
+    prepared: Prepared, name: str | None, every_set: bool, compression: object
 ) -> dict[str, list[File | None]]:
     known = prepared.info.splits
     if name is not None:
         prepared.check_format()
         if name not in known:
             raise ValueError(f"there is no split {name!r}; {printable(splits.described(known))}")
-        names = [known[name].shard_name(each.number) for each in splits.select(name, known)]
+        select_counted(prepared, name, compression)  # which refuses an empty split
+        names = known[name].shard_names()
         files = prepared.find_files(names)
         if not any(files) and (gap := gap_among(prepared, names, files)):
             raise gap.as_error()
         return {name: files}
     chosen = {}
     for split in sorted(known.values(), key=lambda split: split.name != "train"):
-        if any(files := prepared.find_files(_shard_names(split))):
+        if split.counts and any(files := prepared.find_files(split.shard_names())):
             chosen[split.name] = files
             if not every_set:
                 break
     return chosen
-
-
-def _shard_names(split: Split) -> list[str]:
-    return [split.shard_name(number) for number in range(len(split.counts))]
 
 
 def _facts(spec: Spec, stated_shape: tuple[int | None, ...]) -> ColumnFacts:

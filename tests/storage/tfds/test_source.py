@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 
+import prefetchd
 from prefetchd import TFDS, DataError, Fixed, Loader, Mix, RandomAccess, Subset
 from prefetchd.storage.index import scan
 from tests.support import numbered, open_files, write_file
@@ -244,8 +245,27 @@ def test_snake_case_bare_numbers_and_old_fields(pets):
     (pets / "dataset_info.json").write_text(json.dumps({"name": "pets", "splits": splits}))
     assert TFDS(pets, "all").splits == {"test": 10, "train": 50}
     assert ids(TFDS(pets, "test")) == list(range(50, 60))
-    with pytest.raises(ValueError, match="too old to list the shards of 'train'"):
-        ids(TFDS(pets, "all"))
+    assert ids(TFDS(pets, "all")) == [*range(50, 60), *range(50)]
+
+
+def test_shards_that_old_metadata_does_not_count_are_scanned(pets):
+    def old(**fields):
+        splits = [{"name": "train", **fields}, {"name": "absent", "numShards": "1"}]
+        (pets / "dataset_info.json").write_text(json.dumps({"name": "pets", "splits": splits}))
+        return TFDS(pets, "train[20%:60%]+train[3shard]")
+
+    expected = [*range(10, 30), *range(37, 50)]
+    assert ids(old(numShards="4")) == expected
+    assert ids(old(numShards="4", statistics={"numExamples": "50"})) == expected
+    assert prefetchd.verify(pets, split="train").records == 50
+    with pytest.raises(DataError, match="json: it counts 51 records in 'train', whose .* hold 50"):
+        ids(old(numShards="4", statistics={"numExamples": "51"}))
+    with pytest.raises(FileNotFoundError, match="pets-absent.tfrecord-00000-of-00001"):
+        ids(TFDS(pets, "absent"))
+    with pytest.raises(ValueError, match="lists no shards of 'train'"):
+        ids(old(statistics={"numExamples": "50"}))
+    with pytest.raises(DataError, match="over 100,000 uncounted shards"):
+        ids(old(numShards="100001"))
 
 
 def test_shard_numbers_widen_with_their_count(pets):
