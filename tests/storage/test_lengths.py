@@ -238,6 +238,12 @@ def test_an_entry_that_is_spoilt_while_in_use_is_made_again(tmp_path, unkept):
     assert listed(lengths) == [sizes]
 
 
+def test_a_value_can_be_derived_from_lengths_that_must_be_counted_again(tmp_path):
+    lengths = opened(write_files(tmp_path, [[1, 2, 3]]))
+    entry_starting(b"PFDLENGS").unlink()
+    assert in_thread(lengths.derived, "sum", lambda _, some: int(some.sum())).result(20) == [6]
+
+
 def test_a_recount_may_not_differ_from_what_the_order_used(tmp_path, unkept):
     [path] = map(Path, write_files(tmp_path, [[1, 2, 3]]))
     lengths, status = opened(path), path.stat()

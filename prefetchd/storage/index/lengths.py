@@ -146,20 +146,18 @@ class ShardLengths:
     def _count_again(self) -> Array:
         """The entry was removed or spoilt after its totals went into the order."""
         cache, file = self.shard.catalog.cache, self.shard.file
-        with cache.claim(file, wait=True):
-            if (lengths := self._load() if self._kept is None else self._kept) is not None:
-                return lengths
-            header, lengths = LengthScanner(self.key, self._memory, 1).scan(self.shard)
-            if header.totals != self.header.totals:
-                cache.write(file, length_file.serialise(header, lengths), self._topic())
-                raise DataError(
-                    "the lengths of its records are no longer those that were cached, so the file "
-                    "or the cache has been altered; open it again",
-                    file.name,
-                    feature=self.key,
-                )
-            self.header = header
-            self._save(lengths)
+        # It makes no claim, since a caller that derives a value holds one already.
+        header, lengths = LengthScanner(self.key, self._memory, 1).scan(self.shard)
+        if header.totals != self.header.totals:
+            cache.write(file, length_file.serialise(header, lengths), self._topic())
+            raise DataError(
+                "the lengths of its records are no longer those that were cached, so the file "
+                "or the cache has been altered; open it again",
+                file.name,
+                feature=self.key,
+            )
+        self.header = header
+        self._save(lengths)
         return lengths
 
 
