@@ -8,6 +8,8 @@ from .decoder import Decoder
 from .records import NO_RECORDS
 
 _GROWTH = 1.25
+# For each of a column's arrays, those that can mark parts of it as blank, the innermost first.
+_MARKERS = {"": ("_step_length", "_length", "_valid"), "_step_length": ("_length",)}
 
 
 class ShapesDiffer(Exception):
@@ -93,32 +95,29 @@ class BatchJoiner:
 
     def __init__(self, decoder: Decoder, expected_rows: int) -> None:
         self._decoder = decoder
-        self._arrays = {
-            name: _joiner_of(column, name, expected_rows)
-            for column in self._decoder.columns
-            for name in column.blanks
-        }
-        self._names: list[str] | None = None  # in the batches' order
+        self._expected_rows = expected_rows
+        self._joiners: dict[str, _Stack | _Padded] = {}
 
     def add(self, batch: Batch) -> None:
-        self._names = list(batch)
+        if not self._joiners:
+            columns = {name: column for column in self._decoder.columns for name in column.blanks}
+            self._joiners = {name: self._joiner_of(columns[name], name, batch) for name in batch}
         for name, part in batch.items():
-            self._arrays[name].add(part)
+            self._joiners[name].add(part)
 
     def joined(self) -> Batch:
-        if self._names is None:
+        if not self._joiners:
             return next(self._decoder.decode(NO_RECORDS, [0], BufferPool())).batch
-        return {name: self._arrays[name].joined() for name in self._names}
+        return {name: joiner.joined() for name, joiner in self._joiners.items()}
 
-
-def _joiner_of(column: Column, name: str, expected_rows: int) -> _Stack | _Padded:
-    """The names of a column's arrays tell how it is laid out."""
-    role = name.removeprefix(column.name)
-    roles = {each.removeprefix(column.name) for each in column.blanks}
-    if role == "_offsets":
-        return _Offsets(name, expected_rows + 1)
-    # Each array of lengths stands for a padded axis of the arrays inside it.
-    lengths = [each for each in ("_length", "_step_length") if each in roles]
-    if axes := lengths.index(role) if role in lengths else len(lengths):
-        return _Padded(name, axes, column.blanks[name])
-    return _Stack(name, expected_rows)
+    def _joiner_of(self, column: Column, name: str, batch: Batch) -> _Stack | _Padded:
+        """The names of a column's arrays tell how it is laid out."""
+        role = name.removeprefix(column.name)
+        if role == "_offsets":
+            return _Offsets(name, self._expected_rows + 1)
+        for marker in _MARKERS.get(role, ()):
+            if (marks := column.name + marker) in column.blanks:
+                # Lengths tell of the axis after their own, and validity of no further axis.
+                axes = batch[marks].ndim - (marker == "_valid")
+                return _Padded(name, axes, column.blanks[name])
+        return _Stack(name, self._expected_rows)

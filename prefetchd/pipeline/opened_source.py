@@ -39,7 +39,7 @@ class OpenedSource:
         mix = options.source if isinstance(options.source, Mix) else None
         given, weights = (mix.sources, mix.weights) if mix else ([options.source], [1.0])
         keys = mix.keys if mix else [{}]
-        opened = _open_all(given, keys, options)
+        opened = open_all(given, keys, options)
         self.sources = [each for each, weight in zip(opened, weights, strict=True) if weight]
         if options.epochs != 1 and self.costs.reads_once:
             raise ValueError("a pipe can be read only once, so epochs must be 1")
@@ -157,7 +157,7 @@ class OpenedSource:
         return sample
 
 
-def _open_all(given: list[Source], keys: list[Keys], options: Options) -> list[RecordSource]:
+def open_all(given: list[Source], keys: list[Keys], options: Options) -> list[RecordSource]:
     """A source is told which stored names will be read, so only those with equal keys share one."""
     openers: dict[Hashable, SourceOpener] = collections.defaultdict(
         lambda: SourceOpener(options.compression, options.storage_options, options.memory)

@@ -1,7 +1,7 @@
 """`read_columns`: a whole source as one batch."""
 
-import contextlib
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from ..codec.arrays import Batch
@@ -11,16 +11,15 @@ from ..codec.specs import Spec
 from ..errors import DataError
 from ..storage.sources.base import Opener, RecordSource, SourceRecipe
 from ..storage.sources.mix import Mix, Source
-from ..storage.sources.opening import open_source
 from ..storage.sources.subset import Subset
 from ..threads import in_thread
 from .loader import Loader
+from .opened_source import open_all
 from .options import checked_options
 from .pipeline import Pipeline
 
 # Of a batch's records. Batches this large cost little Python, and still keep every worker busy.
 _BATCH_BYTES = 2 << 20
-_MIX_BATCH_SIZE = 256
 
 
 class _AlreadyOpen(SourceRecipe):
@@ -47,11 +46,12 @@ def read_columns(
     options = checked_options(source, 1, **arguments)
 
     def open_and_size() -> tuple[Source, int, int | None]:
-        if isinstance(options.source, Mix):
-            return options.source, _MIX_BATCH_SIZE, None
-        opened = open_source(options.source, options.compression, options.storage_options)
-        fitting = _BATCH_BYTES // (opened.sample().payload_bytes + RECORD_OVERHEAD)
-        return _AlreadyOpen(opened), max(1, fitting), opened.quick_total()
+        if not isinstance(mix := options.source, Mix):
+            [only] = open_all([options.source], [{}], options)
+            return _AlreadyOpen(only), _batch_size([only]), only.quick_total()
+        opened = open_all(mix.sources, mix.keys, options)
+        mix = Mix(map(_AlreadyOpen, opened), mix.weights, epoch_size=mix.epoch_size, keys=mix.keys)
+        return mix, _batch_size(itertools.compress(opened, mix.weights)), mix.epoch_size
 
     # As a Loader does, so that neither a signal handler nor an event loop is in the way.
     source, batch_size, rows = in_thread(open_and_size).result()
@@ -63,7 +63,13 @@ def read_columns(
             return joiner.joined()
         except ShapesDiffer as clash:
             cause, pair = str(clash), clash.rows
-    # In one batch, the two records get the decoder's own error, which names the file.
-    with contextlib.suppress(TypeError), Loader(Subset(source, pair), 2, **arguments) as loader:
-        next(iter(loader))
+    if not isinstance(source, Mix):
+        # In one batch, the two records get the decoder's own error, which names the file.
+        with Loader(Subset(source, pair), 2, **arguments) as loader:
+            next(iter(loader))
     raise DataError(cause)
+
+
+def _batch_size(sources: Iterable[RecordSource]) -> int:
+    largest = max(source.sample().payload_bytes for source in sources)
+    return max(1, _BATCH_BYTES // (largest + RECORD_OVERHEAD))

@@ -22,7 +22,9 @@ from prefetchd import (
     Ragged,
     Raw,
     Slices,
+    Steps,
     Subset,
+    Window,
     read_columns,
 )
 from prefetchd.pipeline import read_columns as module
@@ -96,6 +98,25 @@ def test_it_is_the_one_batch_of_a_loader(tmp_path, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("path", ["native", "portable"])
+@pytest.mark.parametrize("offsets", [0, [-1, 0]])
+def test_windows_are_joined_too(tmp_path, monkeypatch, path, offsets):
+    def episode(length, frame):
+        lines = steps(*(ints(*range(length + step)) for step in range(3)))
+        return example({"lines": lines, "frames": steps(*[strings(frame)] * 3)})
+
+    payloads = [episode(1, b""), episode(4, png(2)), episode(2, b"")]
+    source = Steps(write_file(tmp_path / "a.tfrecord", payloads), "frames")
+    features = {
+        "lines": Window(Padded("int64", value=7), offsets),
+        "frames": Window(EncodedImage(), offsets, allow_missing=True),
+    }
+    monkeypatch.setattr(module, "_BATCH_BYTES", 1)
+    with on_path(path):
+        [whole] = Loader(source, 9, features=features)
+        assert shown(read_columns(source, features)) == shown(whole)
+
+
+@pytest.mark.parametrize("path", ["native", "portable"])
 def test_an_empty_source_gives_empty_columns(tmp_path, path):
     with on_path(path):
         found = read_columns(write_file(tmp_path / "a.tfrecord", []), FEATURES)
@@ -133,3 +154,27 @@ def test_every_rank_gets_everything_even_in_a_running_loop(tmp_path, monkeypatch
 def test_a_mix_gives_one_epoch():
     mix = Mix([Slices({"id": [0]}), Slices({"id": [1, 2]})], [1, 1], epoch_size=600)
     assert np.bincount(read_columns(mix, IDS)["id"]).tolist() == [300, 150, 150]
+
+
+def test_a_mix_of_large_records_is_read_a_few_at_a_time(tmp_path, monkeypatch):
+    payloads = [example(number=ints(n), blob=strings(bytes(1 << 20))) for n in range(3)]
+    sources = [Slices({"id": [7]}), write_file(tmp_path / "a.tfrecord", payloads, "gzip")]
+    sizes, add = [], module.BatchJoiner.add
+
+    def note_and_add(joiner, batch):
+        sizes.append(len(batch["id"]))
+        add(joiner, batch)
+
+    monkeypatch.setattr(module.BatchJoiner, "add", note_and_add)
+    mix = Mix(sources, [1, 1], epoch_size=6, keys=[{}, {"id": "number"}])
+    assert read_columns(mix, IDS)["id"].tolist() == [7, 0, 7, 1, 7, 2]
+    assert max(sizes) <= 2
+
+
+def test_a_mix_of_images_of_different_sizes_is_refused(tmp_path, monkeypatch):
+    files = [
+        write_file(tmp_path / f"{n}.tfrecord", [example(image=strings(png(n)))]) for n in (2, 3)
+    ]
+    monkeypatch.setattr(module, "_BATCH_BYTES", 1)
+    with pytest.raises(DataError, match=r"'image' has the shape \(2, 2, 3\) at first"):
+        read_columns(Mix(files, [1, 1]), {"image": EncodedImage()})
