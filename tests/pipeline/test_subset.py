@@ -275,6 +275,22 @@ def test_chosen_records_do_not_pin_the_blocks_that_they_streamed_by_in(large):
         assert sum(len(block.data) for block in records.blocks) <= 8 / 7 * records.nbytes
 
 
+@pytest.mark.parametrize("path", ["native", "portable"])
+def test_damage_that_was_left_out_pins_no_block(tmp_path, path):
+    payloads = [example(id=ints(n), blob=strings(bytes(1000))) for n in range(200)]
+    file = Path(write_file(tmp_path / "a.tfrecord", payloads))
+    file.write_bytes(gzip.compress(flipped(file.read_bytes(), offsets_of(payloads)[5] + 100)))
+    with on_path(path):
+        opened = opening.open_source(Subset(file, [4, 6, 6, 199]), "auto", None)
+        reader, found = opened.read_span(Span(0), ReadOptions(), 0), []
+        while not reader.is_done:
+            records = reader.read()
+            assert sum(len(block.data) for block in records.blocks) <= records.nbytes
+            for row, payload in enumerate(records.payloads()):
+                found.append((records.origin(row).record, bytes(payload)))
+    assert found == [(n, payloads[n]) for n in (4, 6, 6, 199)]
+
+
 @pytest.fixture
 def scans(monkeypatch):
     scanned, real = [], scan.scan

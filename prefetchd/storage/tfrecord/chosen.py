@@ -159,10 +159,11 @@ def _end_of_run(numbers: Numbers) -> int:
 def _rows_of(records: Records, rows: Array, allocator: Allocator) -> Records:
     """Of one read. If much of its block is left out, they are copied, so that they don't pin it."""
     [block] = records.blocks
-    if block.faults or not block.data:
-        return records[rows]
     distinct, repeats = _distinct(rows)
     refs = records.refs.take(distinct, axis=0)
+    # Damage that was chosen counts against `max_skipped`, so it keeps few blocks whole.
+    if not block.data or (block.faults and refs[:, SIZE].min() < 0):
+        return records[rows]
     ends = refs[:, SIZE].cumsum()
     if 8 * (ends[-1] + FRAME_BYTES * len(refs)) < 7 * len(block.data):
         data = allocator.empty((ends.item(-1),), np.dtype(np.uint8)).data
