@@ -63,8 +63,3 @@ def parse_bounds(text: str, *, has_shards: bool = False) -> Bounds:
         # The last shard, -1, ends at the end and not at 0.
         bounds.append((bounds[0] or 0) + 1 or None)
     return Bounds(text, bounds[0], bounds[1], unit)
-
-
-def parse_slice(text: str, total: int) -> range:
-    """The records that `text` takes from `total`. It may be empty."""
-    return parse_bounds(text).within([total])

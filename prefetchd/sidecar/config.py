@@ -235,6 +235,8 @@ class _Reader:
             return np.lib.format.open_memmap(self._located(records), "r")
         except OSError as error:
             raise ValueError(os_error_text(error)) from None
+        except ValueError as error:
+            raise ValueError(f"{records!r} is not a saved array of numbers: {error}") from None
 
     def _tfds(self, name: Any, split: Any, data_dir: object = None) -> TFDS:
         # The config's folder takes the place of the working directory.

@@ -2,7 +2,11 @@
 
 import pytest
 
-from prefetchd.order.slices import parse_bounds, parse_slice
+from prefetchd.order.slices import parse_bounds
+
+
+def parse_slice(text, total):
+    return parse_bounds(text).within([total])
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,8 @@ def test_paths_through_a_link_mean_what_the_system_means(start, tmp_path, monkey
                 ('records = "half"', "streams.train.source.records: 'half' is not a slice"),
                 ("records = { stpo = 1 }", "streams.train.source.records: .* mean 'stop'"),
                 ('records = "no.npy"', "streams.train.source.records: No such file .*no.npy"),
+                ('records = "junk.npy"', "streams.train.source.records: 'junk.npy' is not a saved"),
+                ("records = { stop = true }", "streams.train.source.records: .* whole numbers"),
             ]
         ),
         ("32", '32\ntransform = "json"', 'streams.train.transform: .*"module:function"'),
@@ -139,6 +141,7 @@ def test_paths_through_a_link_mean_what_the_system_means(start, tmp_path, monkey
 def test_a_mistake_is_named(tmp_path, old, new, message):
     path = tmp_path / "c.toml"
     os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "junk.npy").write_text("1, 2, 3")
     path.write_text(GOOD.replace(old, new), "utf-8", "surrogateescape")
     with pytest.raises(ValueError, match=f"^{re.escape(str(path))}: {message}"):
         config.load(str(path))

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -74,14 +74,13 @@ class Subset(SourceRecipe):
 
 
 def _checked_slice(records: slice) -> slice:
-    try:
-        parts = (records.start, records.stop, records.step)
-        start, stop, step = (None if part is None else operator.index(part) for part in parts)
-    except TypeError:
+    parts = (records.start, records.stop, records.step)
+    if any(isinstance(part, bool) or not isinstance(part, SupportsIndex | None) for part in parts):
         raise TypeError(
             f"a slice needs whole numbers, not {records!r:.80}; "
             'for a share of the records, use a string such as ":90%"'
-        ) from None
+        )
+    start, stop, step = (None if part is None else operator.index(part) for part in parts)
     if step == 0:
         raise ValueError("a slice's step cannot be 0")
     return slice(start, stop, step)
