@@ -356,7 +356,8 @@ def test_a_record_without_the_key_is_empty_and_says_so(tmp_path, caplog):
     payloads = [example(tokens=ints(1, 2)), example(other=ints(9)), example(tokens=ints(3))]
     path = write_file(tmp_path / "a", payloads)
     assert read(Packed(path, "tokens", 2)) == expected(documents([2, 1]), 2)
-    assert "1 records have no feature 'tokens'" in caplog.text
+    assert "1 of the 3 records have no feature 'tokens'" in caplog.text
+    assert f"the first is record 1 of {path}" in caplog.text
     with pytest.raises(DataError, match="did you mean 'tokens'"):
         read(Packed(path, "token", 2))
     empty = write_file(tmp_path / "b", [example(tokens=ints()), example(other=ints(9))])
@@ -439,8 +440,15 @@ def test_misuse_is_refused_with_advice(tmp_path):
         (ValueError, "adds a column", lambda: read(source, features={"positions": Ragged("int8")})),
         (ValueError, "is a feature list", lambda: read(Packed(path, "list", 4))),
         (ValueError, "encoded bytes", lambda: read(Packed(path, "text", 4))),
-        (ValueError, "all must be", lambda: read(Mix([source, path], [1, 1]))),
-        (ValueError, "one length", lambda: read(Mix([source, Packed(path, "tokens", 5)], [1, 1]))),
     ]:
         with pytest.raises(error, match=text):
             call()
+
+
+@pytest.mark.parametrize("features", [None, {"tokens": Fixed("int64", (4,))}])
+def test_a_mix_names_the_source_that_is_not_packed_alike(tmp_path, features):
+    source = Packed(path := stored(tmp_path / "a", documents([4, 4])), "tokens", 4)
+    with pytest.raises(ValueError, match="source 2 of the Mix is Packed, but source 1 is not"):
+        read(Mix([path, path, Subset(source, [0])], [0, 1, 1]), features=features)
+    with pytest.raises(ValueError, match="rows of 4 values, but source 1 has rows of 5"):
+        read(Mix([source, Packed(path, "tokens", 5)], [1, 1]), features=features)

@@ -14,6 +14,7 @@ from ...codec.stored_keys import Keys, as_columns, as_stored, check_present
 from ...codec.summary import Summary
 from ...errors import DataError
 from .base import RecordSource, RowMaker
+from .packed import check_packed_alike
 from .steps import StepSource
 from .tfrecords import TFRecords
 
@@ -31,10 +32,12 @@ def settle_features(
     datasets: Sequence[RecordSource], given: Features | None, renamings: Sequence[Renaming] = ()
 ) -> tuple[Features, bool]:
     """The features, and whether they were inferred."""
-    renamings = renamings or [Renaming()] * len(datasets)
+    renamings = renamings or [Renaming(number) for number in range(len(datasets))]
+    maker = row_maker_of(datasets)
+    check_packed_alike({each.source: own for own, each in zip(datasets, renamings, strict=True)})
     if given:
         features, inferred = given, False
-    elif not (maker := row_maker_of(datasets)):
+    elif not maker:
         features, inferred = _find(datasets, renamings)
     elif any(keys for _, keys in renamings):
         features, inferred = _shared_by_rows(datasets, renamings)

@@ -75,8 +75,12 @@ class Lengths:
         # Whether any record holds `key` as a feature list.
         self.in_lists = any(each.header.in_lists for each in distinct)
         if self.lacking.any() and (self.faults == self.records).all():
-            file = int(self.lacking.argmax())
-            raise self.fault(file, int((self.of_file(file) == LACKS_KEY).argmax()))
+            raise self.fault(*self.first_lacking())
+
+    def first_lacking(self) -> tuple[int, int]:
+        """The file and the number of the first record that lacks the key. There must be one."""
+        file = int((self.lacking > 0).argmax())
+        return file, int((self.of_file(file) == LACKS_KEY).argmax())
 
     def digest(self) -> bytes:
         """Of the key and all the lengths, for a fingerprint."""

@@ -49,9 +49,11 @@ class Packed(RowRecipe):
         if lengths.in_lists:
             raise ValueError(f"Packed needs a plain feature, but {self.key!r} is a feature list")
         if lengths.lacking.any():
+            path, record = lengths.origin(*lengths.first_lacking())
             logger.warning(
-                "%d records have no feature %r, so they give Packed no values",
-                *(lengths.lacking.sum(), self.key),
+                "%d of the %d records have no feature %r, so they give Packed no values; the "
+                "first is record %d of %s",
+                *(lengths.lacking.sum(), lengths.records.sum(), self.key, record, printable(path)),
             )
         if not self.whole:
             return PackedRows(JoinedLayout(lengths, self.length))
@@ -138,11 +140,28 @@ class PackedRows(RowSource):
         pad_to: int | None,
         inferred: bool,
     ) -> Decoder:
-        for other in (source.row_maker() for source in sources):
-            if not isinstance(other, PackedRows) or other.row_length != self.row_length:
-                raise ValueError("if a Mix has a Packed source, all must be, and of one length")
         return Decoder(features, pad_to, columns=packed_columns(features, self.row_length))
 
     def _marked(self, inner_file: int) -> Array:
         """A record without the feature is empty, as `Ragged` has it."""
         return np.flatnonzero(self.lengths.of_file(inner_file) < LACKS_KEY)
+
+
+def check_packed_alike(sources: dict[int, RecordSource]) -> None:
+    """A batch has one shape. `sources` are those of a Mix, by their numbers."""
+    makers = {number: source.row_maker() for number, source in sources.items()}
+    lengths = {n: each.row_length for n, each in makers.items() if isinstance(each, PackedRows)}
+    if not lengths:
+        return
+    first, length = next(iter(lengths.items()))
+    for number in sources:
+        if number not in lengths:
+            raise ValueError(
+                f"source {first} of the Mix is Packed, but source {number} is not; all must be, "
+                f"so wrap it in Packed(source, key, {length})"
+            )
+        if lengths[number] != length:
+            raise ValueError(
+                f"source {first} of the Mix has rows of {length} values, but source {number} has "
+                f"rows of {lengths[number]}; give every Packed the same length"
+            )
