@@ -366,3 +366,27 @@ def test_the_formats_of_version_1(tmp_path):
     assert entry_starting(b"PFDLENGS").read_bytes() == entry(b"PFDLENGS", header) + table
     derived = b'{"name":"rows v1","origin":%s,"value":[2,3]}' % totals
     assert entry_starting(b"PFDDERIV").read_bytes() == entry(b"PFDDERIV", derived)
+
+
+def test_marks_do_not_depend_on_the_blocks_of_the_scan(tmp_path, monkeypatch):
+    payloads = [b"\xff\xff", *documents([200] * 1000)]
+    path = write_file(tmp_path / "a", payloads)
+    path.write_bytes(flipped(path.read_bytes(), offsets_of(payloads)[900] + 20))
+    found = []
+    for memory in (None, 100_000):
+        monkeypatch.setenv("PREFETCHD_CACHE_DIR", str(tmp_path / f"cache-{memory}"))
+        lengths = opened(path, memory=memory)
+        found.append((listed(lengths), lengths.digest()))
+    assert found[0] == found[1]
+
+
+def test_the_digest_says_which_records_are_damaged_but_not_why(tmp_path, monkeypatch):
+    """A later release may tell other causes apart, and must still take today's states."""
+    path = write_file(tmp_path / "a", [b"\xff\xff", *documents([2])])
+    before = opened(path)
+    monkeypatch.setenv("PREFETCHD_CACHE_DIR", str(tmp_path / "other"))
+    monkeypatch.setattr(length_scan, "_MOST_CAUSES", 2)
+    after = opened(path)
+    assert listed(before) != listed(after) and before.digest() == after.digest()
+    moved = write_file(tmp_path / "b", [*documents([2]), b"\xff\xff"])
+    assert opened(moved).digest() != before.digest()

@@ -32,24 +32,28 @@ class LengthCounter:
 
     def count(self, records: Records) -> Array:
         lengths = np.empty(len(records), LENGTH)
-        for row, fault in records.faults().items():
-            lengths[row] = self._mark(fault.cause)
-        sound = np.flatnonzero(records.refs[:, SIZE] >= 0)
-        if not len(sound):
-            return lengths
+        causes = {row: fault.cause for row, fault in records.faults().items()}
+        if len(sound := np.flatnonzero(records.refs[:, SIZE] >= 0)):
+            broken = self._count_sound(records, sound, lengths)
+            causes |= dict.fromkeys(broken, example.NOT_AN_EXAMPLE)
+        # In the file's order, so that the marks do not depend on where blocks end.
+        for row in sorted(causes):
+            lengths[row] = self._mark(causes[row])
+        if not self.causes[0] and len(lacking := np.flatnonzero(lengths == LACKS_KEY)):
+            payload = next(records[lacking[:1]].payloads())
+            present = example.parse_all(payload) or {}
+            self.causes[0] = list_keys(self._names[0], present)
+        return lengths
+
+    def _count_sound(self, records: Records, sound: Array, lengths: Array) -> list[int]:
+        """Fills in the lengths of these rows, and gives those of them that are no Examples."""
         cells, broken = self._finder.find(records if len(sound) == len(records) else records[sound])
         feature, steps = (cells[name] for name in self._names)
         has_steps = steps.kinds != ABSENT
         self.in_lists |= bool(has_steps.any())
         otherwise = np.where(feature.kinds == ABSENT, LACKS_KEY, feature.counts)
         lengths[sound] = np.where(has_steps, steps.counts, otherwise)
-        if broken:
-            lengths[sound[broken]] = self._mark(example.NOT_AN_EXAMPLE)
-        if not self.causes[0] and len(lacking := np.flatnonzero(lengths == LACKS_KEY)):
-            payload = next(records[lacking[:1]].payloads())
-            present = example.parse_all(payload) or {}
-            self.causes[0] = list_keys(self._names[0], present)
-        return lengths
+        return [sound.item(row) for row in broken]
 
     def _mark(self, cause: str) -> int:
         if cause not in self.causes:

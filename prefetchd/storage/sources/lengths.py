@@ -15,7 +15,7 @@ from ...machine import usable_cores
 from ...order.numbers import Numbers, as_array, shifted, simplest, taken
 from ...order.spans import Span
 from ...threads import parallel_map
-from ..index.length_file import LACKS_KEY, Totals
+from ..index.length_file import DAMAGED, LACKS_KEY, Totals
 from ..index.length_scan import LengthCounter
 from ..index.lengths import PAGE, UNUSABLE, ShardLengths, count_lengths, lacking_key, uncounted
 from ..index.scan import block_within, share_out
@@ -83,9 +83,15 @@ class Lengths:
         return file, int((self.of_file(file) == LACKS_KEY).argmax())
 
     def digest(self) -> bytes:
-        """Of the key and all the lengths, for a fingerprint."""
-        table = self._table.astype("<i8").tobytes()
-        return hashlib.blake2b(json.dumps(self.key).encode() + table, digest_size=16).digest()
+        """Of the key and all the lengths, for a fingerprint.
+
+        Saved states hold it, so it leaves out the causes of damage, whose wording may change.
+        """
+        table = self._table.astype("<i8")
+        for file in np.flatnonzero(self.faults > self.lacking).tolist():
+            table[file] = Totals.of(self.of_file(file).clip(DAMAGED))
+        named = json.dumps(self.key).encode() + table.tobytes()
+        return hashlib.blake2b(named, digest_size=16).digest()
 
     def of_file(self, file: int, start: int = 0, stop: int | None = None) -> Array:
         """The int32 lengths of some of a file's records, read-only. It reads the cache."""
