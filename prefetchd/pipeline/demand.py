@@ -63,6 +63,7 @@ def _sampled_demand(options: Options, source: OpenedSource, plan: Plan) -> Deman
         batch_bytes=decoded if source.decoder.is_direct else max(decoded, stored),
         costs=source.costs,
         whole_record_bytes=max(sample.whole_record_bytes for sample in source.samples),
+        unfinished_bytes=source.unfinished_bytes,
     )
 
 

@@ -38,6 +38,7 @@ class Demand(NamedTuple):
     batch_bytes: int
     costs: ReadCosts
     whole_record_bytes: int = 0  # the mean, where rows are cut from records
+    unfinished_bytes: int = 0  # of the records that wait for the rest of their rows
     is_certain: bool = False  # whether it allows for every record
     survey: Callable[[], "Demand"] | None = None  # gives a better one, slowly
 
@@ -138,7 +139,7 @@ class MemoryBudget:
     def _held(self) -> int:
         # A window is held until its last batch is parsed, by when the next has been drawn.
         largest = max(self._largest_record, self._largest_read)
-        return 2 * self._all_windows + 2 * self._batch + largest
+        return 2 * self._all_windows + 2 * self._batch + largest + self._demand.unfinished_bytes
 
     @property
     def _least(self) -> int:
@@ -268,6 +269,8 @@ class MemoryBudget:
             parts += f" and buckets of {format_bytes(sorting)}"
         if self._largest_record > batch // 2:
             parts += f" and a record of {format_bytes(self._largest_record)}"
+        if (unfinished := self._demand.unfinished_bytes) > batch:
+            parts += f" and {format_bytes(unfinished)} of records that are being packed"
         if self._demand.is_certain:
             enough, doubt = 1.15 * self._least + _THREADS_BYTES, ""
         else:

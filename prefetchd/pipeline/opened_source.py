@@ -79,10 +79,19 @@ class OpenedSource:
     @property
     def lanes(self) -> int:
         """How many are read at once."""
-        plan = self.plan
-        if plan.shuffle == "global":
-            return 1
-        return sum(max(1, min(plan.most_lanes, source.files)) for source in plan.sources)
+        return 1 if self.plan.shuffle == "global" else sum(self._lanes_by_source)
+
+    @property
+    def unfinished_bytes(self) -> int:
+        """Of the records that all the lanes hold until their rows are complete."""
+        if self.plan.shuffle == "global":
+            return 0
+        pairs = zip(self._lanes_by_source, self.samples, strict=True)
+        return sum(lanes * sample.unfinished_bytes for lanes, sample in pairs)
+
+    @property
+    def _lanes_by_source(self) -> list[int]:
+        return [max(1, min(self.plan.most_lanes, source.files)) for source in self.plan.sources]
 
     def counted_plan(self) -> Plan:
         """It may take a scan."""

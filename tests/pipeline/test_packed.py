@@ -452,3 +452,16 @@ def test_a_mix_names_the_source_that_is_not_packed_alike(tmp_path, features):
         read(Mix([path, path, Subset(source, [0])], [0, 1, 1]), features=features)
     with pytest.raises(ValueError, match="rows of 4 values, but source 1 has rows of 5"):
         read(Mix([source, Packed(path, "tokens", 5)], [1, 1]), features=features)
+
+
+def test_memory_must_hold_the_records_of_a_group(tmp_path):
+    """They weigh far more than their rows if they have a large feature that is not read."""
+    docs, image = documents([3, 1, 2, 2] * 64), strings(bytes(40_000))
+    path = write_file(tmp_path / "a", [example(tokens=ints(*doc), image=image) for doc in docs])
+    assert read(Packed(path, "tokens", 4), memory="6MB") == expected(docs, 4)
+    whole = Packed(path, "tokens", 4, whole=True)
+    with pytest.raises(ValueError, match=r"10\.\d MB of records that are being packed") as raised:
+        read(whole, memory="6MB")
+    advised = str(raised.value).split('"')[1]
+    assert read(whole, memory=advised) == expected(docs, 4, whole=True)
+    assert len(read(whole, memory="6MB", shuffle="global")) == 128

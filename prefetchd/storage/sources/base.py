@@ -32,6 +32,8 @@ class Sample(NamedTuple):
     unheld_bytes: int = 0
     # Where rows are cut from records, the rest is about rows, and this is the mean record's size.
     whole_record_bytes: int = 0
+    # Of the records that a file's reader holds until their rows are complete.
+    unfinished_bytes: int = 0
 
 
 class ReadCosts(NamedTuple):

@@ -15,7 +15,7 @@ from ...codec.specs import FeatureList, Features, Fixed, Padded, Ragged
 from ...errors import DataError, printable
 from ...order.pieces import Pieces
 from ..index.length_file import LACKS_KEY
-from .base import Opener, RecordSource
+from .base import Opener, RecordSource, Sample
 from .lengths import Lengths, open_lengths
 from .mix import Source
 from .packed_layouts import JoinedLayout, WholeLayout
@@ -96,6 +96,11 @@ class PackedRows(RowSource):
     def describe(self) -> tuple[str, bytes]:
         how = "whole records" if isinstance(self._layout, WholeLayout) else "joined records"
         return f"{self.total()} rows of {self.row_length} from {how}", self.lengths.digest()
+
+    def sample(self, with_keys: bool = False) -> Sample:
+        sample = super().sample(with_keys)
+        rows = min(self._layout.rows_filled_together, int(self._counts.max(initial=0)))
+        return sample._replace(unfinished_bytes=rows * sample.payload_bytes)
 
     def pieces_of(self, inner_file: int, rows: Array) -> Pieces:
         return self._layout.pieces_of(inner_file, rows)

@@ -17,7 +17,7 @@ _BRIDGED_RECORDS = 8192
 
 
 class JoinedLayout:
-    open_rows = 1
+    open_rows = rows_filled_together = 1
 
     def __init__(self, lengths: Lengths, row_length: int) -> None:
         self.lengths = lengths
@@ -47,8 +47,9 @@ class WholeLayout:
     def __init__(self, lengths: Lengths, row_length: int) -> None:
         self.lengths = lengths
         self.row_length = row_length
+        self.rows_filled_together = group_values(row_length) // row_length + 2
         # A group has no more, since no two of its rows would fit into one.
-        self.open_rows = 2 * (group_values(row_length) // row_length + 2)
+        self.open_rows = 2 * self.rows_filled_together
         # For each file that has been read: the records and the rows before each group.
         self._groups: dict[int, tuple[Array, Array]] = {}
         name = f"whole rows of {row_length} in order {ORDER_VERSION}"
