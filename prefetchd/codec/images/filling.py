@@ -137,10 +137,11 @@ class ImageFiller:
             pixels = decoder.decode(files[row])
             found = pixels.shape[0], pixels.shape[1]
             if not self._accepts(found):
+                resizing = dataclasses.replace(spec, resize=True)
                 raise BadImage(
                     f"the image's (height, width) is {found}, and not {spec.size}; in features=, "
-                    'keep its size with EncodedImage("stored"), or resize it with '
-                    f"{dataclasses.replace(spec, resize=True)!r}"
+                    f"keep its size with {dataclasses.replace(resizing, size=STORED)!r}, "
+                    f"or resize it with {resizing!r}"
                 )
             out = canvas.row(row, found)
             part, flip, place = placement(spec, *found, keys[row])
