@@ -8,6 +8,7 @@ from ..example import StoredName
 from .annotations import BoxesColumn, MaskColumn
 from .base import Column, Rows, Sizes, Weight
 from .cells import Cells
+from .defaults import DefaultedColumn
 from .images import ImageColumn
 from .lists import ListColumn
 from .shaped import ShapedRawColumn, ShapedTensorColumn, ShapedValueColumn
@@ -32,6 +33,9 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
         case specs.Padded():
             lengths = f"{name}_step_length" if in_lists else f"{name}_length"
             return PaddedColumn(name, stored_name, spec, lengths)
+        case specs.Raw() if spec.default is not None:
+            required = dataclasses.replace(spec, default=None)
+            return DefaultedColumn(column_for(name, required), spec.default)
         case specs.Raw() if not specs.is_fixed(spec.shape):
             return ShapedRawColumn(name, stored_name, spec)
         case specs.Raw():

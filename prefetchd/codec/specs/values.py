@@ -101,13 +101,15 @@ class Raw(Spec):
 
     One axis may be None, and follows from the size. A str names the int64 feature that holds an
     axis, or the whole shape. The column then holds an array for each row. With
-    `compression="zlib"`, the string is inflated first.
+    `compression="zlib"`, the string is inflated first. `default` stands in for a missing feature:
+    one number that fills the row, or `()` for an empty array where the shape varies.
     """
 
     dtype: Any
     shape: Any
     _: KW_ONLY
     compression: str | None = None
+    default: Any = None
 
     def _normalised(self) -> dict[str, Any]:
         dtype, shape = numpy_dtype(self.dtype), self.shape
@@ -119,7 +121,19 @@ class Raw(Spec):
             raise ValueError(f'compression must be None or "zlib", not {self.compression!r}')
         if not isinstance(shape, str):
             check_inferable(shape := checked_axes(shape, dtype.itemsize, named=True))
-        return {"dtype": name, "shape": shape}
+        return {"dtype": name, "shape": shape, "default": self._checked_default(dtype.name, shape)}
+
+    def _checked_default(self, dtype: str, shape: Any) -> Any:
+        if self.default is None:
+            return None
+        if numpy_dtype(self.dtype).kind not in "biuf":
+            raise ValueError(f'a default needs an integer or float dtype, or "bool", not {dtype}')
+        values = fitted(self.default, dtype, "default")
+        varies = isinstance(shape, str) or not all(isinstance(axis, int) for axis in shape)
+        if values.shape != ((0,) if varies else ()):
+            wanted = "(), since the shape varies" if varies else "one number"
+            raise ValueError(f"default must be {wanted}, not {self.default!r:.80}")
+        return () if varies else values.item()
 
     @property
     def shape_keys(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The specs that decode TFDS's leaves."""
 
+import functools
 import importlib.util
 import logging
 import math
@@ -81,12 +82,13 @@ def _values(leaf: Leaf) -> Spec:
 
 
 def _fixed(leaf: Leaf) -> Spec:
-    default = _filler(leaf) if leaf.is_optional and not leaf.sequences else None
-    return Fixed(leaf.dtype, leaf.shape, default, wrap=leaf.dtype == "uint64")
+    return Fixed(leaf.dtype, leaf.shape, _filler(leaf), wrap=leaf.dtype == "uint64")
 
 
 def _filler(leaf: Leaf) -> Any:
-    """What tf.data gives for an absent value."""
+    """What tf.data gives for an absent value, or None if the value must be there."""
+    if not leaf.is_optional or leaf.sequences or leaf.dtype.startswith(("bfloat", "complex")):
+        return None
     if None in leaf.shape:
         return ()
     if "int" in leaf.dtype:
@@ -98,10 +100,10 @@ def _filler(leaf: Leaf) -> Any:
 
 def _raw(leaf: Leaf) -> Spec:
     compression = "zlib" if leaf.encoding == "zlib" else None
+    spec = functools.partial(Raw, leaf.dtype, compression=compression, default=_filler(leaf))
     if _has_stored_shape(leaf):
-        key = leaf.key
-        return Raw(leaf.dtype, f"{key}/shape", compression=compression, key=f"{key}/value")
-    return Raw(leaf.dtype, leaf.shape, compression=compression)
+        return spec(f"{leaf.key}/shape", key=f"{leaf.key}/value")
+    return spec(leaf.shape)
 
 
 def _image(leaf: Leaf) -> Spec:

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -103,6 +104,35 @@ def test_an_absent_optional_value_gets_the_filler_of_tf_data(source, path_kind):
         RandomAccess(source({"n": tensor("int8")}))[0]
 
 
+@pytest.mark.parametrize(("encoding", "pack"), [("bytes", bytes), ("zlib", zlib.compress)])
+def test_an_absent_encoded_tensor_gets_the_same_filler(source, path_kind, encoding, pack):
+    shapes = {"pair": [2], "open": [None], "both": [None, None]}
+    features = {k: tensor("int16", shape, encoding, optional=True) for k, shape in shapes.items()}
+    features["flag"] = tensor("bool", (), encoding, optional=True)
+    data = strings(pack(np.array([1, 2], "<i2").tobytes()))
+    full = {"pair": data, "open": data, "both/value": data, "both/shape": ints(2, 1)}
+    full["flag"] = strings(pack(b"\1"))
+    made = source(features, {}, full, {}, full | {"pair": strings(pack(b"odd"))})
+    batches = iter(Loader(made, 2))
+    batch = next(batches)
+    assert {name: [row.tolist() for row in rows] for name, rows in batch.items()} == {
+        "pair": [[-32768, -32768], [1, 2]],
+        "open": [[], [1, 2]],
+        "both": [[], [[1], [2]]],
+        "flag": [False, True],
+    }
+    with pytest.raises(DataError, match="record 3.*'pair'.* 3 bytes"):
+        next(batches)
+    alone = RandomAccess(made)[0]
+    assert (alone["pair"].tolist(), alone["both"].dtype) == ([-32768] * 2, np.int16)
+
+
+@pytest.mark.parametrize(("shape", "default"), [((2,), ()), ((2,), 300), ((None,), 0), ("s", 0)])
+def test_a_default_must_suit_its_raw(shape, default):
+    with pytest.raises(ValueError, match="default"):
+        Raw("int8", shape, default=default)
+
+
 def test_what_cannot_be_decoded_comes_as_stored(source, caplog):
     features = {
         "custom": {"pythonClassName": "never.imported.Mesh", "jsonFeature": {"json": "{}"}},
@@ -149,7 +179,7 @@ def test_an_image_of_another_size_is_never_resized_unasked(source, path_kind, fo
     assert RandomAccess(made)[0]["x"].shape[-3:] == (8, 8, 3)
     with pytest.raises(DataError, match=r"record 1.*'x'.*is \(16, 8\), and not \(8, 8\)") as caught:
         list(Loader(made, 2))
-    assert "resize it with EncodedImage((8, 8))" in str(caught.value)
+    assert 'EncodedImage("stored"), or resize it with EncodedImage((8, 8))' in str(caught.value)
     [batch] = Loader(made, 2, features={"x": EncodedImage((8, 8))})
     assert batch["x"].shape == (2, 8, 8, 3)
 
