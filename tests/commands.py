@@ -8,6 +8,8 @@ import sys
 from click.testing import CliRunner
 
 from prefetchd.cli import main
+from prefetchd.tools.common.inputs import Inputs
+from prefetchd.tools.inspect.inspection import examine
 
 PROGRAM = [sys.executable, "-m", "prefetchd"]
 
@@ -51,3 +53,8 @@ def pasted(text):
 def files_in(folder):
     """Every file's content, hidden ones too."""
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def inspect(source):
+    """What `prefetchd inspect` finds in plain files, before it is printed."""
+    return examine(Inputs(source, "auto", None))

@@ -3,7 +3,7 @@ import pytest
 
 from prefetchd import Fixed, Loader, Mix, Writer
 from prefetchd.codec import sortedness
-from prefetchd.tools.inspect.inspection import inspect
+from tests.commands import inspect
 
 SORTED = np.arange(4000) // 200
 

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from prefetchd import DataError, Writer, convert, pack, read_records, verify
 from prefetchd.storage.tfrecord.compression import detect
-from prefetchd.tools.inspect.inspection import inspect
-from tests.commands import files_in
+from tests.commands import files_in, inspect
 from tests.pictures import write_pets
 from tests.support import (
     COMPRESSIONS,

@@ -15,7 +15,7 @@ from prefetchd import (
 )
 from prefetchd.storage.filesystems.local import LocalStream
 from prefetchd.tools.head.records import head
-from prefetchd.tools.inspect.inspection import inspect
+from tests.commands import inspect
 from tests.pictures import write_pets
 from tests.support import (
     example,

@@ -30,8 +30,7 @@ from prefetchd.codec.example import NOTHING, STEPS, StoredName, parse_all
 from prefetchd.codec.spec_dicts import from_dicts
 from prefetchd.tools.common.inputs import Inputs
 from prefetchd.tools.inspect import sampling
-from prefetchd.tools.inspect.inspection import inspect
-from tests.commands import pasted, run
+from tests.commands import inspect, pasted, run
 from tests.pictures import encoded, noise
 from tests.support import example, floats, ints, steps, strings, write_file
 

@@ -8,11 +8,10 @@ from ...codec.records import SIZE
 from ...codec.specs import MAX_FEATURES, EncodedImage, FeatureList, Features, Payload
 from ...codec.summary import Summary
 from ...errors import DataError
-from ...storage.filesystems.base import File, StorageOptions
+from ...storage.filesystems.base import File
 from ...storage.sources.base import spread_over
 from ...storage.sources.tfrecords import TFRecords
 from ...storage.tfrecord.compression import Compression
-from ...storage.tfrecord.discovery import Paths
 from ..common.inputs import Inputs
 from .features import Feature, describe_features, is_plausible_name, sorted_feature
 from .sampling import take_sample
@@ -41,15 +40,11 @@ class Inspection:
     passed_over: list[str]  # files and folders
 
 
-def inspect(
-    source: Paths, *, compression: str | None = "auto", storage_options: StorageOptions = None
-) -> Inspection:
-    """Reads all of a data set under 32 MB, and a sample of a larger one."""
-    return examine(Inputs(source, compression, storage_options))
-
-
 def examine(inputs: Inputs, declared: Features | None = None) -> Inspection:
-    """With `declared` features, none are suggested."""
+    """Reads all of a data set under 32 MB, and a sample of a larger one.
+
+    With `declared` features, none are suggested.
+    """
     sample = take_sample(inputs)
     if sample.faults.count and not len(sample.records):
         raise sample.faults.listed[0]
