@@ -57,9 +57,6 @@ def numbers(
 def blobs(blocks: list[_Buffer], cells: _Buffer, out: _Buffer, prefix: bytes, /) -> list[int]:
     """Copy each cell's one string, less `prefix`, to its row. Lists the rows that do not fit."""
 
-def joined(blocks: list[_Buffer], cells: _Buffer, out: _Buffer, /) -> None:
-    """Copy the cells' bytes end to end. They must fill `out`."""
-
 def strings(blocks: list[_Buffer], cells: _Buffer, /) -> list[bytes]: ...
 def steps(blocks: list[_Buffer], cells: _Buffer, widths: _Buffer, out: _Buffer, /) -> None:
     """A cell for each step. A plain feature is cut into steps of its width, or not cut for 0."""
@@ -67,8 +64,8 @@ def steps(blocks: list[_Buffer], cells: _Buffer, widths: _Buffer, out: _Buffer, 
 def rebase(refs: _Buffer, out: _Buffer, at: int, first_block: int, /) -> None:
     """Copy refs to row `at` of `out`, renumbering their blocks."""
 
-def compact(block: _Buffer, refs: _Buffer, out: _Buffer, /) -> None:
-    """Copy these payloads of one block end to end, to fill `out`."""
+def compact(blocks: list[_Buffer], refs: _Buffer, out: _Buffer, /) -> None:
+    """Copy the bytes that the refs point at end to end, to fill `out`."""
 
 def split(columns: dict[str, Any], count: int, /) -> list[dict[str, Any]]:
     """For each `i` below `count`, a dict of every column's item `i`."""

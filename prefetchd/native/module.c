@@ -279,26 +279,6 @@ static PyObject *py_blobs(PyObject *self, PyObject *args) {
     return flagged_rows(unfit, count);
 }
 
-static PyObject *py_joined(PyObject *self, PyObject *args) {
-    BUFFERS(blocks);
-    VIEW(table);
-    VIEW(out);
-    if (!PyArg_ParseTuple(args, "O&y*w*", list_of_buffers, &blocks, &table, &out) ||
-        acquire_cells(&blocks, &table) < 0)
-        return NULL;
-    size_t at = 0, room = (size_t)out.len;
-    bool fits = true;
-    RELEASE_GIL_IF(out.len > BRIEF_BYTES);
-    for (const cell *c = table.buf, *end = c + ROWS(table, cell); fits && c < end; c++) {
-        slice data = cell_data(&blocks, c);
-        if ((fits = data.size <= room - at) && data.size)
-            memcpy((uint8_t *)out.buf + at, data.data, data.size);
-        at += data.size;
-    }
-    RETAKE_GIL();
-    return fits && at == room ? Py_NewRef(Py_None) : refuse("column");
-}
-
 static PyObject *py_strings(PyObject *self, PyObject *args) {
     BUFFERS(blocks);
     VIEW(table);
@@ -355,22 +335,27 @@ static PyObject *py_rebase(PyObject *self, PyObject *args) {
 }
 
 static PyObject *py_compact(PyObject *self, PyObject *args) {
-    VIEW(block);
+    BUFFERS(blocks);
     VIEW(table);
     VIEW(out);
-    if (!PyArg_ParseTuple(args, "y*y*w*", &block, &table, &out)) return NULL;
+    if (!PyArg_ParseTuple(args, "O&y*w*", list_of_buffers, &blocks, &table, &out)) return NULL;
     const record_ref *refs = table.buf;
-    size_t count = ROWS(table, record_ref), done = 0;
-    int64_t at = 0;
+    size_t count = ROWS(table, record_ref);
+    int64_t total = 0;
+    for (size_t i = 0; i < count; total += refs[i++].size) {
+        Py_buffer *block = acquire(&blocks, refs[i].block, PyBUF_SIMPLE);
+        if (!block || !within(refs[i].start, refs[i].size, block->len) ||
+            !within(total, refs[i].size, out.len))
+            return refuse("refs");
+    }
+    if (total != out.len) return refuse("refs");
     RELEASE_GIL_IF(out.len > BRIEF_BYTES);
-    for (; done < count; done++) {
-        int64_t start = refs[done].start, size = refs[done].size;
-        if (!within(start, size, block.len) || !within(at, size, out.len)) break;
-        memmove((uint8_t *)out.buf + at, (const uint8_t *)block.buf + start, (size_t)size);
-        at += size;
+    for (size_t i = 0, at = 0; i < count; at += (size_t)refs[i++].size) {
+        const uint8_t *block = blocks.views[refs[i].block].buf;
+        if (refs[i].size)
+            memmove((uint8_t *)out.buf + at, block + refs[i].start, (size_t)refs[i].size);
     }
     RETAKE_GIL();
-    if (done < count || at != out.len) return refuse("refs");
     Py_RETURN_NONE;
 }
 
@@ -506,7 +491,7 @@ static PyMethodDef methods[] = {
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
-    METHOD(unfilter), METHOD(blend), METHOD(joined),
+    METHOD(unfilter), METHOD(blend),
     METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off), METHOD(compact),
     METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), METHOD(split),
     METHOD(arrange), METHOD(misfits), METHOD(cut), METHOD(pack_rows),

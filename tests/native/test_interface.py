@@ -38,10 +38,19 @@ def test_a_ref_outside_its_block(ref, count):
         parse(refs, out)
 
 
-@pytest.mark.parametrize(("start", "size", "room"), [(1, 4, 4), (-1, 1, 1), (0, 4, 3), (0, 3, 4)])
-def test_payloads_that_do_not_fill_their_copy(start, size, room):
-    with pytest.raises(ValueError, match="inconsistent refs"):
-        ext.compact(b"abcd", table(0, start, size, 0), bytearray(room))
+@pytest.mark.parametrize(
+    ("block", "start", "size", "room"),
+    [(0, 1, 4, 4), (0, -1, 1, 1), (0, 0, 4, 3), (0, 0, 3, 4), (0, 0, -1, 0), (1, 0, 4, 4)],
+)
+def test_payloads_that_do_not_fill_their_copy(block, start, size, room):
+    with pytest.raises(ValueError, match="inconsistent"):
+        ext.compact([b"abcd"], table(block, start, size, 0), bytearray(room))
+
+
+def test_payloads_of_several_blocks_are_copied_in_order():
+    refs = np.array([[1, 1, 2, 0], [0, 4, 0, 0], [0, 0, 3, 0]])
+    ext.compact([b"abcd", b"xyz"], refs, out := bytearray(5))
+    assert out == b"yzabc"
 
 
 def test_a_split_past_the_end_of_a_column():
@@ -60,7 +69,6 @@ def test_a_cell_outside_its_block(cell):
     calls = [
         lambda: ext.numbers([PAYLOAD], cells, out, 8, True, -1),
         lambda: ext.blobs([PAYLOAD], cells, out, b""),
-        lambda: ext.joined([PAYLOAD], cells, out),
         lambda: ext.strings([PAYLOAD], cells),
         lambda: ext.steps([PAYLOAD], cells, np.ones(len(cells), np.int64), out),
     ]

@@ -69,7 +69,7 @@ def _copy_out(buffers: list[object], table: Array) -> Array:
     table[rows, START] = starts + (ends - sizes - run_starts)[opens_run.cumsum() - 1]
     data = _FRESH_MEMORY.empty((int(ends[-1]),), np.dtype(np.uint8))
     blocks, offsets = np.divmod(run_starts, 1 << _BLOCK_SHIFT)
-    native.ext.joined(buffers, _blobs(blocks, offsets, sizes), data)
+    native.ext.compact(buffers, _refs(blocks, offsets, sizes), data)
     return data
 
 
@@ -93,15 +93,14 @@ def gathered_rows(tables: list[Array], which: Array, rows: Array) -> Array:
     out = np.empty((len(rows), tables[0].shape[1]), np.int64)
     if native.enabled():
         size = out.shape[1] * out.itemsize
-        native.ext.joined(list(tables), _blobs(which, rows * size, size), byte_view(out))
+        native.ext.compact(list(tables), _refs(which, rows * size, size), byte_view(out))
     else:
         for number, table in enumerate(tables):
             out[which == number] = table[rows[which == number]]
     return out
 
 
-def _blobs(blocks: Array, starts: Array, sizes: Array | int) -> Array:
-    table = np.empty((len(blocks), CELL_WIDTH), np.int64)
-    table[:, BLOCK], table[:, START], table[:, SIZE] = blocks, starts, sizes
-    table[:, COUNT], table[:, KIND] = 1, BYTES
-    return table
+def _refs(blocks: Array, starts: Array, sizes: Array | int) -> Array:
+    refs = np.zeros((len(blocks), 4), np.int64)
+    refs[:, BLOCK], refs[:, START], refs[:, SIZE] = blocks, starts, sizes
+    return refs

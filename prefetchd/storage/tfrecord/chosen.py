@@ -168,7 +168,7 @@ def _rows_of(records: Records, rows: Array, allocator: Allocator) -> Records:
     if 8 * (ends[-1] + FRAME_BYTES * len(refs)) < 7 * len(block.data):
         data = allocator.empty((ends.item(-1),), np.dtype(np.uint8)).data
         if native.enabled():
-            native.ext.compact(block.data, refs, data)
+            native.ext.compact([block.data], refs, data)
         else:
             data[:] = b"".join(Records([block], refs).payloads())
         locate, starts = block.locate, refs[:, START].copy()
