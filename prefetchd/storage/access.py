@@ -101,6 +101,8 @@ class RandomAccess:
     def _open(self) -> None:
         self._dataset: RecordSource = open_source(self._source, "auto", self._storage_options)
         self._dataset.prepare_numbers()
+        if maker := self._dataset.row_maker():
+            maker.warn_of_rowless_faults()
         features, inferred = settle_features([self._dataset], self._given)
         self._decoder = decoder_for([self._dataset], features, None, inferred)
         self._length = self._dataset.total()

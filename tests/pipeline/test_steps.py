@@ -167,8 +167,27 @@ def test_an_error_comes_after_the_batches_before_it(tmp_path):
     assert ids_of(next(iterator)) + ids_of(next(iterator)) == ids_in(2, 4)
     with pytest.raises(DataError, match="record 1"):
         next(iterator)
-    with pytest.raises(DataError, match="record 1"):
-        RandomAccess(Steps(path), features=STEP_IDS)[4]
+
+
+def test_random_access_warns_of_records_with_no_rows_and_gives_every_sound_one(tmp_path, caplog):
+    path = write_file(tmp_path / "a.tfrecord", [EPISODES[2], b"\xff", EPISODES[3], b"\xff"])
+    steps = RandomAccess(Subset(Steps(path), "2:"), features=STEP_IDS)
+    assert [item["id"] for item in steps] == (ids_in(2, 4) + ids_in(3, 6))[2:]
+    [warning] = caplog.messages
+    assert "2 in all" in warning and "a.tfrecord, record 1" in warning
+    rows = RandomAccess(Packed(path, "steps/id", 5))
+    assert flat(row["steps/id"].tolist() for row in rows) == ids_in(2, 4) + ids_in(3, 6)
+
+
+def test_random_access_raises_only_for_the_rows_of_a_record_that_decays(tmp_path):
+    path = write_file(tmp_path / "a.tfrecord", EPISODES)
+    steps = RandomAccess(Steps(path), features=STEP_IDS)
+    rows = RandomAccess(Packed(path, "steps/id", 5))
+    replace_unnoticed(path, flipped(path.read_bytes(), offsets_of(EPISODES)[1] + 50))
+    assert (steps[4]["id"], steps[35]["id"], rows[7]["steps/id"][0]) == (4, 2000, 2000)
+    for data, number in ((steps, 5), (steps, 34), (rows, 1)):
+        with pytest.raises(DataError, match=r"record 1.*CRC"):
+            data[number]
 
 
 def test_a_misfit_step_costs_only_the_rows_that_read_it(tmp_path, path_kind):

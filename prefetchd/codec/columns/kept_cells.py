@@ -6,7 +6,7 @@ import numpy as np
 
 from ... import native
 from ..arrays import Array, BufferPool, byte_view
-from ..example import ABSENT, BYTES, NOTHING
+from ..example import ABSENT, NOTHING
 from ..records import BLOCK, SIZE, START
 from .cells import CELL_WIDTH, COUNT, KIND, Cells, NativeCells, PortableCells
 from .typed_arrays import ExactCells, stored_cell

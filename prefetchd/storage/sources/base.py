@@ -89,6 +89,9 @@ class RowMaker(Protocol):
     ) -> Decoder:
         """For batches from `sources`. Their rows are of its own kind, or else plain records."""
 
+    def warn_of_rowless_faults(self) -> None:
+        """Logs the records that were damaged when counted, so that no sound row reports them."""
+
 
 class RecordSource(ABC):
     # Of files whose spans can be read in sequence. With none, records are only read by number.

@@ -1,6 +1,7 @@
 """What `Steps` and `Packed` share: rows that are cut from records, by each record's length."""
 
 import itertools
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +26,8 @@ from .mix import Mix, Source, checked_source
 from .row_reader import RowReader, whole_records
 from .slices import Slices
 from .subset import Subset
+
+logger = logging.getLogger("prefetchd")
 
 # About so many pieces are worked out at a time.
 _PIECES_AT_ONCE = 1 << 15
@@ -70,10 +73,10 @@ class RowSource(MappedSource):
         super().__init__(lengths.source, np.flatnonzero(has_rows), counts[has_rows])
         self.lengths = lengths
         self._marks: dict[int, Array] = {}
+        self._reports_marks = bool(lengths.faults.any())
         self._sample: Sample | None = None  # the latest, so that reading never waits for one
-        for file in [] if self.file_count else np.flatnonzero(lengths.faults).tolist():
-            if len(marked := self._marked(file)):
-                raise lengths.fault(file, marked.item(0))
+        if not self.file_count and (fault := self._first_mark()):
+            raise fault
 
     @abstractmethod
     def pieces_of(self, inner_file: int, rows: Array) -> Pieces:
@@ -129,6 +132,16 @@ class RowSource(MappedSource):
             )
             faults.setdefault(row, records.error(row, cause, key if length >= -1 else None))
         return faults
+
+    def warn_of_rowless_faults(self) -> None:
+        self._reports_marks = False
+        if fault := self._first_mark():
+            count = sum(map(len, map(self._marked, np.flatnonzero(self.lengths.faults).tolist())))
+            logger.warning(
+                "leaving out damaged records, which have no rows (%d in all). The first is %s",
+                count,
+                fault,
+            )
 
     def row_maker(self) -> RowMaker:
         return self
@@ -207,7 +220,7 @@ class RowSource(MappedSource):
     ) -> Records:
         """The rows that have these numbers, with their reports."""
         rows, faults = self.make_rows(records, pieces, allocator)
-        reports = self._marks_before(numbers) if self.lengths.faults.any() else {}
+        reports = self._marks_before(numbers) if self._reports_marks else {}
         if faults:
             damaged = np.flatnonzero(np.isin(pieces.records, list(faults)))
             owners = pieces.edges.searchsorted(damaged, "right") - 1
@@ -244,6 +257,12 @@ class RowSource(MappedSource):
             columns = np.broadcast_arrays(self.first_rows[file] + rows, inner_file, records)
             table.append(np.stack(columns, axis=1))
         return np.concatenate(table)
+
+    def _first_mark(self) -> DataError | None:
+        for file in np.flatnonzero(self.lengths.faults).tolist():
+            if len(marked := self._marked(file)):
+                return self.lengths.fault(file, marked.item(0))
+        return None
 
     def _marked(self, inner_file: int) -> Array:
         return np.flatnonzero(self.lengths.of_file(inner_file) < 0)
