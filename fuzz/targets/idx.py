@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prefetchd.storage.index.other_tools import idx_text
+from prefetchd.storage.index.dali_idx import idx_text
 from tests.support import offsets_of
 
 from ..beside import NAME, PAYLOADS, check_beside

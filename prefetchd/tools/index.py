@@ -8,7 +8,7 @@ from ..errors import printable
 from ..storage.filesystems.atomic import write_whole
 from ..storage.filesystems.base import StorageOptions
 from ..storage.filesystems.locating import PathLike, locate
-from ..storage.index import other_tools
+from ..storage.index import dali_idx
 from ..storage.index.index_file import StoredOffsets
 from ..storage.index.lengths import ShardLengths, uncounted
 from ..storage.index.scan import index_shards, sure_offsets
@@ -80,7 +80,7 @@ def index(
             raise OSError(f"the index could not be saved in {shard.catalog.cache.folder}")
         if path is not None:
             store, path = locate(path, storage_options)
-            write_whole(store, path, other_tools.idx_text(sure_offsets(shard)))
+            write_whole(store, path, dali_idx.idx_text(sure_offsets(shard)))
             path = store.shown(path)
         known = shard.known or known
         was_scanned = is_new[number] or shard in newly_counted
@@ -107,7 +107,7 @@ def _idx_paths(shards: list[Shard], folder: PathLike | None) -> list[str]:
                 "file; `prefetchd convert` makes one"
             )
         parent = file.store.split(file.path)[0] if folder is None else os.fsdecode(folder)
-        paths.append(file.store.join(parent, other_tools.idx_names(file.basename)[0]))
+        paths.append(file.store.join(parent, dali_idx.idx_names(file.basename)[0]))
         if (owner := owners.setdefault(paths[-1], file.address)) != file.address:
             names = printable(f"{owner} and {file.address}")
             raise ValueError(f"{names} have the same name, so their .idx files need two folders")

@@ -13,8 +13,8 @@ from ..tfds.info import INFO_NAME, read_info
 from ..tfrecord.compression import Compression
 from ..tfrecord.metadata_names import metadata_name, metadata_names
 from ..tfrecord.names import parse_shard
+from . import dali_idx
 from . import index_file as index
-from . import other_tools
 from .cache import IndexCache
 from .index_file import BadIndex, Entry, ShardFacts, StoredOffsets
 
@@ -224,10 +224,10 @@ class Catalog:
 
     def _from_idx(self, file: File) -> Known | None:
         folder = file.store.split(file.path)[0]
-        for name in other_tools.idx_names(file.basename):
+        for name in dali_idx.idx_names(file.basename):
             if idx := file.store.find(file.store.join(folder, name)):
                 try:
-                    offsets = other_tools.read_idx(idx, file)
+                    offsets = dali_idx.read_idx(idx, file)
                 except _UNREADABLE as reason:
                     self.doubt(idx.name, reason)
                     continue
@@ -305,6 +305,6 @@ def _is_cut(file: File, entry: Entry) -> bool:
     if file.size < HEADER_BYTES:
         return True
     try:  # a compressed stream that is cut says so itself
-        return not entry.compression and other_tools.starts_agree(file, entry.offsets.load())
+        return not entry.compression and dali_idx.starts_agree(file, entry.offsets.load())
     except BadIndex:
         return False

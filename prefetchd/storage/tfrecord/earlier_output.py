@@ -11,8 +11,8 @@ from ...errors import DataError, printable
 from ...threads import parallel_map
 from ..filesystems.base import REMOTE_THREADS, Store
 from ..index import index_file
+from ..index.dali_idx import idx_names
 from ..index.index_file import BadIndex, Entry
-from ..index.other_tools import idx_names
 from . import recent_listings
 from .metadata_names import (
     clipped,

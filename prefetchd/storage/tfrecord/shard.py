@@ -8,8 +8,8 @@ from ...codec.arrays import Array
 from ...errors import DataError, printable
 from ..filesystems.base import File
 from ..index.catalog import Catalog, Change, Known, advice_on_change
+from ..index.dali_idx import starts_agree
 from ..index.index_file import BadIndex, StoredOffsets
-from ..index.other_tools import starts_agree
 from . import compression as compressions
 from .compression import Compression
 

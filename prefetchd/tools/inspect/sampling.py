@@ -6,7 +6,7 @@ from ...codec.framing import FRAME_BYTES
 from ...codec.records import SIZE, Records
 from ...errors import DataError
 from ...storage.filesystems.base import threads_for
-from ...storage.index.other_tools import idx_names
+from ...storage.index.dali_idx import idx_names
 from ...storage.sources.base import spread_over
 from ...storage.tfrecord.compression import Compression
 from ...storage.tfrecord.reader import ShardSpan

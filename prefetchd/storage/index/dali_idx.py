@@ -1,4 +1,4 @@
-"""The offsets that other tools left in DALI's `.idx`."""
+"""DALI's `.idx` files, which list the offsets of a file's records."""
 
 from collections.abc import Iterator
 
