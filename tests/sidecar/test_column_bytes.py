@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from prefetchd.codec.arrays import object_array
+from prefetchd.ipc.ring import Ring
 from prefetchd.sidecar import column_bytes
-from prefetchd.sidecar.server.ring import Ring
 
 
 @pytest.fixture
 def ring():
-    yield (ring := Ring(clients_write=True))
+    yield (ring := Ring(clients_write=True, refusal=MemoryError))
     ring.close()
 
 

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterator
 
 from ...errors import DataError, SidecarError, os_error_text, printable
+from ...ipc.ring import Ring
 from ...order.state import ResumePoint
 from ...pipeline.pipeline import Pipeline
 from ..config import Config, ConfigError
 from ..protocol import Message
-from .ring import Ring
-from .ring_batch import RingBatch
+from .ring_batch import RingBatch, ring_refusal
 from .sender import open_pipeline
 
 
@@ -36,7 +36,7 @@ def _opened(config: Config, name: str) -> Iterator[tuple[Pipeline, Ring]]:
     """Its errors name the file and the stream."""
     where = f"{config.path}: streams.{printable(name)}"
     try:
-        with contextlib.closing(Ring(clients_write=False)) as ring:
+        with contextlib.closing(Ring(clients_write=False, refusal=ring_refusal)) as ring:
             pipeline, _ = open_pipeline(config.streams[name].options, ring)
             with contextlib.closing(pipeline):
                 yield pipeline, ring

@@ -9,9 +9,9 @@ import struct
 import sys
 from collections.abc import Callable
 
+from ...ipc.ring import Segment
 from .. import protocol
 from ..protocol import Message, ProtocolError, Request
-from .ring import Segment
 
 logger = logging.getLogger(__name__)
 

@@ -1,9 +1,14 @@
 """A batch whose columns lie in the ring, where a client can map them."""
 
 from ...codec.arrays import Array, Batch
+from ...errors import SidecarError
+from ...ipc.ring import Ring, Segment
 from .. import column_bytes
 from ..column_bytes import Part, Schema
-from .ring import Ring, Segment
+
+
+def ring_refusal(reason: str) -> SidecarError:
+    return SidecarError(f"the ring {reason}; lower batch_size, or give the sidecar more")
 
 
 class RingBatch:

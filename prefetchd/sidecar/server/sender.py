@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ...codec.arrays import Batch
+from ...ipc.ring import Ring
 from ...order.state import ResumePoint
 from ...pipeline.delivery import Delivery, Run
 from ...pipeline.explain import explain, slow_stage
@@ -20,8 +21,7 @@ from ...threads import in_thread
 from .. import column_bytes, opened_features
 from ..protocol import Message, error_to_dict
 from .counters import StreamCounters
-from .ring import Ring
-from .ring_batch import RingBatch
+from .ring_batch import RingBatch, ring_refusal
 from .session import Limits, Session
 
 _GATHER_SECONDS = 0.008
@@ -60,7 +60,7 @@ class Sender:
 
     def __init__(self, options: Options, counters: StreamCounters) -> None:
         self.options = options
-        self.ring = Ring(clients_write=not self.is_shared)
+        self.ring = Ring(clients_write=not self.is_shared, refusal=ring_refusal)
         self.sessions: list[Session] = []
         self.pipeline: Pipeline | None = None
         self._counters = counters

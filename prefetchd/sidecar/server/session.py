@@ -3,12 +3,12 @@
 import secrets
 from typing import Any, NamedTuple
 
+from ...ipc.ring import Ring, Segment
 from ...pipeline.delivery import Delivery
 from .. import protocol
 from ..column_bytes import Schema, dtype_name
 from ..protocol import Ack, Message, ProtocolError
 from .connection import ClientConnection
-from .ring import Ring, Segment
 from .ring_batch import RingBatch
 
 _AHEAD_BYTES = 64 << 20

@@ -6,12 +6,11 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ...codec.sizes import format_bytes
-from ...errors import SidecarError
-from ...machine import cgroup_folders
+from ..codec.sizes import format_bytes
+from ..machine import cgroup_folders
 
 _F_SEAL_FUTURE_WRITE = 0x10  # in `fcntl` only from Python 3.13
 _ZEROS_BYTES = 1 << 20
@@ -22,24 +21,28 @@ _CGROUP_NAMES = (
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_(?:in)?active_file"),
 )
 
+# Makes the error from words such as "needs 1 GB of shared memory, but ...".
+Refusal = Callable[[str], Exception]
 
-def create(size: int, others_write: bool) -> tuple[int, mmap.mmap]:
+
+def create(size: int, others_write: bool, refusal: Refusal) -> tuple[int, mmap.mmap]:
     """A descriptor of `size` bytes that cannot shrink, and a writable mapping of it."""
+    need = f"needs {format_bytes(size)} of shared memory, but"
     # Past a container's limit, the kernel kills the process instead of refusing the pages.
     if size > (room := available_bytes()):
-        raise _refusal(size, f"only {format_bytes(room)} of memory is available")
+        raise refusal(f"{need} only {format_bytes(room)} of memory is available")
     descriptor, is_memfd = _anonymous_file()
     try:
         if not is_memfd:
             disk = os.fstatvfs(descriptor)
             if size > (room := disk.f_bavail * disk.f_frsize):
-                raise _refusal(size, f"only {format_bytes(room)} is free in the temporary folder")
+                raise refusal(f"{need} only {format_bytes(room)} is free in the temporary folder")
         try:
             _allocate(descriptor, size)
             mapping = mmap.mmap(descriptor, size)
         except OSError as error:
             cause = f"the system refused it ({error.strerror}) with {format_bytes(room)} available"
-            raise _refusal(size, cause) from None
+            raise refusal(f"{need} {cause}") from None
         if is_memfd:
             _seal(descriptor, others_write)
     except BaseException:
@@ -67,13 +70,6 @@ def _cgroup_rooms(root: Path) -> Iterator[int]:
             except (OSError, ValueError):
                 continue  # the other version, or no limit
             yield room + sum(map(int, re.findall(rf"^{cache} (\d+)$", stat, re.MULTILINE)))
-
-
-def _refusal(size: int, cause: str) -> SidecarError:
-    return SidecarError(
-        f"the ring needs {format_bytes(size)} of shared memory, but {cause}; "
-        "lower batch_size, or give the sidecar more"
-    )
 
 
 def _anonymous_file() -> tuple[int, bool]:

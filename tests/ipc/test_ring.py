@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from prefetchd import SidecarError
-from prefetchd.sidecar.server import shared_memory
-from prefetchd.sidecar.server.ring import Ring
+from prefetchd.ipc import shared_memory
+from prefetchd.ipc.ring import Ring
+from prefetchd.sidecar.server.ring_batch import ring_refusal
 
 UINT8 = np.dtype(np.uint8)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs memfd")
@@ -19,7 +20,7 @@ def ring(request, monkeypatch):
     if request.param != "memfd":
         monkeypatch.delattr(os, "memfd_create", raising=False)
         monkeypatch.delattr(os, "posix_fallocate", raising=False)
-    ring = Ring(clients_write=True)
+    ring = Ring(clients_write=True, refusal=ring_refusal)
     ring.reserve(1 << 20)
     yield ring
     ring.close()
@@ -74,7 +75,7 @@ def test_too_large_a_ring_is_refused_with_both_sizes(ring):
 
 @linux_only
 def test_a_client_can_neither_resize_a_shared_segment_nor_write_to_it():
-    descriptor, mapping = shared_memory.create(8192, others_write=False)
+    descriptor, mapping = shared_memory.create(8192, others_write=False, refusal=ring_refusal)
     with open(descriptor, "r+b", buffering=0) as file:
         assert os.fstat(descriptor).st_blocks * 512 == 8192
         for change in (

@@ -1,6 +1,6 @@
 """The ring: segments of shared memory, from which the consumers take buffers for their columns.
 
-A buffer is free once its array and every view of it are gone, so the server protects a batch just
+A buffer is free once its array and every view of it are gone, so its maker protects a batch just
 by keeping it. Taking a buffer never waits: a ring with no room grows.
 """
 
@@ -18,8 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from ...codec.arrays import Array
+from ..codec.arrays import Array
 from . import shared_memory
+from .shared_memory import Refusal
 
 _ALIGNMENT = 64
 _LEAST_SEGMENT_BYTES = 1 << 20
@@ -28,10 +29,10 @@ _LEAST_SEGMENT_BYTES = 1 << 20
 class Segment:
     """One piece of shared memory. Its descriptor is open for as long as this object lives."""
 
-    def __init__(self, number: int, size: int, clients_write: bool) -> None:
+    def __init__(self, number: int, size: int, clients_write: bool, refusal: Refusal) -> None:
         self.number = number
         self.size = size
-        self.descriptor, self.mapping = shared_memory.create(size, clients_write)
+        self.descriptor, self.mapping = shared_memory.create(size, clients_write, refusal)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         self.address = _address(self.mapping)
         self.used = 0
@@ -63,10 +64,11 @@ class Segment:
 class Ring:
     """An `Allocator` in shared memory. Unless `clients_write`, only this process can change it."""
 
-    def __init__(self, clients_write: bool) -> None:
+    def __init__(self, clients_write: bool, refusal: Refusal) -> None:
         # Replaced and never changed, so that it can be read without the lock.
         self.segments: tuple[Segment, ...] = ()
         self._clients_write = clients_write
+        self._refusal = refusal
         self._reserved = 0
         self._numbers = itertools.count()
         self._buffers: dict[int, tuple[weakref.ref[Array], Segment, int, int]] = {}
@@ -76,7 +78,7 @@ class Ring:
         self._is_closed = False
 
     def reserve(self, size: int) -> None:
-        """Takes `size` bytes from the system now, or raises `SidecarError`."""
+        """Takes `size` bytes from the system now, or raises the refusal."""
         with self._lock:
             self._reserved = size
             self._grow(0)
@@ -151,7 +153,7 @@ class Ring:
         have = sum(segment.size for segment in self.segments if not segment.is_retired)
         size = max(self._reserved - have, have // 4, _LEAST_SEGMENT_BYTES)
         size = _rounded_up(_rounded_up(size, buffer_bytes or 1), mmap.PAGESIZE)
-        self.segments += (Segment(next(self._numbers), size, self._clients_write),)
+        self.segments += (Segment(next(self._numbers), size, self._clients_write, self._refusal),)
 
 
 def _address(buffer: Any) -> int:

@@ -1,0 +1,1 @@
+"""Memory that processes share, for the sidecar and for the processes of a transform."""
