@@ -36,9 +36,8 @@ def usable_memory_bytes(root: Path = Path("/")) -> int:
 def local_ranks() -> int | None:
     """How many ranks the launcher put on this machine, if it says."""
     # The innermost launcher first: srun often starts one torchrun or mpirun on each node.
-    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
-        if ranks := _number_in(name):
-            return ranks
+    if ranks := _local_torch_ranks() or _number_in("OMPI_COMM_WORLD_LOCAL_SIZE"):
+        return ranks
     # Only srun sets this one. SLURM_TASKS_PER_NODE is set for a lone batch script too.
     runs = _SLURM_TASKS.findall(os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     node = _number_in("SLURM_NODEID")
@@ -52,7 +51,7 @@ def cores_of_this_rank() -> int:
     """The usable cores, divided among the machine's ranks."""
     cores, ranks = usable_cores(), local_ranks() or 1
     # srun and mpirun may have pinned each rank to its own share already. torchrun never does.
-    may_be_pinned = "LOCAL_WORLD_SIZE" not in os.environ and hasattr(os, "sched_getaffinity")
+    may_be_pinned = not _local_torch_ranks() and hasattr(os, "sched_getaffinity")
     if may_be_pinned and len(os.sched_getaffinity(0)) * ranks <= (os.cpu_count() or 1):
         return cores
     return math.ceil(cores / ranks)
@@ -83,6 +82,13 @@ def cgroup_folders(controller: str, root: Path = Path("/")) -> tuple[Path, ...]:
             mount = root / _unescaped(place).lstrip("/")
             folders += [mount / level for level in (below, *below.parents)]
     return tuple(folders)
+
+
+def _local_torch_ranks() -> int:
+    """Lightning's launcher gives no local count, but ranks that meet on loopback are all here."""
+    is_local = os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost", "::1")
+    is_lightning = is_local and "NODE_RANK" in os.environ
+    return _number_in("LOCAL_WORLD_SIZE") or (_number_in("WORLD_SIZE") if is_lightning else 0)
 
 
 def _limits(folder: Path, *names: str) -> list[int]:

@@ -1,3 +1,5 @@
+import os
+import re
 from pathlib import Path
 
 import pytest
@@ -13,13 +15,14 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+LAUNCHER_VARIABLE = re.compile(r"(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|MASTER_ADDR|(SLURM|OMPI)_.*")
 
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PREFETCHD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-    for name in ("RANK", "WORLD_SIZE"):
-        monkeypatch.delenv(name, raising=False)
+    for name in list(filter(LAUNCHER_VARIABLE.fullmatch, os.environ)):
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture(scope="session")

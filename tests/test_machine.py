@@ -122,6 +122,8 @@ def test_this_machine():
         ({}, None),
         ({"WORLD_SIZE": "16"}, None),
         ({"LOCAL_WORLD_SIZE": "8"}, 8),
+        ({"WORLD_SIZE": "4", "NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1"}, 4),
+        ({"WORLD_SIZE": "4", "NODE_RANK": "0", "MASTER_ADDR": "node0"}, None),
         ({"LOCAL_WORLD_SIZE": "eight"}, None),
         ({"LOCAL_WORLD_SIZE": "0"}, None),
         ({"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, 4),
@@ -136,8 +138,6 @@ def test_this_machine():
     ],
 )
 def test_the_ranks_on_this_machine(monkeypatch, variables, ranks):
-    for name in [name for name in os.environ if name.startswith(("LOCAL_", "OMPI_", "SLURM_"))]:
-        monkeypatch.delenv(name)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert local_ranks() == ranks

@@ -19,6 +19,7 @@ from .delivery import Run
 from .explain import explain
 from .iteration import DeferredIteration, Iteration
 from .progress import Progress
+from .ranks import RankChoice
 
 _runs: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
@@ -44,9 +45,10 @@ class OpenPipeline(Protocol):
 class BaseLoader(ABC):
     """The caller's thread takes no lock here, so a signal handler may call any of the methods."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranks: RankChoice) -> None:
         self.skipped: list[DataError] = []
         """The damaged records that `max_skipped` let pass."""
+        self._ranks = ranks
         self._progress = Progress()
         self._pipeline: OpenPipeline | None = None
         self._closer: weakref.finalize[Any, Any] | None = None
@@ -176,6 +178,7 @@ class BaseLoader(ABC):
         """A new `for`. `adapt` may wrap its run, to convert the batches."""
         self._check_open()
         pipeline = self._opened()
+        self._ranks.confirm()
         self._stop_run()
         point = self._progress.begin(pipeline.description)
         run = pipeline.start(point)

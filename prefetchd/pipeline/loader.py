@@ -1,5 +1,6 @@
 """`Loader`: the pipeline in this process."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from ..storage.sources.mix import Source
 from .base_loader import BaseLoader
 from .options import Transform, checked_options
 from .pipeline import Pipeline
+from .ranks import RankChoice
 
 
 class Loader(BaseLoader):
@@ -28,7 +30,8 @@ class Loader(BaseLoader):
         remainder: For the last short batch: "keep", "drop", or "pad", which adds `valid`.
         transform: `transform(batch, rng) -> batch`, run in several threads at once.
         max_skipped: Damaged records to skip in each epoch, on this rank, before raising.
-        rank: This process's share. "env" takes it and `world_size` from torchrun's variables.
+        rank: This process's share. "auto" finds it and `world_size` on opening, from the
+            framework or the launcher. "env" takes both from torchrun's variables.
         world_size: The number of ranks.
         bucket_by: A `Padded` column, whose records of like length are batched together.
         strategy: How far reading runs ahead. It never changes a batch; nor do the next two.
@@ -51,7 +54,7 @@ class Loader(BaseLoader):
         remainder: Literal["keep", "drop", "pad"] = "keep",
         transform: Transform | None = None,
         max_skipped: int = 0,
-        rank: int | Literal["env"] | None = None,
+        rank: int | Literal["auto", "env"] | None = None,
         world_size: int | None = None,
         bucket_by: str | None = None,
         strategy: Literal["serial", "memory_queue", "file_queue"] = "file_queue",
@@ -59,7 +62,7 @@ class Loader(BaseLoader):
         memory: int | str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(RankChoice(rank, world_size))
         self._options = checked_options(
             source,
             batch_size,
@@ -72,8 +75,8 @@ class Loader(BaseLoader):
             remainder=remainder,
             transform=transform,
             max_skipped=max_skipped,
-            rank=rank,
-            world_size=world_size,
+            rank=self._ranks.rank,
+            world_size=self._ranks.world_size,
             bucket_by=bucket_by,
             strategy=strategy,
             workers=workers,
@@ -82,4 +85,6 @@ class Loader(BaseLoader):
         )
 
     def _open(self) -> Pipeline:
+        rank, world_size = self._ranks.settle()
+        self._options = dataclasses.replace(self._options, rank=rank, world_size=world_size)
         return Pipeline(self._options)

@@ -1,7 +1,5 @@
 """A Loader's arguments, checked."""
 
-import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -17,6 +15,7 @@ from ..storage.sources.base import RecordSource
 from ..storage.sources.inference import decoder_for
 from ..storage.sources.mix import Mix, Source, checked_source
 from ..storage.tfrecord.compression import checked_compression
+from .ranks import checked_ranks
 
 STRATEGIES = ("serial", "memory_queue", "file_queue")
 MAX_WORKERS = 1024
@@ -126,30 +125,6 @@ def checked_options(
     return options
 
 
-def checked_ranks(rank: object, world_size: object) -> tuple[int, int]:
-    """The rank and the world size, from numbers, None or "env"."""
-    if rank == "env":
-        rank, launched = _from_environment("RANK"), _from_environment("WORLD_SIZE")
-        if world_size not in (None, "env", launched):
-            raise ValueError(f"world_size is {world_size!r}, but WORLD_SIZE is {launched}")
-        world_size = launched
-    elif rank is None and world_size is None:
-        launched_text = os.environ.get("WORLD_SIZE", "")
-        if launched_text.isdecimal() and int(launched_text) > 1:
-            warnings.warn(
-                f"WORLD_SIZE is {launched_text}, but rank is unset, so every process reads all the "
-                'data. Pass rank="env" to share it out, or rank=0, world_size=1 if you mean that.',
-                stacklevel=4,
-            )
-    ranks = 1 if world_size is None else whole_number(world_size, "world_size", 1)
-    if rank is None and ranks > 1:
-        raise ValueError(f'world_size={ranks} needs a rank: 0 to {ranks - 1}, or "env"')
-    own_rank = 0 if rank is None else whole_number(rank, "rank", 0)
-    if own_rank >= ranks:
-        raise ValueError(f"rank must be below world_size, which is {ranks}, not {own_rank}")
-    return own_rank, ranks
-
-
 def _optional(value: object, name: str, most: int = MAX_COUNT) -> int | None:
     return None if value is None else whole_number(value, name, 1, most)
 
@@ -158,13 +133,3 @@ def _choice(value: object, name: str, choices: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} cannot be {value!r:.80}; {nearest(value, choices)}")
     return value
-
-
-def _from_environment(name: str) -> int:
-    text = os.environ.get(name, "").strip()
-    if not text.isdecimal():
-        found = f"is {text!r}" if text else "is not set"
-        raise ValueError(
-            f'rank="env" needs a number in {name}, as torchrun sets it, but it {found}'
-        )
-    return int(text)

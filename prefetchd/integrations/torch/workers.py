@@ -54,6 +54,9 @@ class WorkerStarts:
 
     def __init__(self, loader: Loader) -> None:
         self._options = loader._options
+        self._ranks = loader._ranks
+        # The main process's answer, as a spawned worker has no process group to ask.
+        self._inherited_ranks: tuple[int, int] | ValueError = 0, 1
         self._progress = loader._progress
         self._number = 0
         self._published = _SharedJson([0, self._progress.upcoming()])
@@ -81,6 +84,10 @@ class WorkerStarts:
             self._progress.load(self._next_start()[1])
 
     def prepare_child(self) -> None:
+        try:
+            self._inherited_ranks = self._ranks.current()
+        except ValueError as error:  # the child may be no worker, and a fork's hook cannot raise
+            self._inherited_ranks = error
         is_used = self.epoch_in_use() is not None
         self._inherited = (
             self._next_start() if is_used else (self._number, self._progress.upcoming())
@@ -124,7 +131,10 @@ class WorkerStarts:
         return start.start_of(epoch)
 
     def _run(self, start: ResumePoint, stride: Stride) -> Iterator[Any]:
-        options = dataclasses.replace(self._options, workers=self._options.workers or 1)
+        if isinstance(self._inherited_ranks, ValueError):
+            raise self._inherited_ranks
+        (rank, ranks), workers = self._inherited_ranks, self._options.workers or 1
+        options = dataclasses.replace(self._options, rank=rank, world_size=ranks, workers=workers)
         with contextlib.closing(Pipeline(options)) as pipeline:
             run, as_tensors = pipeline.start(start, stride), converter_for(pipeline.features)
             while delivery := run.take():

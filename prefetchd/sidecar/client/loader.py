@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ...arguments import whole_number
 from ...order.state import MAX_EPOCH, ResumePoint, from_state
 from ...pipeline.base_loader import BaseLoader
-from ...pipeline.options import checked_ranks
+from ...pipeline.ranks import RankChoice
 from ...storage.filesystems.local import absolute
 from ..protocol import Open, seek_refusal
 from .inbox import Inbox
@@ -19,7 +19,7 @@ def connect(
     socket: str | os.PathLike[str],
     stream: str,
     *,
-    rank: int | Literal["env"] | None = None,
+    rank: int | Literal["auto", "env"] | None = None,
     world_size: int | None = None,
     timeout: float | None = 30,
 ) -> "Client":
@@ -31,7 +31,8 @@ def connect(
     Args:
         socket: The path that the sidecar's config gives as `socket`.
         stream: The name of one of its streams.
-        rank: This process's share. "env" takes it and `world_size` from torchrun's variables.
+        rank: This process's share. "auto" finds it and `world_size` on opening, from the
+            framework or the launcher. "env" takes both from torchrun's variables.
         world_size: The number of ranks.
         timeout: Seconds to wait for the sidecar to start. None waits for ever.
     """
@@ -41,19 +42,17 @@ def connect(
         raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}")
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"timeout must be at least 0, not {timeout!r}")
-    ranks = checked_ranks(rank, world_size)
-    is_unset = rank is None and world_size is None
-    request = Open(stream, None, None) if is_unset else Open(stream, *ranks)
-    return Client(absolute(os.path.expanduser(os.fsdecode(socket))), request, timeout)
+    ranks = RankChoice(rank, world_size)
+    return Client(absolute(os.path.expanduser(os.fsdecode(socket))), stream, ranks, timeout)
 
 
 class Client(BaseLoader):
     """Its numeric columns are views of shared memory, and never change while one is held."""
 
-    def __init__(self, path: str, request: Open, timeout: float | None) -> None:
-        super().__init__()
+    def __init__(self, path: str, stream: str, ranks: RankChoice, timeout: float | None) -> None:
+        super().__init__(ranks)
         self._path = path
-        self._request = request
+        self._stream = stream
         self._timeout = timeout
         self._cancels_opening = False
 
@@ -72,7 +71,9 @@ class Client(BaseLoader):
         super().close()
 
     def _open(self) -> SidecarPipeline:
-        return SidecarPipeline(self._path, self._request, self._timeout, self._give_up_if_closed)
+        ranks = (None, None) if self._ranks.is_unset else self._ranks.settle()
+        request = Open(self._stream, *ranks)
+        return SidecarPipeline(self._path, request, self._timeout, self._give_up_if_closed)
 
     def _give_up_if_closed(self) -> None:
         """Once for each `close`, since a `state_dict` after it needs an opening of its own."""

@@ -19,7 +19,8 @@ from ... import __version__
 from ...arguments import nearest
 from ...errors import DataError, SidecarError, printable
 from ...order.state import checked_resume_point
-from ...pipeline.options import Options, checked_ranks
+from ...pipeline.options import Options
+from ...pipeline.ranks import checked_ranks
 from ...threads import in_thread
 from .. import protocol, socket_file
 from ..config import Config, StreamConfig
@@ -248,7 +249,6 @@ def _options_for(stream: StreamConfig, request: Open) -> Options:
         if ranks[name] not in (None, fixed):
             raise ValueError(f"stream {stream.name!r} has {name} = {fixed}, not {ranks[name]}")
         ranks[name] = fixed
-    # Not both None, or the sidecar's own WORLD_SIZE would have a say.
     world_size = 1 if ranks["world_size"] is None else ranks["world_size"]
     rank, world_size = checked_ranks(ranks["rank"], world_size)
     return dataclasses.replace(stream.options, rank=rank, world_size=world_size)

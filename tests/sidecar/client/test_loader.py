@@ -209,7 +209,7 @@ def test_breaking_off_again_and_again_leaves_no_stale_batch(sidecar, local):
 
 def test_each_connection_has_its_own_rank_and_position(sidecar, local, monkeypatch):
     monkeypatch.setenv("RANK", "2"), monkeypatch.setenv("WORLD_SIZE", "3")
-    clients = [sidecar.connect(rank=rank, world_size=3) for rank in (0, 1, "env")]
+    clients = [sidecar.connect(rank=rank, world_size=3) for rank in (0, 1, "auto")]
     together = list(zip(*clients, strict=True))
     for rank in range(3):
         assert_same([step[rank] for step in together], local(**SHUFFLED, rank=rank, world_size=3))
