@@ -41,6 +41,12 @@ def counts_below(numbers: Numbers, bounds: Array) -> Array:
     return numbers.searchsorted(bounds)
 
 
+def runs(ascending: Array, widest_gap: int = 0) -> list[slice]:
+    """The places of each run of numbers that are equal, or at most `widest_gap` apart."""
+    cuts = (np.flatnonzero(np.diff(ascending) > widest_gap) + 1).tolist()
+    return list(map(slice, [0, *cuts], [*cuts, len(ascending)]))
+
+
 def simplest(numbers: Numbers) -> Numbers:
     """One form for equal numbers: a range wherever they are evenly spaced."""
     if not len(numbers):

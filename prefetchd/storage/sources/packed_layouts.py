@@ -7,6 +7,7 @@ import numpy as np
 
 from ...codec.arrays import Array
 from ...order.frozen import ORDER_VERSION
+from ...order.numbers import runs
 from ...order.packing import arranged, group_edges, group_values
 from ...order.pieces import Pieces
 from ..index.length_file import LACKS_KEY
@@ -33,7 +34,7 @@ class JoinedLayout:
         records, edges = _ranges(np.where(rows > 0, firsts, 0), stops)
         marked = np.concatenate([
             lengths.of_file(file, some.item(0), some.item(-1) + 1)[some - some[0]]
-            for some in map(records.__getitem__, _runs(records, _BRIDGED_RECORDS))
+            for some in map(records.__getitem__, runs(records, _BRIDGED_RECORDS))
         ])  # fmt: skip
         sizes = marked.clip(0).astype(np.int64)
         starts = np.zeros_like(sizes)
@@ -62,7 +63,7 @@ class WholeLayout:
             self._groups[file] = group_edges(self.lengths.of_file(file), self.row_length)
         group_records, group_rows = self._groups[file]
         groups, parts = group_rows.searchsorted(rows, "right") - 1, []
-        for run in _runs(groups, 1):
+        for run in runs(groups, 1):
             first, own = groups[run.start], rows[run]
             start, stop = group_records.item(first), group_records.item(groups[run.stop - 1] + 1)
             marked = self.lengths.of_file(file, start, stop)
@@ -93,11 +94,6 @@ def _ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
     """The numbers of all these ranges end to end, and the edges between the ranges."""
     edges = np.concatenate([[0], np.cumsum(stops - starts)])
     return np.arange(edges[-1]) + np.repeat(starts - edges[:-1], stops - starts), edges
-
-
-def _runs(numbers: Array, widest_gap: int) -> list[slice]:
-    cuts = (np.flatnonzero(np.diff(numbers) > widest_gap) + 1).tolist()
-    return list(map(slice, [0, *cuts], [*cuts, len(numbers)]))
 
 
 def _without_damaged(pieces: Pieces, marked: Array) -> Pieces:

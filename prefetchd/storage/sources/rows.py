@@ -1,6 +1,5 @@
 """What `Steps` and `Packed` share: rows that are cut from records, by each record's length."""
 
-import itertools
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ from ...codec.decoder import Decoder
 from ...codec.records import Records
 from ...codec.specs import Features
 from ...errors import DataError
-from ...order.numbers import Numbers, as_array
+from ...order.numbers import Numbers, as_array, runs
 from ...order.pieces import Pieces
 from ..index.length_scan import LengthCounter
 from ..tfrecord.reader import ReadOptions
@@ -185,18 +184,19 @@ class RowSource(MappedSource):
         distinct, order = np.unique(numbers, return_inverse=True)
         files, rows = self.places(distinct)
         parts = []
-        for start, stop in _runs(files):
-            found = self.pieces_of(self.inner_files.item(files[start]), rows[start:stop])
-            parts.append(found._replace(records=self.inner_numbers(files[start], found.records)))
+        for run in runs(files):
+            file = files.item(run.start)
+            found = self.pieces_of(self.inner_files.item(file), rows[run])
+            parts.append(found._replace(records=self.inner_numbers(file, found.records)))
         pieces = Pieces.join(parts)
         record_bytes = (self._sample or self.sample()).whole_record_bytes
         most = max(1, _NUMBERED_BYTES // max(1, record_bytes))
         earlier_records = np.cumsum(np.diff(pieces.records, prepend=pieces.records[0]) != 0)
         made = []
-        for start, stop in _runs(earlier_records[pieces.edges[:-1]] // most):
-            wanted, some = pieces.of_rows(start, stop).renumbered()
+        for run in runs(earlier_records[pieces.edges[:-1]] // most):
+            wanted, some = pieces.of_rows(run.start, run.stop).renumbered()
             records = self.inner.read_numbers(wanted, allocator)
-            made.append(self._made(distinct[start:stop], records, some, allocator))
+            made.append(self._made(distinct[run], records, some, allocator))
         return Records.join(made)[order]
 
     def _records_under(self, file: int, rows: Numbers, at_once: int) -> Numbers:
@@ -277,9 +277,3 @@ class RowSource(MappedSource):
             low, high = np.where(is_after, low, middle + 1), np.where(is_after, middle, high)
             low = np.minimum(low, high)
         return low
-
-
-def _runs(values: Array) -> list[tuple[int, int]]:
-    """The start and the stop of each run of equal values."""
-    cuts = (np.flatnonzero(np.diff(values)) + 1).tolist()
-    return list(itertools.pairwise([0, *cuts, len(values)]))
