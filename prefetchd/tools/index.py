@@ -69,7 +69,7 @@ def index(
     counter = ProgressCounter(progress, inputs.size * max(1, len(keys)))
     counter.add(0)
     for key in keys:
-        Lengths(inputs, key, on_shard=lambda shard: counter.add(shard.file.size))
+        Lengths(inputs, key, on_shard=lambda shard: counter.add(shard.file.size), always_scans=True)
     index_shards(shards, True, lambda shard: counter.add(0 if keys else shard.file.size))
     indexed = []
     for number, (shard, path) in enumerate(zip(shards, paths, strict=True)):

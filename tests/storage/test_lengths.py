@@ -23,6 +23,7 @@ from prefetchd.storage.sources import lengths as lengths_module
 from prefetchd.storage.sources.lengths import open_lengths
 from prefetchd.storage.sources.opening import SourceOpener
 from prefetchd.threads import in_thread
+from prefetchd.tools.index import index
 from tests.support import (
     example,
     flipped,
@@ -128,6 +129,15 @@ def test_a_misspelt_key_is_refused_without_a_scan(tmp_path, scans):
     assert not scans
     with pytest.raises(DataError, match=r"part-1.*record 1.*did you mean 'tokens'"):
         opened(Subset(paths, [3]), "tokenz")
+
+
+def test_a_key_that_only_later_records_have_is_found_by_the_advised_index(tmp_path, caplog):
+    path = write_file(tmp_path / "a", [example(text=strings(bytes(70_000)))] * 3 + documents([2]))
+    with pytest.raises(DataError, match="if later ones do, run `prefetchd index --lengths tokens`"):
+        opened(path)
+    index(path, lengths="tokens")
+    assert "scanning for a key that the first records lack" in caplog.text
+    assert listed(opened(path)) == [[-1, -1, -1, 2]]
 
 
 def test_other_sources_are_refused():

@@ -168,6 +168,10 @@ def lacking_key(
     return DataError(f"{cause}; {listing}" if listing else cause, path, record, offset, key)
 
 
+def index_command(key: str) -> str:
+    return f"`prefetchd index --lengths {printable(shlex.quote(key))}`"
+
+
 def uncounted(files: Sequence[ShardLengths]) -> list[ShardLengths]:
     """Looks each one up, and gives those that need a scan."""
     threads = threads_for(each.shard.file for each in files)
@@ -184,8 +188,7 @@ def count_lengths(
     if not files:
         return
     key, shards = files[0].key, [each.shard for each in files]
-    command = f"`prefetchd index --lengths {printable(shlex.quote(key))}`"
-    announce_scan(shards, f"the lengths of {key!r}", command)
+    announce_scan(shards, f"the lengths of {key!r}", index_command(key))
     threads = scan_threads(shards, memory)
     scanner = LengthScanner(key, memory, threads)
 

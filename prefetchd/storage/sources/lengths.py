@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,15 @@ from ...order.spans import Span
 from ...threads import parallel_map
 from ..index.length_file import DAMAGED, LACKS_KEY, Totals
 from ..index.length_scan import LengthCounter
-from ..index.lengths import PAGE, UNUSABLE, ShardLengths, count_lengths, lacking_key, uncounted
+from ..index.lengths import (
+    PAGE,
+    UNUSABLE,
+    ShardLengths,
+    count_lengths,
+    index_command,
+    lacking_key,
+    uncounted,
+)
 from ..index.scan import block_within, share_out
 from ..tfrecord.reader import ReadOptions, is_skimmed
 from ..tfrecord.shard import Shard
@@ -25,6 +34,8 @@ from .base import Opener, RecordSource, spread_over
 from .selection import Selection
 from .subset import Subset
 from .tfrecords import TFRecords
+
+logger = logging.getLogger("prefetchd")
 
 # The lengths of a source with so few records stay in memory once they have been read.
 _MOST_KEPT_RECORDS = 1 << 20
@@ -45,7 +56,9 @@ class Lengths:
         key: str,
         memory: int | None = None,
         on_shard: Callable[[Shard], None] = lambda _: None,
+        always_scans: bool = False,
     ) -> None:
+        """`always_scans` even if the first records suggest that `key` is misspelt."""
         self.source, self.key = source, key
         shards = _files_under(source).shards
         under = [_chosen_under(source, file) for file in range(source.file_count)]
@@ -57,7 +70,13 @@ class Lengths:
                 on_shard(each.shard)
         if unknown:
             if error := _lacks_key(source, key, memory):
-                raise error
+                if not always_scans:
+                    cause = (
+                        f"{error.cause}. No other record near the start of the files has it; if "
+                        f"later ones do, run {index_command(key)} on the files first"
+                    )
+                    raise DataError(cause, error.path, error.record, error.offset, key)
+                logger.warning("scanning for a key that the first records lack: %s", error)
             count_lengths(unknown, memory, on_shard)
         # None for a whole file.
         self._chosen = [
