@@ -439,7 +439,7 @@ def test_misuse_is_refused_with_advice(tmp_path):
         (TypeError, "needs Ragged", lambda: read(source, features={"tokens": Fixed("int64")})),
         (ValueError, "adds a column", lambda: read(source, features={"positions": Ragged("int8")})),
         (ValueError, "is a feature list", lambda: read(Packed(path, "list", 4))),
-        (ValueError, "encoded bytes", lambda: read(Packed(path, "text", 4))),
+        (ValueError, "bytes or text; write a copy", lambda: read(Packed(path, "text", 4))),
     ]:
         with pytest.raises(error, match=text):
             call()

@@ -124,7 +124,10 @@ class PackedRows(RowSource):
             spec.dtype != "bytes" or self.lengths.longest.max() > 1
         ):
             return {key: Ragged(spec.dtype, wrap=spec.wrap)}, False
-        raise ValueError(f"Packed needs a list of values, but {key!r} holds encoded bytes")
+        raise ValueError(
+            f"Packed needs a list of values, but {key!r} holds encoded bytes or text; write a copy "
+            "that has each token as a number, as a Writer stores a list or an array"
+        )
 
     def provide(self, features: Features) -> None:
         for name, spec in features.items():
