@@ -235,7 +235,9 @@ class Decoder:
         return record.error(0, cause, column.stored_name.key)
 
 
-def list_keys(wanted: StoredName, present: Iterable[StoredName]) -> str:
+def list_keys(
+    wanted: StoredName, present: Iterable[StoredName], list_specs: str = "FeatureList"
+) -> str:
     """Says which keys exist, to someone who asked for one that does not."""
     stored_names = list(present)
     keys = sorted({stored_name.key for stored_name in stored_names})
@@ -245,7 +247,7 @@ def list_keys(wanted: StoredName, present: Iterable[StoredName]) -> str:
     if len(keys) > _MOST_KEYS_SHOWN:
         listing += f" and {len(keys) - _MOST_KEYS_SHOWN} more"
     if StoredName(wanted.key, not wanted.in_lists) in stored_names:
-        advice = _PLAIN_AS_STEPS if wanted.in_lists else "with FeatureList"
+        advice = _PLAIN_AS_STEPS if wanted.in_lists else f"with {list_specs}"
         return f"{listing} (read {wanted.key!r} {advice})"
     close = difflib.get_close_matches(wanted.key, keys, 1)
     return f"{listing} (did you mean {close[0]!r}?)" if close else listing

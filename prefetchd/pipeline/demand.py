@@ -1,15 +1,21 @@
 """What the data and the options will ask of memory, as far as a sample or a survey tells."""
 
+import contextlib
 import dataclasses
 import math
 import sys
 
 import numpy as np
 
-from ..codec.arrays import Array
+from ..codec.arrays import Array, batch_bytes
+from ..codec.decoder import Decoder
 from ..codec.records import RECORD_OVERHEAD
+from ..errors import DataError
 from ..order.buckets import LARGEST_WINDOW_BATCHES
 from ..order.plan import Plan
+from ..order.spans import Span
+from ..storage.sources.base import RecordSource
+from ..storage.tfrecord.reader import ReadOptions
 from . import bounds
 from .memory import BUCKETS, Demand
 from .opened_source import OpenedSource
@@ -71,12 +77,28 @@ def _expanded_row_bytes(source: OpenedSource, memory: int) -> int:
     """By a glance at the first records, since one batch of zlib could be far past `memory`."""
     most, seconds = 0.0, _GLANCE_SECONDS / len(source.sources)
     for number, each in enumerate(source.sources):
-        if columns := [c for c in source.decoder.of_source(number).columns if c.expands]:
+        decoder = source.decoder.of_source(number)
+        columns = [column for column in decoder.columns if column.expands]
+        if columns and each.row_maker():
+            most = max(most, _first_row_bytes(each, decoder))
+        elif columns:
             survey = Survey(each, columns, memory, seconds)
             most = max(
                 most, survey.weights.totals[1] / (survey.weights.count or 1) + survey.row_bytes
             )
     return math.ceil(most)
+
+
+def _first_row_bytes(source: RecordSource, decoder: Decoder) -> int:
+    """A survey weighs stored records, so a row that is cut from one must be built instead."""
+    if source.file_count:
+        reader = source.read_span(Span(0), options := ReadOptions(), 0)
+        with contextlib.closing(reader), contextlib.suppress(DataError):
+            while not reader.is_done:
+                if len(rows := reader.read()):
+                    [(batch, _)] = decoder.decode(rows[:1], [1], options.allocator)
+                    return batch_bytes(batch)
+    return 0
 
 
 def _surveyed_demand(options: Options, source: OpenedSource, plan: Plan, sampled: Demand) -> Demand:
@@ -103,6 +125,8 @@ def _surveyed_demand(options: Options, source: OpenedSource, plan: Plan, sampled
         record_bytes += fraction * survey.weights.totals[0] / survey.weights.count
         largest = max(largest, int(stored.max()), source.samples[number].unheld_bytes)
     row_bytes = max(survey.row_bytes for survey in surveys)
+    if options.memory and any(each.row_maker() for each in source.sources):
+        row_bytes = max(row_bytes, _expanded_row_bytes(source, options.memory))
     return sampled._replace(
         window_bytes=windows,
         record_bytes=math.ceil(record_bytes),

@@ -28,6 +28,7 @@ from prefetchd import (
 )
 from prefetchd.codec import spec_dicts
 from prefetchd.codec.columns.cells import CellFinder
+from prefetchd.codec.columns.windows import WindowColumn
 from tests.episodes import STEP_IDS, WINDOWS, check_windows, episode, write_episodes
 from tests.pictures import encoded, noise
 from tests.support import example, field, floats, ints, steps, strings, write_file
@@ -140,6 +141,67 @@ def test_a_missing_camera(source, caplog):
     assert not (batches[1]["both"].any() or batches[1]["both_valid"].any() or caplog.text)
 
 
+def test_a_camera_with_no_values_is_missing(source):
+    frame, counted = strings(encoded(FRAMES[0])), {"steps/is_first": steps(ints(1), ints(0))}
+    frames = source(
+        episode(0, 2, image=strings()),
+        episode(1, 2, image=b""),
+        example(counted | {"image": steps()}),
+        example(counted | {"image": steps(strings(), frame)}),
+        example(counted | {"image": steps(frame, b"")}),
+    )
+    batch = read_columns(frames, {"image": Window(EncodedImage(12), allow_missing=True)})
+    assert np.flatnonzero(batch["image_valid"]).tolist() == [7, 8]
+
+
+@pytest.mark.parametrize("spec", [Boxes("x"), Ragged("float32"), Fixed("float32", (None,))])
+def test_a_step_that_may_be_empty_is_not_missing(source, spec):
+    lists = {"steps/is_first": steps(ints(1), ints(0)), "x": steps(floats(0, 0, 1, 1), floats())}
+    unset = lists | {"x": steps(b"" if not isinstance(spec, Fixed) else floats(), floats())}
+    frames = source(example(lists), example(unset), episode(2, 1))
+    batch = read_columns(frames, {"x": Window(spec, allow_missing=True)})
+    assert batch["x_valid"].tolist() == [True] * 4 + [False]
+
+
+def test_what_is_like_a_missing_camera_is_missing_too(source):
+    frame, mask = encoded(FRAMES[0]), encoded(np.ones((12, 12), np.uint8))
+    notes = {"mask": strings(mask, mask), "box": floats(0, 0, 1, 1, 0, 0, 1, 1)}
+    frames = source(
+        episode(0, 2, image=strings(frame, b""), **notes),
+        episode(1, 2, **notes),
+        episode(2, 2, image=strings(), **notes),
+    )
+    image = {"image": Window(EncodedImage(12), allow_missing=True)}
+    for name, spec in (("mask", EncodedMask(like="image")), ("box", Boxes("box", like="image"))):
+        batch = read_columns(frames, image | {name: Window(spec, allow_missing=True)})
+        assert batch[f"{name}_valid"].tolist() == [True] + [False] * 5
+        assert batch[name][0].any() and not batch[name][1:].any()
+        with pytest.raises(DataError, match=r"step 1: the image .* is missing; .*allow_missing"):
+            read_columns(frames, image | {name: Window(spec)})
+
+
+def test_a_batch_too_large_for_memory_is_refused_before_it_is_built(source, monkeypatch):
+    pixels = strings(*[encoded(np.zeros((4, 4), np.uint8))] * 20)
+    zeros = strings(*[zlib.compress(bytes(10**6))] * 20)
+    frames = source(episode(0, 20, image=pixels, mask=pixels, zeros=zeros, size=ints(10**6)))
+    built, build = [], WindowColumn.build_around
+
+    def watched(self, found, rows):
+        built.append(len(found.steps))
+        return build(self, found, rows)
+
+    monkeypatch.setattr(WindowColumn, "build_around", watched)
+    image, masks = (
+        Window(EncodedImage(400, channels=1)),
+        Window(EncodedMask(like="image"), [0] * 20),
+    )
+    inflated = Window(Raw("uint8", ("size",), compression="zlib"), [0, 1])
+    for features in ({"image": image, "mask": masks}, {"zeros": inflated}):
+        with pytest.raises(ValueError, match="memory is too small"):
+            list(Loader(frames, 16, features=features, memory="20MB"))
+    assert set(built) == {1}
+
+
 def test_an_episode_is_parsed_once_and_only_wanted_frames_are_decoded(source, monkeypatch):
     frames = source(episode(0, 40, image=strings(encoded(FRAMES[0]), *[b"no image"] * 39)))
     features = {"first": Window(EncodedImage(), -100, key="image"), **WINDOWS}
@@ -175,6 +237,11 @@ def test_an_unusual_layout_shares_a_batch_with_usual_ones(tmp_path):
             Window(Fixed("float32", (None,)), key="steps/action"),
             "its spec needs a step of a fixed size",
         ),
+        (Window(Ragged("int64"), key="steps/id"), "does not store where its steps end"),
+        (Window(Padded("int64", 2), key="steps/pair"), "does not store where its steps end"),
+        (Fixed("float32", (2,), key="steps/action"), r"all 3 steps of the episode; Window\(spec"),
+        (Text(key="steps/text"), r"all 3 steps of the episode; Window\(spec"),
+        (Fixed("float32", (4,), key="steps/action"), "it holds 6 values, but shape"),
         (Window(Fixed("float32"), key="steps/id"), "step 0: it holds int64 values"),
         (Window(Fixed("int64"), key="steps/di"), "no such feature.*did you mean 'steps/id'"),
         (Fixed("int64", key="lenght"), "no such feature.*did you mean 'length'"),
@@ -183,6 +250,11 @@ def test_an_unusual_layout_shares_a_batch_with_usual_ones(tmp_path):
 def test_a_misfit_names_the_episode_and_the_cause(source, spec, cause):
     with pytest.raises(DataError, match=f"a.tfrecord, record 0, offset 0, feature .*{cause}"):
         list(Loader(source(episode(0, 3)), 2, features={"x": spec}))
+
+
+def test_a_feature_list_without_a_window_is_pointed_to_one(source):
+    with pytest.raises(DataError, match="read 'steps/id' with Window or FeatureList"):
+        read_columns(source(episode(0, 2, as_lists=True)), {"steps/id": Fixed("int64")})
 
 
 def test_a_window_needs_steps(tmp_path):

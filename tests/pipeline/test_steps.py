@@ -241,3 +241,11 @@ def test_a_large_window_is_let_go_before_the_next_is_read(heavy, monkeypatch):
     for batch in found:
         check_windows(batch)
         assert [frames[1][0] for frames in batch["one"]] == (batch["id"] % 1000).tolist()
+
+
+def test_a_large_window_of_whole_records_is_still_read_ahead(heavy, monkeypatch):
+    asked = []
+    monkeypatch.setattr(memory.MemoryBudget, "rows_to_detach", lambda *args: asked.append(args))
+    options = {"features": {"length": Fixed("int64")}, "shuffle": True, "shuffle_buffer": 10}
+    assert list(Loader(heavy.source, 4, **options)) and not asked
+    assert next(iter(Loader(heavy, 4, **options))) and asked

@@ -93,7 +93,7 @@ class MaskColumn(PixelColumn):
     def link(self, columns: Mapping[str, Column]) -> None:
         if self._spec.like is not None:
             self._image = _FollowedImage(self.name, self._spec.like, columns)
-            self.companions = self._image.stored_names
+            self.companions = self.followed = self._image.stored_names
             self._spec = dataclasses.replace(self._spec, like=None, size=self._image.spec.size)
             self._lay_out()
 
@@ -138,7 +138,8 @@ class BoxesColumn(Column):
     def link(self, columns: Mapping[str, Column]) -> None:
         if self._like is not None:
             self._image = _FollowedImage(self.name, self._like, columns)
-            self.companions += self._image.stored_names
+            self.followed = self._image.stored_names
+            self.companions += self.followed
 
     def lengths(self, cells: Mapping[StoredName, Cells]) -> Array:
         lengths: Array = cells[self._features[0]].counts * len(self._features) // 4

@@ -90,6 +90,8 @@ class Column(ABC):
     expands = False
     # The features that it reads besides its own. `build` finds them in `rows.cells`.
     companions: tuple[StoredName, ...] = ()
+    # Among those, the image's that it is `like`.
+    followed: tuple[StoredName, ...] = ()
     # What it reads, and how many of those make a step of a plain feature. 0 if that varies.
     kind = BYTES
     values_a_step = 1

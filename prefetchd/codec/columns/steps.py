@@ -75,17 +75,23 @@ class StepReader:
         try:
             return self.step.build(cells[self.stored_name], rows._replace(cells=cells))
         except Unfit as unfit:
-            causes = {
-                int(owners[at]): f"step {steps[at]}: {cause.removesuffix(ONE_A_STEP)}"
-                for at, cause in sorted(unfit.causes.items(), reverse=True)
-            }
-            raise Unfit(causes) from None
+            raise unfit_rows(unfit.causes, owners, steps) from None
 
     def _own(self, cells: Mapping[StoredName, Cells]) -> Cells:
         if self._is_optional:
             return cells[_listed(self.stored_name)]
         either = _either(cells, self.stored_name)
         return as_raw_bytes(either) if self.step.kind == BYTES else as_numbers(either)
+
+
+def unfit_rows(causes: Mapping[int, str], owners: Array, steps: Array) -> Unfit:
+    """`causes` are by place in `owners` and `steps`. Each row names its first step at fault."""
+    return Unfit(
+        {
+            int(owners[at]): f"step {steps[at]}: {cause.removesuffix(ONE_A_STEP)}"
+            for at, cause in sorted(causes.items(), reverse=True)
+        }
+    )
 
 
 def _listed(stored_name: StoredName) -> StoredName:
@@ -123,5 +129,5 @@ def _uncut(count: int, width: int) -> str:
         return f"it holds {count} values, which is not a whole number of steps of {width}"
     return (
         "it is a plain feature, which does not store where its steps end; "
-        "FeatureList needs a step of a fixed size to cut it"
+        "its spec needs a step of a fixed size to cut it"
     )

@@ -164,6 +164,7 @@ class RaggedColumn(ValueColumn):
 
 class PaddedColumn(ValueColumn):
     is_optional = True
+    values_a_step = 0
 
     def __init__(self, name: str, stored_name: StoredName, spec: Padded, lengths: str) -> None:
         super().__init__(name, stored_name, spec)

@@ -8,13 +8,14 @@ from ..arrays import Array, Batch
 from ..episodes.blocks import StepRows
 from ..example import ABSENT, BYTES, StoredName
 from ..specs import Boxes, Window
-from .base import ONE_A_STEP, Column, Rows, Unfit, filled
+from .base import Column, Rows, Unfit, filled
 from .cells import Cells
 from .lists import ListColumn
-from .steps import StepReader
+from .steps import StepReader, unfit_rows
 
 _BOOL = np.dtype(bool)
-_EMPTY = "it is an empty string; Window(..., allow_missing=True) gives zeros that are not valid"
+_EMPTY, _NO_IMAGE = "it is an empty string", "the image that it is like is missing"
+_ADVICE = "; Window(..., allow_missing=True) gives zeros that are not valid"
 
 
 class WindowColumn(Column):
@@ -23,7 +24,6 @@ class WindowColumn(Column):
             step.values_a_step = 4 // len(spec.spec.stored_keys)
         self.reader = StepReader(step)
         super().__init__(name, self.reader.stored_names[0])
-        self.companions = self.reader.stored_names[1:]
         self.step = step
         self.offsets = np.array(spec.offsets, np.int64).reshape(-1)
         self._axes = np.shape(spec.offsets)
@@ -31,8 +31,8 @@ class WindowColumn(Column):
         self._valid = f"{name}_valid" if self._axes or spec.allow_missing else None
         self.is_optional = spec.allow_missing or step.is_optional
         self.is_slow = step.is_slow
-        self.row_bytes = len(self.offsets) * step.row_bytes
-        self.blanks = step.blanks | ({self._valid: False} if self._valid else {})
+        self.expands = step.expands
+        self._follow_step()
 
     @property
     def step_names(self) -> tuple[StoredName, ...]:
@@ -43,7 +43,13 @@ class WindowColumn(Column):
         """A step sees the steps of other windows and lists."""
         of_steps = WindowColumn | ListColumn
         self.step.link({n: c.step if isinstance(c, of_steps) else c for n, c in columns.items()})
+        self._follow_step()
+
+    def _follow_step(self) -> None:
+        """Linking may change these."""
         self.companions = self.reader.stored_names[1:]
+        self.row_bytes = len(self.offsets) * self.step.row_bytes
+        self.blanks = self.step.blanks | ({self._valid: False} if self._valid else {})
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
         return self.build_around(StepRows(rows.records), rows)
@@ -56,10 +62,7 @@ class WindowColumn(Column):
         }
         there = np.arange(steps.size)
         if self._allows_missing:
-            is_missing = cells[self.reader.stored_name].kinds == ABSENT
-            for each in cells.values():
-                is_missing |= _is_empty_string(each)
-            there = there[~is_missing]
+            there = there[~self._is_missing(cells)]
             cells = {name: each.take(there) for name, each in cells.items()}
         built, batch = self._build_steps(cells, there, steps, rows), {}
         shape = (len(steps), *self._axes)
@@ -83,13 +86,28 @@ class WindowColumn(Column):
         try:
             return self.step.build(own, rows._replace(places=places, cells=cells))
         except Unfit as unfit:
-            is_empty, numbers = _is_empty_string(own), steps.ravel()[there]
-            causes = {
-                int(owners[at]): f"step {numbers[at]}: "
-                + (_EMPTY if is_empty[at] else cause.removesuffix(ONE_A_STEP))
-                for at, cause in sorted(unfit.causes.items(), reverse=True)
-            }
-            raise Unfit(causes) from None
+            causes = dict(unfit.causes)
+            for is_so, cause in (
+                (self._lacks_image(cells), _NO_IMAGE),
+                (_is_empty_string(own), _EMPTY),
+            ):
+                causes |= {at: cause + _ADVICE for at in causes if is_so[at]}
+            raise unfit_rows(causes, owners, steps.ravel()[there]) from None
+
+    def _is_missing(self, cells: Mapping[StoredName, Cells]) -> Array:
+        own = cells[self.reader.stored_name]
+        # A step with no boxes or no tokens is there all the same.
+        may_be_empty = self.step.is_optional or not self.step.values_a_step
+        lacks = own.kinds == ABSENT if may_be_empty else own.counts == 0
+        is_missing: Array = lacks | _is_empty_string(own) | self._lacks_image(cells)
+        return is_missing
+
+    def _lacks_image(self, cells: Mapping[StoredName, Cells]) -> Array:
+        """The mask of the steps that are like an image which is missing."""
+        lacks = np.full(len(cells[self.reader.stored_name].kinds), bool(self.step.followed))
+        for name in self.step.followed:
+            lacks &= (cells[name].counts == 0) | _is_empty_string(cells[name])
+        return lacks
 
 
 def _is_empty_string(cells: Cells) -> Array:

@@ -18,6 +18,7 @@ from .blocks import StepBlock, StepRows
 from .locating import StepLocator
 
 _NO_CELLS = PortableCells([])
+_NEEDS_WINDOW = "it holds all {} steps of the episode; Window(spec) reads the row's own"
 
 
 class StepDecoder(Decoder):
@@ -101,7 +102,15 @@ def _built(column: Column, found: StepRows, rows: Rows) -> Batch:
         return {column.name: object_array(found.of_episodes((column.name, 0)).strings())}
     cells = _cells_of(column, found)
     own = cells[column.stored_name] if column.stored_name else _NO_CELLS
-    return column.build(own, rows._replace(cells=cells))
+    try:
+        return column.build(own, rows._replace(cells=cells))
+    except Unfit as unfit:
+        if column.stored_name and not column.stored_name.in_lists:
+            for row in unfit.causes:
+                steps, count = found.lengths.item(row), own.counts.item(row)
+                if steps > 1 and count == steps * column.values_a_step > 0:
+                    unfit.causes[row] = _NEEDS_WINDOW.format(steps)
+        raise
 
 
 def _cells_of(column: Column, found: StepRows) -> dict[StoredName, Cells]:

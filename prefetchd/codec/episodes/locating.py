@@ -14,7 +14,7 @@ from ..columns.kept_cells import kept, scattered
 from ..columns.steps import StepTables
 from ..columns.windows import WindowColumn
 from ..decoder import list_keys
-from ..example import ABSENT, BYTES, UNSET, Stored, StoredName
+from ..example import ABSENT, BYTES, Stored, StoredName
 from ..records import BLOCK, ROW, SIZE, START, Origin, Records
 from .blocks import ENTRY, Slot, StepBlock
 
@@ -88,7 +88,8 @@ class StepLocator:
             try:
                 for column in self._columns:
                     if not column.is_optional and column.stored_name:
-                        refuse(_lacks(column, found, ABSENT), lambda row: MISSING)
+                        absent = [cells.kinds == ABSENT for cells in _own(column, found)]
+                        refuse(np.all(absent, axis=0), lambda row: MISSING)
                     if isinstance(column, WindowColumn):
                         tables[column.name] = self._tables(column, found, lengths[sound])
                 return sound, found, tables
@@ -102,7 +103,7 @@ class StepLocator:
         """The mask of the episodes that have the window's feature, and where their steps lie."""
         has_it = np.ones(len(lengths), bool)
         if column.is_optional:
-            has_it = ~_lacks(column, found, UNSET)
+            has_it &= sum(cells.counts for cells in _own(column, found)) > 0
         rows = np.flatnonzero(has_it)
         try:
             tables = column.reader.locate({n: found[n].take(rows) for n in column.stored_names})
@@ -161,23 +162,18 @@ def _of_window(
     return [scattered(tables[name].pick(rows, steps), used) for name in column.step_names]
 
 
-def _lacks(column: Column, found: Found, other_kind: int) -> Array:
-    """The mask of the records where the column's own feature is absent, or of that other kind."""
+def _own(column: Column, found: Found) -> list[Cells]:
+    """Of the column's own feature, in each of the forms that it reads: a list, or plain."""
     assert column.stored_name
-    own = [found[name].kinds for name in column.stored_names if name.key == column.stored_name.key]
-    lacks: Array = np.all([(kinds == ABSENT) | (kinds == other_kind) for kinds in own], axis=0)
-    return lacks
+    return [found[name] for name in column.stored_names if name.key == column.stored_name.key]
 
 
 def _explained(record: Records, column: Column, cause: str) -> DataError:
     assert column.stored_name
     if cause == MISSING:
-        cause += (
-            f"; {list_keys(column.stored_name, example.parse_all(next(record.payloads())) or {})}"
-        )
-    return record.error(
-        0, cause.replace("FeatureList needs", "its spec needs"), column.stored_name.key
-    )
+        present = example.parse_all(next(record.payloads())) or {}
+        cause += f"; {list_keys(column.stored_name, present, 'Window or FeatureList')}"
+    return record.error(0, cause, column.stored_name.key)
 
 
 def _origins(records: Records, episodes: Array) -> Callable[[int, int], Origin]:
