@@ -41,6 +41,7 @@ _HOMES = {
     "read_columns": "pipeline.read_columns",
     "read_examples": "storage.access",
     "read_records": "storage.access",
+    "serve": "sidecar.serving",
     "verify": "tools.verify",
 }
 
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from .pipeline.loader import Loader as Loader
     from .pipeline.read_columns import read_columns as read_columns
     from .sidecar.client.loader import connect as connect
+    from .sidecar.serving import serve as serve
     from .storage.access import RandomAccess as RandomAccess
     from .storage.access import read_examples as read_examples
     from .storage.access import read_records as read_records

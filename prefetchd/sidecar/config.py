@@ -19,6 +19,7 @@ import numpy as np
 
 from ..arguments import nearest
 from ..codec.spec_dicts import from_dict
+from ..codec.specs import Spec
 from ..errors import os_error_text, printable
 from ..pipeline.options import Options, checked_options
 from ..storage.filesystems.local import absolute
@@ -26,6 +27,7 @@ from ..storage.sources.files import Files
 from ..storage.sources.image_folder import ImageFolder
 from ..storage.sources.mix import Mix
 from ..storage.sources.packed import Packed
+from ..storage.sources.slices import Slices
 from ..storage.sources.steps import Steps
 from ..storage.sources.subset import Subset
 from ..storage.sources.tfds import TFDS
@@ -47,6 +49,7 @@ _SOURCE_KEYS = {
     "mix": (("sources", "weights"), ("epoch_size", "keys")),
     "tfds": (("name", "split"), ("data_dir",)),
 }
+_SOURCE_CLASSES = (Files, ImageFolder, Mix, Packed, Slices, Steps, Subset, TFDS)
 # TOML has no None.
 _NONE = {"epochs": ("endless", "none", math.inf), "compression": ("none",)}
 
@@ -75,8 +78,12 @@ class Config:
 
 def load(path: str) -> Config:
     """Checks every key and imports the transforms, but opens no source."""
+    return from_table(_Reader(path).parse(), path)
+
+
+def from_table(table: Table, path: str = "config") -> Config:
+    """The same from a dict. Its paths are relative to `path`'s folder, and errors name `path`."""
     reader = _Reader(path)
-    table = reader.parse()
     reader.check_keys("", table, ("socket", "streams"), ("group", "metrics"))
     with reader.at("streams"):
         if not _table(table["streams"]):
@@ -175,9 +182,9 @@ class _Reader:
             for setting in settings.keys() & {"cache_dir", "ca_bundle"}:
                 with self.at(f"{key}.storage_options.{setting}"):
                     settings[setting] = self._located(settings[setting])
-        if "features" in table:
+        if table.get("features") is not None:
             arguments["features"] = self._features(f"{key}.features", table["features"])
-        if "transform" in table:
+        if table.get("transform") is not None and not callable(table["transform"]):
             with self.at(f"{key}.transform"):
                 arguments["transform"] = self._function(_text(table["transform"]))
         with self.at(key):
@@ -190,11 +197,13 @@ class _Reader:
         with self.at(key):
             for name, table in _table(tables).items():
                 with self.at(f"{key}.{printable(name)}"):
-                    features[name] = from_dict(table)
+                    features[name] = table if isinstance(table, Spec) else from_dict(table)
         return features
 
     def _source(self, key: str, source: Any) -> Any:
         with self.at(key):
+            if isinstance(source, _SOURCE_CLASSES):
+                return source
             if not isinstance(source, dict):
                 return self._paths(source)
             arguments = dict(source)
@@ -217,7 +226,7 @@ class _Reader:
             if kind == "tfds":
                 return self._tfds(**arguments)
             for name in ("sources", "weights"):
-                if not isinstance(arguments[name], list):
+                if not isinstance(arguments[name], list | tuple):
                     raise TypeError(f"{name} must be a list, not {arguments[name]!r}")
             parts = enumerate(arguments.pop("sources"))
             return Mix(
@@ -248,7 +257,9 @@ class _Reader:
         return TFDS(self._located(name) if is_path else name, split, data_dir=root)
 
     def _paths(self, paths: object) -> str | list[str]:
-        return list(map(self._located, paths)) if isinstance(paths, list) else self._located(paths)
+        if isinstance(paths, list | tuple):
+            return list(map(self._located, paths))
+        return self._located(paths)
 
     def _located(self, path: object) -> str:
         text = _text(path)
@@ -286,6 +297,7 @@ def _table(value: object) -> Table:
 
 
 def _text(value: object) -> str:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(value, str) or not value or "\0" in value:
         raise TypeError(f"it must be a name in quotes, not {value!r}")
     return value

@@ -217,7 +217,8 @@ def test_the_containers_trainer_runs_on_their_configs(packed, name):
         sidecar.kill()
 
 
-def test_the_manuals_example_runs(packed):
+def test_the_manuals_example_runs(packed, monkeypatch):
+    monkeypatch.chdir(packed)
     page = (ROOT / "docs/sidecar.md").read_text()
     sidecar = serving(packed, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     try:

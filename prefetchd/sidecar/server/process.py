@@ -10,7 +10,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 import uvloop
@@ -39,10 +39,10 @@ _ACCEPT_PAUSE_SECONDS = 0.2
 _CLOSING_SECONDS = 1.0
 
 
-def serve(config: Config) -> None:
+def serve(config: Config, on_ready: Callable[[], None] = lambda: None) -> None:
     """Serves until SIGTERM or SIGINT. It must be called on the main thread."""
     gc.freeze()  # so that a collection takes no time over the modules
-    uvloop.run(Server(config).run())
+    uvloop.run(Server(config, on_ready).run())
 
 
 class _Subscription(NamedTuple):
@@ -52,8 +52,9 @@ class _Subscription(NamedTuple):
 
 
 class Server:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, on_ready: Callable[[], None]) -> None:
         self._config = config
+        self._on_ready = on_ready
         self._counters = {name: StreamCounters(name) for name in config.streams}
         self._senders: dict[str, list[Sender]] = {name: [] for name in config.streams}
         self._connections: set[ClientConnection] = set()
@@ -104,6 +105,7 @@ class Server:
         self._is_ready = True
         names = ", ".join(map(repr, self._config.streams))
         logger.info("Serving %s on %s", names, printable(self._config.socket))
+        self._on_ready()
         await asyncio.Event().wait()
 
     async def _try_streams(self) -> None:
