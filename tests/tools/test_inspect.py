@@ -95,6 +95,13 @@ def test_a_pack_shows_its_classes_and_stored_features(tmp_path):
         assert (found.classes, found.features) == (["cat", "dog"], loader.features)
 
 
+def test_images_that_were_packed_as_they_are_get_a_spec_that_decodes_them(tmp_path):
+    write_pets(tmp_path / "pets", 2)
+    pack(tmp_path / "pets", tmp_path / "out")
+    with Loader(tmp_path / "out", 4, features=inspect(tmp_path / "out").features) as loader:
+        assert [image.shape[2] for image in next(iter(loader))["image"]] == [3] * 4
+
+
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_a_large_data_set_is_sampled_and_its_count_estimated(tmp_path, compression, bytes_read):
     rows = [example(data=strings(RNG.bytes(500) * 2)) for _ in range(4000)]

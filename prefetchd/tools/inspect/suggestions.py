@@ -71,7 +71,11 @@ def suggest(
 def _is_vague(stored: Spec, inferred: Spec | None, is_whole: bool) -> bool:
     """A Writer infers as the Loader does, and cannot tell what bytes are."""
     may_be_inferred = not is_whole and stored in [*map(Ragged, DTYPE_OF_KIND.values())]
-    return _step(stored) == Fixed("bytes") or stored == inferred or may_be_inferred
+    return _is_plain_bytes(_step(stored)) or stored == inferred or may_be_inferred
+
+
+def _is_plain_bytes(spec: Spec) -> bool:
+    return spec == Fixed("bytes", key=spec.key)
 
 
 def _is_picture(found: Evidence) -> bool:
@@ -93,13 +97,13 @@ def _find_paired_masks(seen: Mapping[str, Evidence]) -> None:
 def _bettered(spec: Spec, found: Evidence, shares_key: bool) -> tuple[Spec, tuple[str, ...]]:
     """`shares_key` says whether a feature list has the same name."""
     one, remarks = (found.guess.spec, found.guess.remarks) if found.guess else (None, ())
-    if one and spec == Fixed("bytes"):
-        return one, remarks
-    if one and isinstance(spec, FeatureList) and spec.spec == Fixed("bytes"):
+    if one and _is_plain_bytes(spec):
+        return dataclasses.replace(one, key=spec.key), remarks
+    if one and isinstance(spec, FeatureList) and _is_plain_bytes(spec.spec):
         return dataclasses.replace(spec, spec=one), remarks
     if isinstance(one, EncodedImage | EncodedMask | SerializedTensor):
         if found.is_always_there and not shares_key:
-            return FeatureList(one), remarks
+            return FeatureList(one, key=spec.key), remarks
         remarks = (f"These stay bytes, since there is not always just one. Each fits {one!r}.",)
     elif one:
         remarks = ()
