@@ -23,6 +23,7 @@ def command(as_json: bool) -> None:
 
     from ..tools import demo
     from ..tools.compare.comparison import compare
+    from ..tools.compare.workload import of_files
 
     say = (lambda text: None) if as_json else output.show
     epochs = []
@@ -42,7 +43,7 @@ def command(as_json: bool) -> None:
         asyncio.run(demo.train(paths, on_epoch))
         say("\nSerial against queued reading, on simulated slow storage:")
         with progress_bar("Comparing", "runs") as update:
-            comparison = compare(paths, batch_size=256, latency_ms=30, progress=update)
+            comparison = compare(of_files(paths, batch_size=256), latency_ms=30, progress=update)
     if as_json:
         fields = compare_command.fields(comparison)
         output.show_json({"path": path, "epochs": epochs, "comparison": fields})

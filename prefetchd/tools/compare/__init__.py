@@ -1,1 +1,1 @@
-"""`compare`: times the three strategies on the same files, against a simulated step."""
+"""`compare`: times the three strategies on the same pipeline, against a simulated step."""

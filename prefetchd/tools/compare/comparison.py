@@ -1,23 +1,25 @@
 """Chooses the length of a comparison, and runs each strategy's trial."""
 
 import contextlib
-import dataclasses
-import os
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...arguments import whole_number
-from ...order.state import ResumePoint
-from ...pipeline.options import STRATEGIES, checked_options
+from ...codec.specs import Features
+from ...pipeline.explain import explain
+from ...pipeline.options import STRATEGIES, Options
 from ...pipeline.pipeline import Pipeline
-from ...storage.filesystems.base import StorageOptions
 from ..common.progress import ProgressCallback, ProgressCounter
-from .trial import Measurement, Trial, measure_in_new_process
+from .slow_storage import SlowStorage
+from .trial import Measurement, Trial, batches_of, endless, measure_in_new_process
+from .workload import Workload
 
-# How many batches a trial takes unless told: about this much of serial's time, within these bounds.
+# How many batches a trial times unless told: about this much of serial's time, within these bounds.
 _TRIAL_SECONDS, _LEAST_BATCHES, _MOST_BATCHES = 2.0, 20, 2000
-_CALIBRATION_SECONDS = 0.5
+_CALIBRATION_SECONDS, _CALIBRATION_WARM_UP = 0.5, 2
+_TIMED_BATCHES_A_WARM_UP_BATCH = 4
 _MOST_STEP_MS = 60_000
+# A sleep that lasts longer than this was held up by other threads.
+_LATE_STEP_FACTOR, _LATE_STEP_MS = 1.2, 0.5
 
 
 class StrategyResult(NamedTuple):
@@ -33,12 +35,15 @@ class StrategyResult(NamedTuple):
     peak_memory_bytes: int
     speed_up: float
     digest: str
+    first_batch_seconds: float
 
 
 class Comparison(NamedTuple):
-    batch_size: int
+    options: Options
+    features: Features
     step_ms: float
     latency_ms: float
+    warm_up_batches: int
     measurements: dict[str, Measurement]  # by strategy
 
     @property
@@ -51,33 +56,57 @@ class Comparison(NamedTuple):
         return [
             StrategyResult(
                 strategy=strategy,
-                batches=measured.batches,
-                records=measured.records,
-                seconds=measured.seconds,
-                records_per_second=measured.records / measured.seconds,
-                megabytes_per_second=serial.record_bytes
-                * measured.records
-                / measured.seconds
-                / 1e6,
-                wait_share=measured.wait_share,
+                batches=(stats := measured.stats)["batches"],
+                records=stats["records"],
+                seconds=stats["seconds"],
+                records_per_second=stats["records_per_second"],
+                megabytes_per_second=serial.record_bytes * stats["records_per_second"] / 1e6,
+                wait_share=stats["compute_loop"]["wait_share"],
                 peak_memory_bytes=measured.peak_memory_bytes,
-                speed_up=serial.seconds / measured.seconds,
+                speed_up=serial.stats["seconds"] / stats["seconds"],
                 digest=measured.digest,
+                first_batch_seconds=measured.first_batch_seconds,
             )
             for strategy, measured in self.measurements.items()
         ]
 
+    @property
+    def explanation(self) -> str:
+        """`explain()`, of the timed batches of the workload's own strategy."""
+        return explain(self.measurements[self.options.strategy].stats)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the figures leave out."""
+        serial, notes = self.measurements["serial"], []
+        own = self.measurements[self.options.strategy].stats
+        slept_ms = 1000 * own["compute_loop"]["work_seconds"] / own["batches"]
+        if self.step_ms and slept_ms > _LATE_STEP_FACTOR * self.step_ms + _LATE_STEP_MS:
+            notes.append(
+                f"Under {self.options.strategy} the step took {slept_ms:.4g} ms, since it woke "
+                "late for want of a core or the GIL. That time does not count as waiting."
+            )
+        if names := ", ".join(map(repr, serial.encoded_columns)):
+            notes.append(
+                f"The images in {names} were not decoded. "
+                "A pipeline that decodes them will wait longer."
+            )
+        if not serial.stats["producers"]["reads"]:
+            notes.append(
+                "The timed batches had all been read during the warm-up. "
+                "Raise --batches to time reading too."
+            )
+        if skipped := serial.stats["skipped"]:
+            notes.append(f"Skips of damaged records, which max_skipped allows: {skipped:,}.")
+        return notes
+
 
 def compare(
-    source: Sequence[str],
+    workload: Workload,
     *,
-    batch_size: int = 32,
     batches: int | None = None,
     step_ms: float | None = None,
     latency_ms: float = 0,
-    shuffle: bool = False,
-    compression: str | None = "auto",
-    storage_options: StorageOptions = None,
     progress: ProgressCallback | None = None,
 ) -> Comparison:
     """With no `step_ms`, the step lasts as long as "serial" takes to make a batch."""
@@ -86,34 +115,35 @@ def compare(
             raise ValueError(f"{name} must be from 0 to {_MOST_STEP_MS}, not {value}")
     if batches is not None:
         whole_number(batches, "batches", 1)
-    paths = list(map(os.fspath, source))
-    serial = checked_options(
-        paths,
-        batch_size,
-        shuffle=shuffle,
-        compression=compression,
-        storage_options=storage_options,
-        strategy="serial",
-        epochs=None,
-        rank=0,
-        world_size=1,
-    )
-    with contextlib.closing(Pipeline(serial)) as pipeline:  # a mistake raises its own error here
-        pipeline.start(ResumePoint()).take()
+    options = workload.options
+    with workload.naming_errors():
+        features, workers = _try_first_batch(options, latency_ms)
     counter = ProgressCounter(progress, 1 + len(STRATEGIES))
     if step_ms is None or batches is None:
-        calibration = measure_in_new_process(
-            Trial(paths, serial, latency_ms, batches or _MOST_BATCHES, 0, _CALIBRATION_SECONDS)
-        )
-        batch_seconds = calibration.seconds / calibration.batches
+        batch_seconds = _serial_batch_seconds(workload, latency_ms, batches or _MOST_BATCHES)
         step_ms = round(1000 * batch_seconds, 2) if step_ms is None else step_ms
         fitting = round(_TRIAL_SECONDS / (batch_seconds + step_ms / 1000))
-        batches = batches or max(_LEAST_BATCHES, min(fitting, _MOST_BATCHES))
+        batches = batches or max(_LEAST_BATCHES, 2 * workers, min(fitting, _MOST_BATCHES))
     counter.add(1)
+    # The workers' first batches all come at once, and would pass for speed.
+    warm_up = max(batches // _TIMED_BATCHES_A_WARM_UP_BATCH, workers + 1)
     measurements = {}
     for strategy in STRATEGIES:
-        options = dataclasses.replace(serial, strategy=strategy)
-        trial = Trial(paths, options, latency_ms, batches, step_ms)
+        trial = Trial(workload, strategy, latency_ms, warm_up, batches, step_ms)
         measurements[strategy] = measure_in_new_process(trial)
         counter.add(1)
-    return Comparison(batch_size, step_ms, latency_ms, measurements)
+    return Comparison(options, features, step_ms, latency_ms, warm_up, measurements)
+
+
+def _try_first_batch(options: Options, latency_ms: float) -> tuple[Features, int]:
+    """So that a mistake raises its own error, in this process. Gives the features and workers."""
+    storage = SlowStorage(options.storage_options) if latency_ms else None
+    with contextlib.closing(Pipeline(endless(options, "serial", storage))) as pipeline:
+        next(batches_of(pipeline))
+        return pipeline.features, pipeline.stats()["workers"]
+
+
+def _serial_batch_seconds(workload: Workload, latency_ms: float, batches: int) -> float:
+    trial = Trial(workload, "serial", latency_ms, _CALIBRATION_WARM_UP, batches)
+    stats = measure_in_new_process(trial._replace(most_seconds=_CALIBRATION_SECONDS)).stats
+    return float(stats["seconds"] / stats["batches"])

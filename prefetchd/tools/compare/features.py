@@ -1,0 +1,55 @@
+"""The features to read of files that come with no config: a Loader's own, but for the images."""
+
+import dataclasses
+
+from ...codec.columns.names import with_distinct_names
+from ...codec.specs import Boxes, EncodedImage, EncodedMask, FeatureList, Features, Fixed, Spec
+from ...storage.sources.inference import settle_features
+from ..common.inputs import Inputs
+from ..common.tfds import TFDSInputs
+from ..inspect.inspection import examine
+
+
+def choose_features(inputs: Inputs, decode: bool, image_size: int | None) -> Features:
+    if isinstance(inputs, TFDSInputs) and inputs.features:
+        features = inputs.features
+    else:
+        features = settle_features([inputs], None)[0]
+        if decode and features:
+            features = _with_suggested_images(features, examine(inputs).features)
+    if not decode:
+        return {name: _undecoded(spec) for name, spec in features.items()}
+    if image_size is None:
+        return features
+    if not any(map(_decodes_images, features.values())):
+        raise ValueError("--image-size is for encoded images, and none were found to decode")
+    return {name: _resized(spec, image_size) for name, spec in features.items()}
+
+
+def _with_suggested_images(features: Features, suggested: Features) -> Features:
+    """The other suggestions are guesses that a later record may not fit, and cost little."""
+    images = {name: spec for name, spec in suggested.items() if _decodes_images(spec)}
+    return with_distinct_names(features | images)
+
+
+def _decodes_images(spec: Spec) -> bool:
+    step = spec.spec if isinstance(spec, FeatureList) else spec
+    return isinstance(step, EncodedImage | EncodedMask)
+
+
+def _undecoded(spec: Spec) -> Spec:
+    if isinstance(spec, FeatureList):
+        return dataclasses.replace(spec, spec=_undecoded(spec.spec))
+    if isinstance(spec, Boxes):
+        return dataclasses.replace(spec, like=None)
+    return Fixed("bytes", key=spec.key) if _decodes_images(spec) else spec
+
+
+def _resized(spec: Spec, size: int) -> Spec:
+    if isinstance(spec, FeatureList):
+        return dataclasses.replace(spec, spec=_resized(spec.spec, size))
+    if isinstance(spec, EncodedImage):
+        return dataclasses.replace(spec, size=size, resize=True)
+    if isinstance(spec, EncodedMask) and spec.like is None:
+        return dataclasses.replace(spec, size=size)
+    return spec
