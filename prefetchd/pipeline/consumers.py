@@ -2,13 +2,10 @@
 
 import asyncio
 import functools
-import threading
-from collections.abc import Coroutine, Iterator
-from typing import Any
+import traceback
+from collections.abc import Iterator
 
-import numpy as np
-
-from ..codec.arrays import Allocator, Batch, batch_bytes
+from ..codec.arrays import Allocator, batch_bytes
 from ..codec.hashing import derive
 from ..order.frozen import IMAGES, TRANSFORM
 from .delivery import Delivery, deliveries_of, one_for_each_record
@@ -20,6 +17,7 @@ from .opened_source import OpenedSource
 from .options import Options
 from .shuffle_check import ShuffleCheck
 from .stats import Stats
+from .transform.transformer import Transformer
 
 
 class Consumers:
@@ -33,7 +31,7 @@ class Consumers:
         engine: Engine,
         stats: Stats,
         shuffle_check: ShuffleCheck,
-        transform_turns: threading.Semaphore,
+        transformer: Transformer | None,
     ) -> None:
         self._options = options
         self._decoder = source.decoder
@@ -44,7 +42,7 @@ class Consumers:
         self._engine = engine
         self._stats = stats
         self._shuffle_check = shuffle_check
-        self._transform_turns = transform_turns
+        self._transformer = transformer
         self._map = engine.workers.map if options.strategy == "file_queue" else map
 
     async def consume(self, jobs: asyncio.Queue[Job]) -> None:
@@ -70,6 +68,8 @@ class Consumers:
                 built += part
         except BaseException as error:
             failure = error
+            if self._options.processes:  # or the error would keep a batch's shared memory
+                traceback.clear_frames(error.__traceback__)
         self._handoff.put(job.ticket, Outcome(built, job.epoch.start.epoch, failure, is_last))
         del failure  # its traceback holds this frame
         return is_last
@@ -82,7 +82,7 @@ class Consumers:
             if dropped := [*reports, *records.in_memory().faults().values()]:
                 yield [Delivery(skipped=dropped)]
             return
-        if (self._options.transform is None and not reports) and (
+        if (self._transformer is None and not reports) and (
             batches := self._decoder.decode_at_once(records, sizes, self._allocator)
         ):
             budget.see_batch(sizes[0] * self._decoder.row_bytes)
@@ -100,31 +100,16 @@ class Consumers:
             if faults:
                 faults = one_for_each_record(faults) if self._makes_rows else faults
                 yield [Delivery(skipped=faults)]
-            if self._options.transform is not None and len(faults) <= self._options.max_skipped:
+            if self._transformer and len(faults) <= self._options.max_skipped:
                 key = self._key(TRANSFORM, job, at)
-                with self._transform_turns:
-                    if self._handoff.is_closed:
-                        return
-                    batch = self._stats.transforming.timed(self._transformed, batch, key)
+                batch = self._transformer.apply(batch, key, self._handoff, self._engine)
+                if batch is None:
+                    return
             yield [Delivery(batch, rows, job.resume_points, steps)]
             built_bytes += nbytes
             if built_bytes >= budget.batches_a_job * budget.batch_bytes and at + 1 < len(sizes):
                 built_bytes = 0
                 yield None
-
-    def _transformed(self, batch: Batch, key: int) -> Any:
-        assert self._options.transform is not None
-        try:
-            with self._engine.usual_scheduling():
-                result = self._options.transform(batch, np.random.Generator(np.random.PCG64(key)))
-        except (StopIteration, StopAsyncIteration) as error:  # which would end the `for` quietly
-            raise RuntimeError(f"transform raised {type(error).__name__}") from error
-        if isinstance(result, Coroutine):
-            result.close()
-            raise TypeError("transform runs in worker threads, so it must be a plain function")
-        if result is None:
-            raise TypeError("transform returned None; it must return the batch")
-        return result
 
     def _key(self, purpose: int, job: Job, at: int) -> int:
         epoch, step = job.epoch, job.epoch.earlier_steps + job.first_step + at

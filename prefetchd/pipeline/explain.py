@@ -50,10 +50,12 @@ def _advice(stats: Mapping[str, Any], stage: str) -> str:
         return f'Under {stats["strategy"]!r} {limit} runs ahead; use strategy="file_queue".'
     memory = stats["memory"]
     busy = memory.get("busy_workers", stats["workers"])  # an older sidecar does not say
-    if stage != "reading" and busy < stats["workers"]:
+    processes = stats.get("processes", {}).get("count", 0)
+    wanted, kind = max((stats["workers"], "workers"), (processes, "processes"))
+    if stage != "reading" and busy < wanted:
         return (
             f"The limit is memory, which has room for the batches of only {busy} of the "
-            f"{stats['workers']} workers; "
+            f"{wanted} {kind}; "
             f'memory="{math.ceil(memory["bytes_for_all_workers"] / 1e6)}MB" would keep all busy.'
         )
     if memory["is_tight"]:
@@ -61,6 +63,8 @@ def _advice(stats: Mapping[str, Any], stage: str) -> str:
             "The limit is memory, which leaves little room to read ahead; "
             "raise memory, or lower shuffle_buffer."
         )
+    if stage == "transform":
+        return _transform_advice(stats["workers"], processes, stats["cores"])
     if stats["workers"] < stats["cores"]:
         return f"Raise workers from {stats['workers']} towards the {stats['cores']} usable cores."
     if stage == "reading":
@@ -69,12 +73,21 @@ def _advice(stats: Mapping[str, Any], stage: str) -> str:
             "faster disk or the remote cache. If the files are compressed, use more shards, or "
             "store them plain with `prefetchd convert`."
         )
-    if stage == "transform":
-        return (
-            "Make it work on whole arrays, which frees the GIL, move it to the accelerator, or "
-            "run it in the sidecar (`prefetchd serve`)."
-        )
     return (
         "Ask for fewer features, store images smaller with `prefetchd pack --size`, or use more "
         "cores. If your step holds the GIL, run the loader as a sidecar (`prefetchd serve`)."
+    )
+
+
+def _transform_advice(workers: int, processes: int, cores: int) -> str:
+    cheaper = "make it work on whole arrays, or move it to the accelerator."
+    if 0 < processes < cores:
+        return f"Raise processes from {processes} towards the {cores} usable cores."
+    if processes or cores == 1:
+        return f"It can use every core already, so {cheaper}"
+    if workers < cores:
+        cheaper = f"raise workers from {workers} towards the {cores} usable cores."
+    return (
+        f"If it holds the GIL, as Python code does, pass processes={cores} to run it on every "
+        f"core. Otherwise {cheaper}"
     )

@@ -7,9 +7,10 @@ from typing import Any, Literal
 from ..codec.specs import Spec
 from ..storage.sources.mix import Source
 from .base_loader import BaseLoader
-from .options import Transform, checked_options
+from .options import checked_options
 from .pipeline import Pipeline
 from .ranks import RankChoice
+from .transform.calling import Transform
 
 
 class Loader(BaseLoader):
@@ -34,8 +35,9 @@ class Loader(BaseLoader):
             framework or the launcher. "env" takes both from torchrun's variables.
         world_size: The number of ranks.
         bucket_by: A `Padded` column, whose records of like length are batched together.
-        strategy: How far reading runs ahead. It never changes a batch; nor do the next two.
+        strategy: How far reading runs ahead. It never changes a batch; nor do the next three.
         workers: Threads that decode. None suits the usable cores.
+        processes: Processes that run `transform`, for one that holds the GIL. 0 uses the threads.
         memory: A bound on buffers, such as "512MB". None is 256 MB, or more if that is needed.
         storage_options: Credentials, endpoints and caching for remote files.
     """
@@ -59,6 +61,7 @@ class Loader(BaseLoader):
         bucket_by: str | None = None,
         strategy: Literal["serial", "memory_queue", "file_queue"] = "file_queue",
         workers: int | None = None,
+        processes: int = 0,
         memory: int | str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
@@ -80,6 +83,7 @@ class Loader(BaseLoader):
             bucket_by=bucket_by,
             strategy=strategy,
             workers=workers,
+            processes=processes,
             memory=memory,
             storage_options=storage_options,
         )

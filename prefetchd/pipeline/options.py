@@ -1,6 +1,6 @@
 """A Loader's arguments, checked."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -16,11 +16,11 @@ from ..storage.sources.inference import decoder_for
 from ..storage.sources.mix import Mix, Source, checked_source
 from ..storage.tfrecord.compression import checked_compression
 from .ranks import checked_ranks
+from .transform.calling import Transform
+from .transform.pickled import check_picklable
 
 STRATEGIES = ("serial", "memory_queue", "file_queue")
 MAX_WORKERS = 1024
-
-Transform = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Options:
     bucket_by: str | None
     strategy: str
     workers: int | None
+    processes: int
     memory: int | None
     storage_options: StorageOptions
 
@@ -86,6 +87,7 @@ def checked_options(
     bucket_by: object = None,
     strategy: object = "file_queue",
     workers: object = None,
+    processes: object = 0,
     memory: object = None,
     storage_options: object = None,
 ) -> Options:
@@ -115,9 +117,12 @@ def checked_options(
         bucket_by=bucket_by,
         strategy=_choice(strategy, "strategy", STRATEGIES),
         workers=_optional(workers, "workers", MAX_WORKERS),
+        processes=whole_number(processes, "processes", 0, MAX_WORKERS),
         memory=None if memory is None else parse_bytes(memory, "memory"),
         storage_options=None if storage_options is None else dict(storage_options),
     )
+    if options.processes and transform is not None:
+        check_picklable(transform)
     if options.features:
         options.decoder(options.features)
         for number, keys in enumerate(source.keys if isinstance(source, Mix) else ()):

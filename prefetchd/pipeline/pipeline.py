@@ -1,7 +1,6 @@
 """The opened pipeline. It has no position of its own: each run starts where it is told to."""
 
 import functools
-import threading
 import weakref
 from typing import Any
 
@@ -21,6 +20,7 @@ from .schedule import schedule_for
 from .shuffle_check import ShuffleCheck
 from .stages import Resources
 from .stats import Stats
+from .transform.transformer import Finish, Transformer
 
 _EVERY_BATCH = Stride()
 # With more lanes than this, as in a wide Mix, each opens its file anew for every read.
@@ -28,9 +28,14 @@ _MOST_LANES_WITH_OPEN_FILES = 32
 
 
 class Pipeline:
-    """Making one blocks while the files are opened. `allocator` provides the batches' memory."""
+    """Making one blocks while the files are opened. `allocator` provides the batches' memory.
 
-    def __init__(self, options: Options, allocator: Allocator | None = None) -> None:
+    `finish` is given each result of the transform, in this process.
+    """
+
+    def __init__(
+        self, options: Options, allocator: Allocator | None = None, finish: Finish | None = None
+    ) -> None:
         self.counters = Stats()
         self._options = options
         self._source = source = OpenedSource(options)
@@ -58,7 +63,12 @@ class Pipeline:
         )
         self._allocator = allocator or self._pools[1]
         self._shuffle_check = ShuffleCheck(options, self.features, window is not None)
-        self._transform_turns = threading.Semaphore(self._schedule.consumers)
+        self._transformer: Transformer | None = None
+        if options.transform is not None:
+            self._transformer = Transformer(
+                options, self._schedule, self._allocator, self.counters, finish
+            )
+        self._processes = self._transformer.pool if self._transformer else None
         self._runs: list[weakref.ref[PipelineRun]] = []
         self._is_closed = False
 
@@ -94,9 +104,9 @@ class Pipeline:
             engine=self._engine,
             stats=self.counters,
             read_options=self._read_options,
-            batch_allocator=self._allocator,
+            batch_allocator=self._processes or self._allocator,
             shuffle_check=self._shuffle_check,
-            transform_turns=self._transform_turns,
+            transformer=self._transformer,
         )
         run = PipelineRun(shared, point, self._budget, stride)
         self._runs = [*(earlier for earlier in self._runs if earlier()), weakref.ref(run)]
@@ -111,6 +121,7 @@ class Pipeline:
             "workers": self._options.workers or schedule.cores,
             "cores": schedule.cores,
             **self.counters.report(schedule.producers, schedule.consumers),
+            "processes": {"count": schedule.processes, **vars(self.counters.processes)},
             "memory": {
                 "limit_bytes": budget.limit,
                 "block_bytes": budget.block_bytes,
@@ -127,6 +138,8 @@ class Pipeline:
         for reference in self._runs:
             if run := reference():
                 run.stop()
+        if self._processes:
+            self._processes.close()
         if self._engine:
             self._engine.stop()
             if self._engine.join():

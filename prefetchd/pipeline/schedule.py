@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..machine import cores_of_this_rank
 from .opened_source import OpenedSource
 from .options import Options
+from .transform.process import CHANNELS
 
 _LEAST_PRODUCERS, _MOST_BUSY_PRODUCERS = 4, 16
 # One that reads by number has many requests under way by itself.
@@ -24,9 +25,22 @@ class Schedule(NamedTuple):
     # One more keeps a job waiting for whichever thread comes free, so that none waits for the loop.
     spare_consumers: int = 0
     workers_a_batch: int = 1  # that sharing its rows can keep busy
+    processes: int = 0  # that run the transform
 
 
 def schedule_for(options: Options, source: OpenedSource) -> Schedule:
+    schedule = _in_threads(options, source)
+    if options.transform is None or not options.processes:
+        return schedule
+    if options.strategy != "file_queue":  # which has one consumer
+        return schedule._replace(processes=1)
+    # A consumer waits while its batch is with a process, and its thread with it.
+    waiting = CHANNELS * options.processes
+    consumers, threads = max(schedule.consumers, waiting), schedule.threads + waiting
+    return schedule._replace(consumers=consumers, threads=threads, processes=options.processes)
+
+
+def _in_threads(options: Options, source: OpenedSource) -> Schedule:
     cores = cores_of_this_rank()
     is_slow = source.decoder.is_slow or options.transform is not None
     if options.strategy == "serial":

@@ -6,7 +6,6 @@ filename queue -> producers -> record queue -> arranging -> jobs -> consumers ->
 import asyncio
 import dataclasses
 import itertools
-import threading
 from collections.abc import Awaitable, Coroutine
 from typing import Any
 
@@ -29,6 +28,7 @@ from .record_queue import RecordQueue
 from .schedule import Schedule
 from .shuffle_check import ShuffleCheck
 from .stats import Stats
+from .transform.transformer import Transformer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,8 +43,7 @@ class Resources:
     read_options: ReadOptions
     batch_allocator: Allocator
     shuffle_check: ShuffleCheck
-    # So that a `transform` that outlasts its `for` still counts as one of the workers.
-    transform_turns: threading.Semaphore
+    transformer: Transformer | None
 
 
 class Stages:
@@ -81,6 +80,8 @@ class Stages:
         """Starts the producers and the consumers, and cuts the jobs between them."""
         shared, budget, handoff = self._shared, self._budget, self.handoff
         options, source, engine, stats = shared.options, shared.source, shared.engine, shared.stats
+        if shared.transformer:
+            await shared.transformer.prepare(engine)
         plan = await self._plan()
         epochs = plan.epochs(self._start, options.epochs)
         first = next(epochs)
@@ -115,7 +116,7 @@ class Stages:
             engine,
             stats,
             shared.shuffle_check,
-            shared.transform_turns,
+            shared.transformer,
         )
         for _ in range(shared.schedule.consumers + shared.schedule.spare_consumers):
             self._start_task(consumers.consume(jobs))

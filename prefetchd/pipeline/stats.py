@@ -82,6 +82,14 @@ class ComputeLoop:
         }
 
 
+class ProcessTotals:
+    """Of the transform's processes together."""
+
+    def __init__(self) -> None:
+        self.work_seconds = self.cpu_seconds = 0.0
+        self.shared_bytes = 0
+
+
 class Stats:
     """Totals over every `for` of one loader."""
 
@@ -91,6 +99,7 @@ class Stats:
         self.record_queue, self.batch_queue = Gauge(), Gauge()
         self.records_read = self.bytes_read = 0
         self.records_listed = 0  # of those: left in their files, for the consumers to read
+        self.processes = ProcessTotals()
         self.compute_loop = ComputeLoop()
 
     def count_read(self, records: Records, nbytes: int) -> None:

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from prefetchd import native
-from prefetchd.pipeline.explain import slow_stage
+from prefetchd.pipeline.explain import explain, slow_stage
 from tests.pipeline.helpers import loader, shards
 from tests.support import before_each_read
 
@@ -36,6 +36,12 @@ def test_explain_says_when_the_step_sets_the_pace(paths):
 def test_explain_names_a_slow_transform(paths):
     opened = finished(paths, transform=lambda batch, _: time.sleep(0.04) or batch, workers=1)
     assert "slow stage is transform" in opened.explain()
+    for processes, advice in ((0, "pass processes=4"), (2, "from 2 towards"), (4, "every core al")):
+        stats = opened.stats() | {"cores": 4, "processes": {"count": processes}}
+        stats["memory"]["busy_workers"] = 4
+        assert advice in explain(stats)
+    stats["memory"]["busy_workers"] = 3
+    assert "only 3 of the 4 processes" in explain(stats)
 
 
 def test_explain_names_slow_reading_and_a_better_strategy(paths, monkeypatch):

@@ -2,20 +2,18 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import functools
 import gc
 import itertools
 import time
 from concurrent.futures import Future
-from typing import Any
 
 from ...codec.arrays import Batch
 from ...ipc.ring import Ring
 from ...order.state import ResumePoint
 from ...pipeline.delivery import Delivery, Run
 from ...pipeline.explain import explain, slow_stage
-from ...pipeline.options import Options, Transform
+from ...pipeline.options import Options
 from ...pipeline.pipeline import Pipeline
 from ...threads import in_thread
 from .. import column_bytes, opened_features
@@ -29,10 +27,7 @@ _GATHER_SECONDS = 0.008
 
 def open_pipeline(options: Options, ring: Ring) -> tuple[Pipeline, Limits]:
     """A pipeline that makes its batches in `ring`, which is given room for them. It blocks."""
-    if options.transform:
-        transform = functools.partial(_transform_into, ring, options.transform)
-        options = dataclasses.replace(options, transform=transform)
-    pipeline = Pipeline(options, ring)
+    pipeline = Pipeline(options, ring, functools.partial(_copied_into, ring))
     try:
         limits = Limits.for_batches(pipeline.batch_bytes, options.memory)
         # Those sent ahead, as many in the trainer's hands, and a few being made.
@@ -43,9 +38,9 @@ def open_pipeline(options: Options, ring: Ring) -> tuple[Pipeline, Limits]:
     return pipeline, limits
 
 
-def _transform_into(ring: Ring, transform: Transform, batch: Batch, rng: Any) -> Batch:
-    """Copies the result on the consumer's thread, while it is still in the cache."""
-    result = column_bytes.as_arrays(transform(batch, rng))
+def _copied_into(ring: Ring, returned: object) -> Batch:
+    """Copies a transform's result on the consumer's thread, while it is still in the cache."""
+    result = column_bytes.as_arrays(returned)
     for name, column in result.items():
         if column.dtype.kind in "biufc" and not ring.locate(column):
             result[name] = ring.empty(column.shape, column.dtype)

@@ -98,6 +98,7 @@ def streams(folder):
             "batch_size": 2,
         },
         "mix": stream(source=mix),
+        "in_process": stream(transform="steps:augment", processes=1),
         **{
             name: stream(transform=f"steps:{name}")
             for name in ("augment", "grow", "fail", "leave", "gate")
@@ -152,9 +153,12 @@ def test_every_kind_of_source_can_be_named(sidecar, local):
     assert_same(sidecar.connect("mix"), local(mix))
 
 
-def test_a_transforms_result_crosses(sidecar, local):
+@pytest.mark.parametrize("name", ["augment", "in_process"])
+def test_a_transforms_result_crosses(sidecar, local, name):
     augment = runpy.run_path(sidecar.config.parent / "steps.py")["augment"]
-    assert_same(sidecar.connect("augment"), local(transform=augment))
+    with sidecar.connect(name) as client:
+        assert_same(client, local(transform=augment))
+        assert client.stats()["processes"]["count"] == (name == "in_process")
 
 
 def test_a_batch_larger_than_the_whole_ring_crosses(sidecar):

@@ -1,0 +1,92 @@
+"""A transform's process, from the inside: it answers requests until its loader hangs up."""
+
+import contextlib
+import fcntl
+import os
+import selectors
+import signal
+import socket
+import sys
+import threading
+import time
+
+from ...codec.arrays import BufferPool
+from ...ipc.channel import Channel, Parcel, Received, packed
+from ...ipc.ring import Ring
+from .calling import Transform, call_transform
+from .messages import Failure, Reply, Request, ring_refusal
+from .pickled import PickledTransform
+
+_POOL_BYTES = 1 << 30
+
+
+def main(lifeline: int, sockets: list[int], handled_signals: list[int]) -> None:
+    _die_with_the_parent(lifeline)
+    for number in handled_signals:
+        signal.signal(number, lambda *_: None)  # programs that it starts would inherit SIG_IGN
+    channels = [Channel(socket.socket(fileno=descriptor)) for descriptor in sockets]
+    # A copy in a process that the transform forks would hide this one's death.
+    for channel in channels:
+        os.register_at_fork(after_in_child=channel.close)
+    worker = _Worker()
+    with selectors.PollSelector() as selector, contextlib.suppress(ConnectionError):
+        for channel in channels:
+            selector.register(channel, selectors.EVENT_READ, channel)
+        while True:
+            for key, _ in selector.select():
+                key.data.send(worker.answer(key.data.receive()))
+    for channel in channels:
+        channel.close()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._ring = Ring(clients_write=False, refusal=ring_refusal)
+        self._pool = BufferPool(_POOL_BYTES)
+        self._pickled: PickledTransform | None = None
+        self._transform: Transform | Failure | None = None
+
+    def answer(self, received: Received) -> Parcel:
+        try:
+            return self._packed(self._reply_to(received.unpacked(self._pool)))
+        except BaseException as error:
+            return packed(Reply(failure=Failure.of(error)), self._ring)
+
+    def _reply_to(self, request: Request) -> Reply:
+        if request.transform and request.transform != self._pickled:
+            try:
+                self._transform = request.transform.load()
+            except TypeError as error:  # kept, since another try might run the script again
+                self._transform = Failure.of(error)
+            self._pickled = request.transform
+        if isinstance(self._transform, Failure):
+            return Reply(failure=self._transform)
+        assert self._transform is not None
+        started, cpu_before = time.perf_counter(), time.process_time()
+        result = call_transform(self._transform, request.batch, request.key)
+        return Reply(result, None, time.perf_counter() - started, time.process_time() - cpu_before)
+
+    def _packed(self, reply: Reply) -> Parcel:
+        try:
+            return packed(reply, self._ring)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise TypeError(
+                f"with processes=, transform must return something that can be pickled: {error}"
+            ) from None
+
+
+def _die_with_the_parent(lifeline: int) -> None:
+    """Only the parent has the pipe's other end. Whatever the transform has started dies too."""
+    os.set_inheritable(lifeline, False)
+    if sys.platform == "linux":  # from the kernel, since a transform may never let go of the GIL
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, name="prefetchd-lifeline", daemon=True).start()
