@@ -43,7 +43,7 @@ def check_beside(target, name, content):
 
 def _check_usable(features):
     shapes = (getattr(getattr(spec, "spec", spec), "shape", ()) for spec in features.values())
-    if any(math.prod(shape) > 1 << 20 for shape in shapes):
+    if any(math.prod(n for n in shape or () if isinstance(n, int)) > 1 << 20 for shape in shapes):
         return  # allowed, but its default would take gigabytes
     try:
         Decoder(features)

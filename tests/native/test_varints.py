@@ -56,6 +56,7 @@ def test_each_type_takes_exactly_its_range(dtype, count):
     rows = [example(a=ints(*[0] * (count - 1), value)) for value in (low, high, 0, *outside)]
     batch, faults = decode(rows, {"a": Fixed(dtype, count)})
     assert batch["a"][:, -1].tolist() == [low, high, 0]
+    advice = "; wrap=True keeps its bits" if dtype == "uint64" else ""
     assert [fault.cause for fault in faults] == [
-        f"the value {value} does not fit {dtype}" for value in outside
+        f"the value {value} does not fit {dtype}{advice}" for value in outside
     ]

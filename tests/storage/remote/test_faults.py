@@ -100,7 +100,7 @@ def test_an_address_that_never_answered_gets_few_tries():
 def test_a_replaced_file_is_an_error_and_never_a_mixture(site, folder, size, listed):
     old = write_bytes(folder / "a", 3 * MIB)
     file = file_at(f"{site}/a")
-    stream = (file.store.files_in(site)[0] if listed else file).open()
+    stream = (file.store.contents(site).files[0] if listed else file).open()
     out = memoryview(bytearray(MIB))
     assert out[: stream.readinto(out)] == old[:MIB]
     write_bytes(folder / "new", size, seed=1)
