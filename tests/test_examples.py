@@ -48,11 +48,13 @@ def losses_of_a_job_that_resumes_exactly(folder, example, weights):
     return [float(line.split()[-1]) for line in whole]
 
 
+@pytest.mark.slow
 def test_a_killed_policy_resumes_to_the_same_weights(tmp_path):
     losses = losses_of_a_job_that_resumes_exactly(tmp_path, "rlds_policy.py", "policy.npy")
     assert losses[-1] < losses[0] / 5
 
 
+@pytest.mark.slow
 def test_a_killed_language_model_resumes_to_the_same_weights(tmp_path):
     example = "packed_language_model.py"
     losses = losses_of_a_job_that_resumes_exactly(tmp_path, example, "checkpoint.npz")

@@ -47,6 +47,7 @@ def test_read_examples(manifest):
             assert (len(steps), digest(steps)) == (facts["steps"], facts["sha256"]), path
 
 
+@pytest.mark.slow
 def test_every_example_file_loads_undescribed(manifest, path_kind):
     for path, entry in manifest:
         if entry["kind"] == "other":

@@ -25,6 +25,7 @@ def test_sorted_classes_are_found_as_numbers_and_as_names(classes, rows):
     assert verdict({"y": text(labels, b"breed %d")}) == "y"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("groups", "rows"), [(8, 16), (16, 2), (16, 4), (8, 64), (16, 32)])
 def test_shuffled_classes_raise_no_alarm_over_many_seeds(groups, rows):
     for seed in range(300):

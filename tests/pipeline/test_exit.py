@@ -137,6 +137,7 @@ STUCK = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "style"), [("read", "bare"), ("transform", "with"), ("read", "async")]
 )
@@ -168,6 +169,7 @@ def test_exit_in_the_middle_of_a_for_is_silent(paths):
     assert (done.returncode, done.stderr) == (0, b"")
 
 
+@pytest.mark.slow
 def test_after_fork_the_old_loader_raises_and_a_new_one_works(paths):
     code = """
         import os, sys, prefetchd

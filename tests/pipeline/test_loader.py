@@ -24,6 +24,7 @@ def test_unshuffled_order_is_files_then_records(tmp_path, strategy, compression)
     assert batches(paths, 8, strategy=strategy, epochs=2) == epoch * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True, "global"])
 def test_speed_options_and_the_portable_path_never_change_a_batch(tmp_path, shuffle):
     paths = shards(tmp_path, [3000, 1, 2000])

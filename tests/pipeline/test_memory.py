@@ -34,6 +34,7 @@ def large(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("name", "shuffle"), [("plain", False), ("plain", True), ("plain", "global"), ("gzip", True)]
@@ -173,6 +174,7 @@ def test_explain_names_memory_as_the_limit_with_a_size_that_lifts_it(large):
         assert opened.stats()["memory"]["busy_workers"] == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [True, "global"])
 def test_many_shards_need_few_descriptors(tmp_path, shuffle):
     shards(tmp_path, [2] * 400)

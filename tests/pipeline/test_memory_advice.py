@@ -33,6 +33,7 @@ def unhurried(monkeypatch):
     monkeypatch.setattr(opened_source, "_SURVEY_SECONDS", 600)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_following_the_advice_once_is_enough(tmp_path, seed):
     case = make_case(seed, tmp_path, 3_000_000)

@@ -50,6 +50,7 @@ def outcomes(path, content, *expressions, most_bytes=20e6):
     return [outcome for outcome, _ in lines]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_a_large_record_is_refused_without_being_held(tmp_path, compression):
     large = example(id=ints(0), data=strings(bytes(LARGE)))
@@ -77,6 +78,7 @@ def test_inference_does_not_expand_a_long_list(tmp_path):
     assert found == ["refused"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_the_search_past_damage_holds_no_false_record(tmp_path, compression):
     damaged = flipped(flipped(header(5), 3, 64), 9) + b"junk" + header(LARGE) + bytes(LARGE + 4)

@@ -101,6 +101,7 @@ def test_each_record_once_in_step_repeatable_and_resumable(case, layout, speed, 
         assert later_states == states[stop:]
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(cases(), st.lists(layouts, min_size=2, max_size=4), st.data())
 def test_elastic_resume_gives_each_remaining_record_once(case, changes, data):
@@ -117,6 +118,7 @@ def test_elastic_resume_gives_each_remaining_record_once(case, changes, data):
                 state, previous = states[stop], layout
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(
     st.lists(st.tuples(st.integers(1, 30), st.integers(1, 9)), min_size=1, max_size=3),
@@ -151,6 +153,7 @@ def test_a_mix_cycles_each_source_with_ranks_and_resume(parts, shuffle, shapes, 
         assert sorted(flat(flat(elsewhere))) == sorted(flat(flat(rest)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True, "global"])
 def test_a_hundred_changes_of_layout_fit_in_4_kb(tmp_path, shuffle):
     paths, state, seen = shards(tmp_path, [300, 11, 450]), None, []

@@ -60,6 +60,7 @@ def random_source(rng, folder, compression):
     return source, [ids for ids in files if ids]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_a_subset_gives_the_batches_of_files_that_hold_only_its_records(tmp_path, seed):
     rng = random.Random(seed)

@@ -44,6 +44,7 @@ def check_resume(compare, rng, source, loader):
             assert batches_in(resumed) == batches_in(unbroken)[step:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(60))
 def test_the_same_batches_and_states(compare, rng, sources, seed):
     source = any_source(rng, sources)
@@ -58,12 +59,14 @@ def test_the_same_batches_and_states(compare, rng, sources, seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(30))
 def test_a_released_state_resumes_exactly(compare, rng, sources, seed):
     source = any_source(rng, sources)
     check_resume(compare, rng, source, any_loader(rng, source))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(30))
 def test_a_released_state_resumes_through_changes_of_layout(compare, rng, sources, seed):
     source = any_source(rng, sources)

@@ -84,6 +84,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.sampled_from(REQUESTS), st.data())
 def test_any_value_in_any_field_is_refused_or_kept(request, data):

@@ -23,6 +23,7 @@ def streams(folder):
     }
 
 
+@pytest.mark.slow
 def test_a_client_gets_the_loaders_batches(sidecar, tmp_path):
     with Loader(write_varying(tmp_path / "a"), 5, features=FEATURES, remainder="pad") as loader:
         expected = list(map(comparable, loader))

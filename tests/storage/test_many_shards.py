@@ -45,6 +45,7 @@ def shards_among(opens):
     return {path for path in opens if path.endswith(".tfrecord")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True, "global"])
 def test_a_rank_opens_few_shards_but_its_own(folder, opens, shuffle):
     # Without stored features, a small set is read whole to infer them.
@@ -69,6 +70,7 @@ def test_later_picks_open_no_file_from_python(folder, opens):
     assert not opens or not native.enabled()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept_bytes", [0, 10**6])
 @pytest.mark.parametrize("harm", ["flip", "remove"])
 def test_a_harmed_index_costs_a_scan_and_no_record(

@@ -37,6 +37,7 @@ def states_during(folder, action):
     return [*states, contents(folder)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rerun", kills.LAYOUTS)
 @pytest.mark.parametrize(("old", "has_metadata", "new"), kills.PAIRINGS)
 def test_a_kill_at_every_step_of_a_writer(folder, old, has_metadata, new, rerun):
@@ -48,6 +49,7 @@ def test_a_kill_at_every_step_of_a_writer(folder, old, has_metadata, new, rerun)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("old", "has_metadata", "new"), kills.PAIRINGS)
 def test_a_kill_at_every_step_of_convert(folder, old, has_metadata, new):
     def run(records):

@@ -40,6 +40,7 @@ def sizes_and_faults(path, compression, **options):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_every_cut_and_flip_is_found_alike(tmp_path, monkeypatch, compression):
     rng, path = random.Random(0), tmp_path / "a.tfrecord"

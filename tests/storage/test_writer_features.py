@@ -98,6 +98,7 @@ def all_batches(path, size, **options):
         return list(loader), loader.features
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(80))
 def test_a_loaders_batches_are_written_again_as_they_were(tmp_path, seed):
     rng, values = random.Random(seed), np.random.default_rng(seed)

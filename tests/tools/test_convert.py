@@ -35,6 +35,7 @@ def by_shard(result):
     return [list(read_records(path)) for path in result.paths]
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     inputs=st.lists(
@@ -106,6 +107,7 @@ def test_a_shuffle_is_uniform(tmp_path, monkeypatch):
     assert len(seen) == 6 and sum((count - 30) ** 2 / 30 for count in seen.values()) < 20.5
 
 
+@pytest.mark.slow
 def test_a_shuffle_holds_only_a_little_of_its_input(tmp_path):
     source = write_file(tmp_path / "in", [n.to_bytes(4) * 1000 for n in range(16_000)], "gzip")
     tracemalloc.start()

@@ -424,6 +424,7 @@ def test_a_sample_does_not_narrow_what_a_writer_saw(tmp_path, monkeypatch):
     assert found.features["image/object/bbox"] == Boxes(SIDES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("corpus", ["corpus", "corpus-2"])
 def test_nothing_in_real_files_is_lost(shared, corpus):
     for entry in json.loads((shared / corpus / "manifest.json").read_text()):

@@ -55,6 +55,7 @@ def connected(sidecar, name):
     return client
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind", "keep"),
     [

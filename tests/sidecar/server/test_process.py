@@ -123,6 +123,7 @@ def test_it_does_not_start_with_nothing_to_serve(start):
     assert "streams.train.source: No TFRecord file matches" in sidecar.log
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs to become another user")
 @pytest.mark.parametrize(("settings", "mode"), [({}, 0o600), ({"group": 54321}, 0o660)])
 def test_only_the_owner_or_the_group_connects(start, tmp_path, settings, mode):

@@ -38,6 +38,7 @@ def all_but(missing, total=400):
     return [number for number in range(total) if number not in missing]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", [0, 5, 4 * RECORD_BYTES, 4 * RECORD_BYTES + 20])
 def test_a_cut_is_an_error_for_every_reader(place, left):
     os.truncate(write_set(place.folder, 20)[UNPROBED], left)
@@ -53,6 +54,7 @@ def test_a_cut_is_an_error_for_every_reader(place, left):
             reader()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", [0, 4 * RECORD_BYTES, 4 * RECORD_BYTES + 20])
 @pytest.mark.parametrize("shuffle", [False, True, "global"])
 def test_each_missing_record_is_one_skip(tmp_path, path_kind, left, shuffle):
@@ -64,6 +66,7 @@ def test_each_missing_record_is_one_skip(tmp_path, path_kind, left, shuffle):
         ids(tmp_path, shuffle=shuffle, max_skipped=len(missing) - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True, "global"])
 def test_ranks_share_a_cut_file(place, shuffle):
     os.truncate(write_set(place.folder, 2)[0], 3 * RECORD_BYTES + 20)
@@ -105,6 +108,7 @@ def test_removing_the_metadata_accepts_a_cut(tmp_path, caplog):
     assert ids(tmp_path) == all_but(range(30, 40)) and not caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 @pytest.mark.parametrize("options", [{}, {"rank": 0, "world_size": 3}, {"shuffle": "global"}])
 def test_whoever_reads_a_replaced_shard_warns(place, caplog, compression, options):
@@ -160,6 +164,7 @@ def test_convert_writes_short_data_only_as_a_salvage(tmp_path, options, left):
     assert report("verify", tmp_path / "out")["ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["", "/t-*", "/t@30.tfrecord", "/*.tfrecord"])
 @pytest.mark.parametrize("kind", ["written", "bare"])
 def test_streaming_asks_nothing_more_for_each_shard(s3, folder, server, source, kind):

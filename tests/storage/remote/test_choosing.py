@@ -32,6 +32,7 @@ def test_names_that_make_a_file_data(place, caplog):
     assert not caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["_a.tfrecord", "part-r-00001.gz", "b-00000-of-00001", "written"])
 def test_damage_cannot_hide_data(place, name):
     make(place.folder, "a.tfrecord")
@@ -53,6 +54,7 @@ def test_what_is_passed_over_quietly(place, caplog):
     assert not caplog.text and not verify(place.url).passed_over
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["", "/*"])
 def test_all_else_gets_one_warning_and_is_listed(place, caplog, ending):
     others = make(place.folder, "a.tfrecord", "a.tfrecord.bak", "a.tfrecord~", "b.tmp")[1:]
@@ -67,6 +69,7 @@ def test_all_else_gets_one_warning_and_is_listed(place, caplog, ending):
         assert all(path in run(command, place.url + ending).stdout for path in listed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["", "/t", "/t-*", "/*"])
 @pytest.mark.parametrize("ending", [".bak", ".tmp", "~"])
 def test_a_copy_of_a_shard_is_not_more_data(place, caplog, source, ending):
@@ -96,6 +99,7 @@ def test_an_empty_marker_in_a_glob_keeps_its_place_in_saved_orders(tmp_path):
     assert verify(tmp_path / "*").files == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["", "/", "/*", "/*/", "/dt=*", "/**", "/*/*", "/**/part-*"])
 def test_a_table(place, source):
     parts = make(place.folder, "dt=1-b/part-0", "dt=1/h=0/part-0", "dt=1/h=1/part-0", "dt=2/part-0")
@@ -134,6 +138,7 @@ def test_records_are_not_taken_for_snappy():
     assert not any(recognise(framed(bytes(size))) for size in range(2000))
 
 
+@pytest.mark.slow
 def test_every_readable_set_is_listed_and_verified(place):
     make(place.folder, *(f"s{n}-00000-of-00001" for n in range(22)), "lone.tfrecord")
     make(place.folder, "one-00001-of-00001", "tail-00000-of-00001_x", "gap-00000-of-00002")
@@ -155,6 +160,7 @@ def test_a_glob_warns_only_if_the_set_itself_has_gaps(place, caplog):
     assert "1 of 4 shards missing" in caplog.text and names[3] in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["", "/*", "/**", "/*/part-*", "/k=1/t", "/k=1/t@1"])
 @pytest.mark.parametrize("above", ["x", "*"])
 def test_a_folder_with_a_bracket_is_that_folder(place, above, ending):

@@ -11,6 +11,7 @@ from tests.storage.remote.data import MIB, drain, file_at, is_read, read, write_
 from tests.storage.remote.server import Fault
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip", "zlib"])
 @pytest.mark.parametrize("takes_ranges", [True, False])
 def test_no_record_is_lost_or_repeated(site, folder, server, compression, takes_ranges):

@@ -40,6 +40,7 @@ def batches(source, state=None, most=None, batch_size=50, **options):
         return [{k: v.tolist() for k, v in batch.items()} for batch in taken], loader.state_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["serial", "memory_queue", "file_queue"])
 @pytest.mark.parametrize(
     ("shuffle", "compression"), [(False, None), (True, None), (True, "gzip"), ("global", None)]
@@ -174,6 +175,7 @@ def test_closing_leaves_no_thread_while_requests_are_being_retried(s3, folder, s
     assert not any(thread.is_alive() for thread in ours)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_stays_bounded_behind_a_slow_trainer(web, folder):
     write_records(folder / "a.tfrecord", 200, 100_000)

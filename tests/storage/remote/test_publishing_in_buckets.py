@@ -17,6 +17,7 @@ def one_request_at_a_time(monkeypatch):
         monkeypatch.setattr(module, "REMOTE_THREADS", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_request_at_a_time")
 @pytest.mark.parametrize(("old", "has_metadata", "new"), kills.PAIRINGS)
 def test_a_kill_at_every_request(s3, server, folder, old, has_metadata, new):
@@ -31,6 +32,7 @@ def test_a_kill_at_every_request(s3, server, folder, old, has_metadata, new):
     )
 
 
+@pytest.mark.slow
 def test_writers_that_close_together_leave_one_whole_set(bucket, folder, monkeypatch):
     monkeypatch.setattr(publish_lock._jitter, "uniform", lambda *_: next(pauses))
     pauses = itertools.cycle([0.01, 0.05, 0.002, 0.03])

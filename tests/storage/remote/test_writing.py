@@ -19,6 +19,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_the_files_are_those_written_to_disk(bucket, folder, home, compression):
     for root in (bucket, home):
