@@ -44,6 +44,12 @@ class Start(NamedTuple):
     place: list[Any]  # a `ResumePoint`, under its name on the wire
 
 
+class Seek(NamedTuple):
+    """A `Start` on a shared stream that means its place, even if the stream has passed it."""
+
+    place: list[Any]
+
+
 class Stop(NamedTuple):
     run: int
 
@@ -55,11 +61,13 @@ class Ack(NamedTuple):
     wait_share: float = 0.0
 
 
-Request = Open | Status | Ask | Start | Stop | Ack
+Request = Open | Status | Ask | Start | Seek | Stop | Ack
 
 # The first message of a connection is one of these, and carries the version.
 GREETINGS = (Open, Status, Ask)
-_REQUESTS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (*GREETINGS, Start, Stop, Ack)}
+_REQUESTS: dict[str, Any] = {
+    kind.__name__.lower(): kind for kind in (*GREETINGS, Start, Seek, Stop, Ack)
+}
 
 
 def _is_count(value: object) -> bool:
@@ -187,10 +195,3 @@ def _sendable(name: str) -> type[Exception] | None:
     if not isinstance(kind, type) or not issubclass(kind, Exception) or issubclass(kind, unfit):
         return None
     return None if UnicodeError in kind.__bases__ else kind
-
-
-def seek_refusal(next_epoch: int) -> ValueError:
-    return ValueError(
-        f"a shared stream cannot seek: its clients go on together, and epoch {next_epoch} comes "
-        "next. To resume from a state or choose an epoch, use a stream with clients = 1"
-    )

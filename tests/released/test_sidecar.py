@@ -4,7 +4,7 @@ import pytest
 
 from tests.released.cases import TOKENS, assert_same
 from tests.released.programs import Call, train, watch
-from tests.sidecar.harness import Sidecar, write_config
+from tests.sidecar.harness import Sidecar, eventually, write_config
 from tests.support import environment
 
 TABLES = {"id": {"type": "fixed", "dtype": "int64"}, "tokens": {"type": "padded", "dtype": "int32"}}
@@ -107,6 +107,16 @@ def test_both_versions_share_a_stream(release, client, loader):
     shared = client("shared")
     for seen in release.beside(lambda: train(shared, loops=2), train, shared, loops=2):
         assert_same(seen, expected, "shared")
+
+
+def test_a_shared_stream_does_not_seek_unless_both_ends_can(release, client, sidecars, version):
+    shared = client("shared")
+    eventually(lambda: not sidecars[version].pipelines("shared"))
+    if version == "released":
+        assert train(shared, epoch=2) == [("error", "ValueError")]
+    else:
+        for seen in release.beside(lambda: train(shared, epoch=2), train, shared):
+            assert seen[1:] == [("error", "ValueError")]
 
 
 def test_a_released_client_is_told_to_upgrade_for_a_later_spec(release, sidecars):

@@ -217,6 +217,7 @@ def test_the_containers_trainer_runs_on_their_configs(packed, name):
         sidecar.kill()
 
 
+@pytest.mark.slow
 def test_the_manuals_example_runs(packed, monkeypatch):
     monkeypatch.chdir(packed)
     page = (ROOT / "docs/sidecar.md").read_text()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from prefetchd import DataError, SidecarError
 from prefetchd.sidecar import protocol
-from prefetchd.sidecar.protocol import Ack, Ask, Open, ProtocolError, Start, Status, Stop
+from prefetchd.sidecar.protocol import Ack, Ask, Open, ProtocolError, Seek, Start, Status, Stop
 
 REQUESTS = [
     Open("träin", 1, 2),
@@ -16,6 +16,7 @@ REQUESTS = [
     Status(),
     Ask("abc", "stats"),
     Start([1, None, [2]]),
+    Seek([1, 1, [], [], None]),
     Stop(1),
     Ack(3, [0, 2], [1]),
 ]

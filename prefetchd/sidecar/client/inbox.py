@@ -31,7 +31,8 @@ class Inbox:
     def __init__(self, connection: SidecarConnection, opened: Message) -> None:
         self.connection = connection
         self.is_shared: bool = opened["shared"]
-        # The epochs at which a `for` may start on a shared stream. A newcomer's may be stale.
+        self.seeks: bool = opened.get("seeks", False)
+        # The epochs at which a `for` on a shared stream is no seek. A newcomer's may be stale.
         self.next_epochs = range(opened.get("next_epoch", 0) + 1)
         self.compute_loop = ComputeLoop()
         self.runs_started = 0

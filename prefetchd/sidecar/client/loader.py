@@ -10,7 +10,7 @@ from ...order.state import MAX_EPOCH, ResumePoint, from_state
 from ...pipeline.base_loader import BaseLoader
 from ...pipeline.ranks import RankChoice
 from ...storage.filesystems.local import absolute
-from ..protocol import Open, seek_refusal
+from ..protocol import Open
 from .inbox import Inbox
 from .pipeline import SidecarPipeline
 
@@ -57,13 +57,13 @@ class Client(BaseLoader):
         self._cancels_opening = False
 
     def set_epoch(self, epoch: int) -> None:
-        """As a Loader's. On a shared stream, any epoch but the next raises `ValueError`."""
-        self._refuse_seeking(ResumePoint(whole_number(epoch, "epoch", 0, MAX_EPOCH)))
+        """As a Loader's. On a shared stream, every client must ask for the same epoch."""
+        self._check_seeking(ResumePoint(whole_number(epoch, "epoch", 0, MAX_EPOCH)))
         super().set_epoch(epoch)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """As a Loader's. On a shared stream, any point but the next epoch's start raises."""
-        self._refuse_seeking(from_state(state, self._opened().description))
+        """As a Loader's. On a shared stream, every client must load the same place."""
+        self._check_seeking(from_state(state, self._opened().description))
         super().load_state_dict(state)
 
     def close(self) -> None:
@@ -86,10 +86,14 @@ class Client(BaseLoader):
         assert isinstance(pipeline, SidecarPipeline)
         return pipeline.inbox
 
-    def _refuse_seeking(self, point: ResumePoint) -> None:
+    def _check_seeking(self, point: ResumePoint) -> None:
         inbox = self._inbox()
-        if inbox.is_shared and (point.history or point.epoch not in inbox.next_epochs):
-            raise seek_refusal(inbox.next_epochs[-1])
+        is_seek = point.history or point.epoch not in inbox.next_epochs
+        if is_seek and inbox.is_shared and not inbox.seeks:
+            raise ValueError(
+                f"this sidecar's shared streams cannot seek, and epoch {inbox.next_epochs[-1]} "
+                "comes next. Upgrade its prefetchd, or use a stream with clients = 1"
+            )
 
     def _end_epoch(self, start: ResumePoint) -> int | None:
         # A latecomer's `for` ends with the others', which is not known yet.

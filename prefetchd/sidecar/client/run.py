@@ -7,8 +7,9 @@ import warnings
 from ...order.state import ResumePoint
 from ...pipeline.delivery import Delivery, Run
 from .. import protocol
-from ..protocol import Message, Start, Stop
+from ..protocol import Message, Seek, Start, Stop
 from .inbox import Inbox
+from .waiting import WaitNotice
 
 # Batches in hand must not hide the sidecar's death for longer than this.
 _LOOK_SECONDS = 0.5
@@ -29,6 +30,8 @@ class SidecarRun(Run):
         self._is_over = self._is_whole = False
         self._error: Message | None = None
         self._next_look = 0.0
+        self._is_behind = False  # it joined late, and has had no batch since
+        self._wait_notice = WaitNotice()
         # On a shared stream, asking would set the others going.
         if not inbox.is_shared:
             self._request()
@@ -67,8 +70,16 @@ class SidecarRun(Run):
             self._connection.send(Stop(number))
 
     def _request(self) -> None:
-        inbox, frame = self._inbox, protocol.frame_request(Start(list(self._start)))
+        inbox, start = self._inbox, self._start
+        is_expected = not start.history and start.epoch in inbox.next_epochs
+        # A newcomer is at epoch 0 unless it was placed.
+        is_placed_newcomer = start.epoch > 0 and not inbox.runs_started
+        kind = Seek if inbox.seeks and (is_placed_newcomer or not is_expected) else Start
+        frame = protocol.frame_request(kind(list(start)))
+        # After a seek, only a batch shows where the stream is.
+        next_epochs = range(0) if inbox.seeks and not is_expected else inbox.next_epochs
         if not self._is_over:
+            inbox.next_epochs = next_epochs
             self._number = inbox.current_run = inbox.runs_started = inbox.runs_started + 1
             self._connection.unsent += (frame,)
         self._connection.flush()
@@ -89,6 +100,10 @@ class SidecarRun(Run):
                 break
         if inbox.is_shared and self.ready:
             inbox.next_epochs = range(self._start.epoch + 1, self._start.epoch + 2)
+            self._is_behind = False
+            self._wait_notice.clear()
+        elif inbox.is_shared and not self._is_over:
+            self._wait_notice.log_if_due()
 
     def _act_on(self, message: Message) -> None:
         """It removes the message in the same commit."""
@@ -96,20 +111,28 @@ class SidecarRun(Run):
         if kind == "late":
             self._join_late(message)
             return
-        if kind == "error":
+        if kind == "waiting":
+            self._wait_notice.note(message)
+        elif kind == "error":
+            if self._inbox.seeks:  # so that all may try the same epoch again
+                self._inbox.next_epochs = range(0)
             self._error, self._is_over = message["error"], True
         elif kind == "end" and self._inbox.is_shared:  # it sends one epoch for each request
-            self._inbox.next_epochs = range(start.epoch + 1, start.epoch + 2)
+            self._wait_notice.clear()
+            following = start._replace(epoch=start.epoch + 1, history=(), bookmarks=())
+            earliest = 0 if self._is_behind else following.epoch
+            self._inbox.next_epochs = range(earliest, following.epoch + 1)
             if start.epoch + 1 == start.end_epoch(self._epochs):
                 self._is_whole, self._is_over = not self._is_over, True
             else:
-                self._start, self._number = ResumePoint(start.epoch + 1, start.first_epoch), None
+                self._start, self._number = following, None
         elif kind == "end":
             self._is_whole, self._is_over = not self._is_over, True
         del messages[0]
 
     def _join_late(self, message: Message) -> None:
         self._start = ResumePoint(message["epoch"], message["first_epoch"])
+        self._is_behind = True
         try:
             warnings.warn(
                 f"this client joined a shared stream late, at step {message['step']} of epoch "

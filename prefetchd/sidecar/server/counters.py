@@ -27,7 +27,7 @@ class StreamCounters:
         self._errors += 1
         self._last_error = f"{type(error).__name__}: {error}"
         # Anything else may come from a transform, whose author needs to see where.
-        is_plain = isinstance(error, DataError | OSError)
+        is_plain = isinstance(error, DataError | OSError) or not error.__traceback__
         trace = None if is_plain else error
         logger.error("Stream %r: %s", self._stream, self._last_error, exc_info=trace)
 

@@ -24,7 +24,7 @@ from ...pipeline.ranks import checked_ranks
 from ...threads import in_thread
 from .. import protocol, socket_file
 from ..config import Config, StreamConfig
-from ..protocol import Ack, Ask, Message, Open, ProtocolError, Request, Start, Status, Stop
+from ..protocol import Ack, Ask, Message, Open, ProtocolError, Request, Seek, Start, Status, Stop
 from . import checking, metrics
 from .connection import ClientConnection
 from .counters import StreamCounters
@@ -131,6 +131,10 @@ class Server:
             await asyncio.sleep(_SAMPLE_SECONDS)
             for counters in self._counters.values():
                 counters.sample()
+            for senders in self._senders.values():
+                for sender in senders:
+                    if isinstance(sender, SharedSender):
+                        sender.tell_who_is_awaited()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -195,7 +199,9 @@ class Server:
         senders.append(SharedSender(options, counters, stream.clients))
         return senders[-1]
 
-    def _on_stream_request(self, connection: ClientConnection, request: Start | Stop | Ack) -> None:
+    def _on_stream_request(
+        self, connection: ClientConnection, request: Start | Seek | Stop | Ack
+    ) -> None:
         subscription = self._subscriptions.get(connection)
         if not subscription or not subscription.session.limits.most_ahead:
             raise ProtocolError("it has no open stream")
@@ -203,13 +209,13 @@ class Server:
         if isinstance(request, Ack):
             session.acknowledge(request)
             sender.look_for_room()
-        elif isinstance(request, Start):
+        elif isinstance(request, Start | Seek):
             try:
                 point = checked_resume_point(request.place)
             except ValueError as error:
                 raise ProtocolError(str(error)) from None
             session.begin_run()
-            sender.start(session, point)
+            sender.start(session, point, insists=isinstance(request, Seek))
         elif request.run == session.run_number:
             sender.stop(session)
 

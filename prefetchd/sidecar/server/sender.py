@@ -94,7 +94,7 @@ class Sender:
         session.abandon()
         self.stop(session)
 
-    def start(self, session: Session, point: ResumePoint) -> None:
+    def start(self, session: Session, point: ResumePoint, insists: bool) -> None:
         self.stop(session)
         self._begin(point, [session])
 

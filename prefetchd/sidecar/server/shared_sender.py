@@ -1,19 +1,29 @@
 """A shared stream: one pipeline for several clients, who go through its epochs together.
 
 Clients ask for one epoch at a time, and an epoch begins once all of them have asked. So one that
-breaks out of its `for`, or pauses to validate, misses nothing of the next.
+breaks out of its `for`, or pauses to validate, misses nothing of the next. If all ask for
+another place than the next epoch's start, the stream goes there.
 """
 
 import dataclasses
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from ...order.state import ResumePoint
 from ...pipeline.delivery import Run
 from ...pipeline.options import Options
-from ..protocol import Message, error_to_dict, seek_refusal
+from ..protocol import Message, error_to_dict
 from .counters import StreamCounters
+from .places import Place, disagreement
 from .sender import Sender
 from .session import Session
+
+_NOBODY: Message = {"absent": 0, "pids": []}
+
+
+class _Wish(NamedTuple):
+    point: ResumePoint
+    is_seek: bool  # or it takes whatever comes next
 
 
 class SharedSender(Sender):
@@ -22,40 +32,65 @@ class SharedSender(Sender):
     def __init__(self, options: Options, counters: StreamCounters, clients: int) -> None:
         super().__init__(options, counters)
         self._clients = clients
-        self._has_gathered = False
+        self._has_gathered = self._has_begun = False
         # Those whom the next epoch waits for: all but latecomers that have yet to iterate.
         self._awaited: set[Session] = set()
-        self._asking: dict[Session, ResumePoint] = {}
-        self._current = ResumePoint()
-        self._next_epoch = 0
-        self._run_ahead: Run | None = None  # of `_next_epoch`
+        # Those who connected after the first run began, and have yet to be in one.
+        self._latecomers: set[Session] = set()
+        self._asking: dict[Session, _Wish] = {}
+        self._told_awaited: dict[Session, tuple[tuple[int, int], Message]] = {}
+        self._current = self._next = ResumePoint()
+        self._run_ahead: Run | None = None  # from `_next`
 
     def add(self, session: Session) -> None:
         super().add(session)
+        if self._has_begun:
+            self._latecomers.add(session)
         if not self._has_gathered:
             self._awaited.add(session)
             self._has_gathered = len(self.sessions) >= self._clients
 
     def remove(self, session: Session) -> None:
         self._awaited.discard(session)
+        self._latecomers.discard(session)
+        self._told_awaited.pop(session, None)
         super().remove(session)
 
-    def start(self, session: Session, point: ResumePoint) -> None:
+    def start(self, session: Session, point: ResumePoint, insists: bool) -> None:
+        """Unless it `insists`, one that asks for an epoch that has begun goes with the others."""
         self._withdraw(session)
-        if point.history or point.epoch > self._next_epoch:
-            session.tell("error", error=error_to_dict(seek_refusal(self._next_epoch)))
+        wish = self._wish(point, insists)
+        if refusal := self._refusal_of_latecomer(session, wish):
+            session.tell("error", error=error_to_dict(refusal))
             return
         self._awaited.add(session)
-        if self._receivers and point.epoch < self._next_epoch:
+        takes_what_comes = not wish.is_seek or self._follows(session, wish)
+        if self._receivers and takes_what_comes and point.epoch < self._next.epoch:
             self._receivers.append(session)
-            self._warn_if_late(session, point)
+            self._admit(session, point)
         else:
-            self._asking[session] = point
+            self._asking[session] = wish
             self._begin_if_all_ask()
 
     def stop(self, session: Session) -> None:
         self._withdraw(session)
         self._begin_if_all_ask()
+
+    def tell_who_is_awaited(self) -> None:
+        """Called now and then. Only a client knows how long it has waited, so it decides to say."""
+        absent = 0 if self._has_gathered else self._clients - len(self.sessions)
+        holding_up = self._yet_to_ask()
+        full = [session for session in self._receivers if session.room <= 0]
+        for session in (*self._asking, *self._receivers):
+            awaited = holding_up if session in self._asking else full
+            pids = [each.connection.pid for each in awaited if each is not session]
+            notice = {"absent": absent, "pids": pids}
+            # A client forgets a notice at its next batch or run.
+            moment = session.run_number, session.sent
+            told_at, told = self._told_awaited.get(session, (None, _NOBODY))
+            if notice != (told if told_at == moment else _NOBODY):
+                self._told_awaited[session] = moment, notice
+                session.tell("waiting", **notice)
 
     def close(self) -> Future[None]:
         if self._run_ahead:
@@ -70,35 +105,94 @@ class SharedSender(Sender):
         return dataclasses.replace(self.options, epochs=1)
 
     def _sharing(self) -> Message:
-        return {"shared": True, "next_epoch": self._next_epoch}
+        return {"shared": True, "next_epoch": self._next.epoch, "seeks": True}
+
+    def _place(self, point: ResumePoint) -> Place:
+        assert self.pipeline
+        return Place.of(point, self.pipeline.description)
+
+    def _wish(self, point: ResumePoint, insists: bool) -> _Wish:
+        return _Wish(point, insists or not self._is_on_course(point))
+
+    def _is_on_course(self, point: ResumePoint) -> bool:
+        """Whether it is the top of the next epoch or an earlier one, in the stream's own order."""
+        is_same_order = point.shuffle_buffer in (None, self._place(self._next).shuffle_buffer)
+        return is_same_order and not point.history and point.epoch <= self._next.epoch
+
+    def _wanted(self, wish: _Wish) -> ResumePoint:
+        return wish.point if wish.is_seek else self._next
+
+    def _is_jump(self, session: Session, wish: _Wish) -> bool:
+        is_elsewhere = self._place(self._wanted(wish)) != self._place(self._next)
+        return is_elsewhere and not self._follows(session, wish)
+
+    def _follows(self, session: Session, wish: _Wish) -> bool:
+        """Whether it is a latecomer at the top of an epoch, which goes where the others go."""
+        has_others = len(self._latecomers) < len(self.sessions)
+        return session in self._latecomers and has_others and self._is_on_course(wish.point)
+
+    def _refusal_of_latecomer(self, session: Session, wish: _Wish) -> ValueError | None:
+        """It may join a seek, but must not end the training of those who were here first."""
+        others = [each for each in self.sessions if each not in self._latecomers]
+        if session not in self._latecomers or not others or self._follows(session, wish):
+            return None
+        place = self._place(wish.point)
+        theirs = [self._wanted(self._asking[each]) for each in others if each in self._asking]
+        if place in map(self._place, theirs):
+            return None
+        return ValueError(
+            f"this client asked for {place.describe()}, but the shared stream's other clients "
+            f"are under way, and epoch {self._next.epoch} comes next for them. Restart them all "
+            "from that place, or load no state and join them late"
+        )
+
+    def _yet_to_ask(self) -> list[Session]:
+        is_jump = any(self._is_jump(*each) for each in self._asking.items())
+        awaited = (each for each in self.sessions if is_jump or each in self._awaited)
+        return [session for session in awaited if session not in self._asking]
 
     def _begin_if_all_ask(self) -> None:
-        asking = self._asking
-        if not (self._has_gathered and asking and self._awaited <= asking.keys()):
+        if not (self._has_gathered and self._asking) or self._yet_to_ask():
             return
-        epoch = self._next_epoch
-        on_time = [point.first_epoch for point in asking.values() if point.epoch == epoch]
-        self._current = ResumePoint(epoch, min(on_time, default=epoch))
-        self._asking, self._next_epoch = {}, epoch + 1
+        asking, self._asking = self._asking, {}
+        deciding = {each: wish for each, wish in asking.items() if not self._follows(each, wish)}
+        wanted = [self._wanted(wish) for wish in deciding.values()] or [self._next]
+        places = list(map(self._place, wanted))
+        if len(set(places)) > 1:
+            error = disagreement(zip(places, (each.connection for each in deciding), strict=True))
+            self._counters.fail(error)
+            for session in asking:
+                session.tell("error", error=error_to_dict(error))
+            return
+        epoch = wanted[0].epoch
+        on_time = [wish.point.first_epoch for wish in asking.values() if wish.point.epoch == epoch]
+        self._current = wanted[0]._replace(first_epoch=min(on_time, default=epoch))
+        if self._run_ahead and places[0] != self._place(self._next):
+            self._run_ahead.stop()
+            self._run_ahead = None
+        self._next, self._has_begun = self._current.start_of(epoch + 1), True
         self._run, self._run_ahead = self._run_ahead, None
         self._begin(self._current, list(asking))
-        for session, point in asking.items():
-            self._warn_if_late(session, point)
+        for session, wish in asking.items():
+            self._admit(session, wish.point)
 
-    def _warn_if_late(self, session: Session, asked: ResumePoint) -> None:
-        epoch, first_epoch = self._current[:2]
-        if self._steps or asked.epoch != epoch:
-            session.tell("late", epoch=epoch, first_epoch=first_epoch, step=self._steps)
+    def _admit(self, session: Session, asked: ResumePoint) -> None:
+        self._latecomers.discard(session)
+        epoch, first_epoch, history, *_ = self._current
+        if self._steps or (asked.epoch, asked.history) != (epoch, history):
+            step = self._place(self._current).step + self._steps
+            session.tell("late", epoch=epoch, first_epoch=first_epoch, step=step)
 
     async def _send_next(self, run: Run) -> bool:
         goes_on = await super()._send_next(run)
-        if not goes_on and not self._steps and self.options.epochs is None:
+        is_empty = not (goes_on or self._steps or self._current.history)
+        if is_empty and self.options.epochs is None:
             raise ValueError("an epoch has no batch, so an endless stream would never yield")
         return goes_on
 
     def _after_run(self, is_whole: bool) -> None:
         self._end_run()
         # Reading goes on across the epoch's end, while the clients use what they were sent.
-        if is_whole and self._next_epoch != self._current.end_epoch(self.options.epochs):
-            self._run_ahead = self._run_from(ResumePoint(self._next_epoch, self._next_epoch))
+        if is_whole and self._next.epoch != self._current.end_epoch(self.options.epochs):
+            self._run_ahead = self._run_from(self._next)
         self._begin_if_all_ask()

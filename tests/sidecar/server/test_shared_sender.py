@@ -2,6 +2,9 @@
 
 import contextlib
 import itertools
+import os
+import re
+import sys
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from prefetchd import DataError, Loader
+from prefetchd.sidecar.client import waiting
 from tests.sidecar import harness
 from tests.sidecar.harness import FEATURES, RECORDS, eventually, ids_of, stream
 
@@ -22,6 +26,7 @@ def streams(folder):
     return {
         "train": stream(clients=2, **SHUFFLED),
         "long": stream(clients=2, epochs=3, **SHUFFLED),
+        "default": stream(clients=2, epochs=2, shuffle=True),
         "three": stream(clients=3),
         "endless": stream(clients=2, epochs="endless"),
         "empty": stream(clients=2, epochs="endless", batch_size=999, remainder="drop"),
@@ -149,22 +154,132 @@ def test_a_latecomer_joins_at_the_current_step_with_a_warning(sidecar, local):
             assert rest.result() and late.state_dict() == first.state_dict()
 
 
-def test_seeking_raises(sidecar, local):
-    loader = local()
-    next(iter(loader))
+def state_after(loader, steps):
+    with loader:
+        assert len(list(itertools.islice(loader, steps))) == steps
+        return loader.state_dict()
 
-    def train(client):
-        for seek in (lambda: client.set_epoch(1), lambda: client.load_state_dict(state)):
-            with pytest.raises(ValueError, match="cannot seek.*epoch 0 comes next"):
-                seek()
-        ids_of(client)
-        with pytest.raises(ValueError, match="cannot seek.*epoch 1 comes next"):
-            client.set_epoch(0)
-        client.load_state_dict(client.state_dict())
-        return sorted(ids_of(client))
 
-    state = loader.state_dict()
-    assert together(sidecar, "train", train, train) == [IN_ORDER] * 2
+def seen_from(state, steps=None):
+    def train(loader):
+        loader.load_state_dict(state)
+        return [
+            [(ids_of([batch]), loader.state_dict()) for batch in itertools.islice(loader, steps)]
+            for _ in range(2)
+        ]
+
+    return train
+
+
+@pytest.mark.parametrize(
+    ("name", "epochs", "steps"),
+    [("train", 1, 37), ("train", 1, 100), ("long", 3, 137), ("long", 3, 200), ("long", 3, 300)],
+)
+def test_all_resume_as_a_loader_does(sidecar, local, name, epochs, steps):
+    train = seen_from(state_after(local(epochs=epochs), steps))
+    assert together(sidecar, name, train, train) == [train(local(epochs=epochs))] * 2
+
+
+def test_an_endless_stream_resumes_from_an_epochs_last_step(sidecar):
+    unshuffled = Loader(sidecar.config.parent / "data", 4, features=FEATURES, epochs=None)
+    train = seen_from(state_after(unshuffled, 100), steps=3)
+    with unshuffled:
+        assert together(sidecar, "endless", train, train) == [train(unshuffled)] * 2
+
+
+def test_a_state_from_another_batch_size_keeps_its_order_in_later_epochs(sidecar):
+    def local(batch_size):
+        source = sidecar.config.parent / "data"
+        return Loader(source, batch_size, features=FEATURES, shuffle=True, epochs=2)
+
+    for steps in (0, 3):
+        state = state_after(local(7), steps) | {"window": 30}
+        train = seen_from(state)
+        assert together(sidecar, "default", train, train) == [train(local(4))] * 2
+
+
+def test_all_may_go_back_or_skip_ahead_between_any_two_fors(sidecar, local):
+    def train(loader):
+        seen = []
+        for epoch in (0, 0, 7, 8, 2):
+            loader.set_epoch(epoch)
+            seen.append(ids_of(loader))
+        batches = iter(loader)
+        next(batches)
+        state = loader.state_dict()
+        seen.append(ids_of(itertools.islice(batches, 5)))
+        loader.load_state_dict(state)
+        return [*seen, ids_of(loader), ids_of(loader)]
+
+    assert together(sidecar, "train", train, train) == [train(local())] * 2
+
+
+@pytest.mark.filterwarnings("ignore:epoch 0 was resumed")
+def test_places_that_differ_are_refused_to_all_until_they_agree(sidecar, local):
+    def trainer(place):
+        def train(loader):
+            place(loader)
+            for _ in range(2):
+                with pytest.raises(ValueError, match="one place") as caught:
+                    next(iter(loader))
+            loader.set_epoch(4)
+            return re.findall(r"step \d+ of epoch \d+", str(caught.value)), ids_of(loader)
+
+        return train
+
+    state, fifth = state_after(local(), 9), local()
+    fifth.set_epoch(4)
+    resumed = trainer(lambda loader: loader.load_state_dict(state))
+    places = ["step 0 of epoch 0", "step 9 of epoch 0"]
+    assert together(sidecar, "train", resumed, trainer(len)) == [(places, ids_of(fifth))] * 2
+
+
+def test_one_that_repeats_an_epoch_alone_is_not_moved_on_silently(sidecar):
+    def trainer(second_epoch):
+        def train(loader):
+            ids_of(loader)
+            loader.set_epoch(second_epoch)
+            with pytest.raises(ValueError, match=r"step 0 of epoch 0 .*; step 0 of epoch 1 "):
+                ids_of(loader)
+
+        return train
+
+    together(sidecar, "train", trainer(0), trainer(1))
+
+
+def test_a_latecomer_cannot_move_the_others_but_joins_a_resumed_epoch(sidecar, local):
+    whole, state = ids_of(local()), state_after(local(), 9)
+    with sidecar.connect("train") as first, ThreadPoolExecutor() as pool:
+        first.load_state_dict(state)
+        sidecar.connect("train").__enter__().close()
+        batches = iter(first)
+        ids = ids_of([next(batches)])
+        with sidecar.connect("train") as stale, pytest.raises(ValueError, match="step 9 of ep"):
+            stale.load_state_dict(state)
+            next(iter(stale))
+        with sidecar.connect("train") as late:
+            with pytest.warns(UserWarning, match="late, at step") as caught:
+                joining = pool.submit(ids_of, late)
+                eventually(lambda: caught.list)
+            assert ids + ids_of(batches) == whole[36:]
+            step = int(re.search(r"step (\d+)", str(caught[0].message))[1])
+            assert joining.result() == whole[4 * step :]
+
+
+@pytest.mark.slow
+def test_one_that_waits_says_for_whom(sidecar, caplog, monkeypatch):
+    monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 0)
+    other = f"1 other client (pid {os.getpid()})" if sys.platform == "linux" else "1 other client"
+    with ThreadPoolExecutor() as pool, sidecar.connect("train") as fast:
+        taking = pool.submit(ids_of, fast)
+        eventually(lambda: "waiting for 1 other client to connect" in caplog.text)
+        with sidecar.connect("train") as slow:
+            eventually(lambda: f"waiting for {other} to ask" in caplog.text)
+            batches = iter(slow)
+            next(batches)
+            caplog.clear()
+            eventually(lambda: f"waiting for {other} to ask" in caplog.text)
+        assert sorted(taking.result()) == IN_ORDER and len(caplog.records) == 1
 
 
 def test_an_error_reaches_all(sidecar):
