@@ -2,21 +2,38 @@
 
 import asyncio
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..codec.arrays import Array, Batch
 from ..codec.specs import Fixed, Raw
+from ..pipeline.base_loader import BaseLoader
 from ..pipeline.loader import Loader
 from ..storage.tfrecord.writer import Writer
 
 SHAPES = ("disc", "ring", "square", "cross")
 RECORDS, SIDE, BATCH_SIZE, EPOCHS = 8192, 48, 128, 5
+DATA_FOLDER, STREAM = "shapes", "train"
 
 _HIDDEN = 64
 _POOL = 3
 _LEARNING_RATE = 0.15
+_FEATURES = {"image": Raw("uint8", (SIDE, SIDE)), "label": Fixed("int64")}
+_CONFIG = f"""\
+socket = "train.sock"
+
+[streams.{STREAM}]
+source = "{DATA_FOLDER}"
+batch_size = {BATCH_SIZE}
+shuffle = true
+transform = "{__name__}:shrink"
+
+[streams.{STREAM}.features]
+image = {{ type = "raw", dtype = "uint8", shape = [{SIDE}, {SIDE}] }}
+label = {{ type = "fixed", dtype = "int64" }}
+"""
 
 
 class EpochResult(NamedTuple):
@@ -25,17 +42,18 @@ class EpochResult(NamedTuple):
     accuracy: float
 
 
-def write_shapes(path: str) -> list[str]:
+def write_shapes(folder: str) -> list[str]:
     """Noisy shapes of many sizes and positions. Returns the shards' paths."""
     rng, (rows, columns) = np.random.default_rng(0), np.indices((SIDE, SIDE))
-    with Writer(path, shard_bytes="2.5MB") as writer:
+    path = Path(folder, DATA_FOLDER, "train.tfrecord")
+    with Writer(path, features=_FEATURES, shard_bytes="2.5MB") as writer:
         for label in rng.integers(len(SHAPES), size=RECORDS):
             radius, (top, left) = rng.uniform(9, 16), rng.uniform(20, SIDE - 20, 2)
             y, x = abs(rows - top) / radius, abs(columns - left) / radius
             disc, square = x * x + y * y < 1, np.maximum(x, y) < 1
             masks = disc, disc & (x * x + y * y > 0.4), square, square & (np.minimum(x, y) < 0.3)
             pixels = masks[label] * 140 + rng.integers(0, 110, (SIDE, SIDE))
-            writer.write({"image": pixels.astype(np.uint8).tobytes(), "label": label})
+            writer.write({"image": pixels.astype(np.uint8), "label": label})
     return writer.paths
 
 
@@ -61,20 +79,30 @@ class Model:
         return float(loss), float((scores.argmax(1) == labels).mean())
 
 
-def _shrink(batch: Batch, rng: np.random.Generator) -> Batch:
+def shrink(batch: Batch, rng: np.random.Generator) -> Batch:
     side = SIDE // _POOL
     pooled = batch["image"].reshape(-1, side, _POOL, side, _POOL).mean((2, 4))
     return {"inputs": pooled.reshape(-1, side * side) / 128 - 0.7, "label": batch["label"]}
 
 
-async def train(paths: list[str], on_epoch: Callable[[EpochResult], None]) -> None:
-    model, features = Model(), {"image": Raw("uint8", (SIDE, SIDE)), "label": Fixed("int64")}
-    async with Loader(
-        paths, BATCH_SIZE, features=features, shuffle=True, transform=_shrink, rank=0, world_size=1
-    ) as loader:
+def loader(paths: list[str]) -> Loader:
+    return Loader(paths, BATCH_SIZE, shuffle=True, transform=shrink, rank=0, world_size=1)
+
+
+def write_config(folder: str) -> str:
+    """The same pipeline as `loader`, for a sidecar. Returns the file's path."""
+    path = Path(folder, "sidecar.toml")
+    path.write_text(_CONFIG)
+    return str(path)
+
+
+async def train(batches: BaseLoader, on_epoch: Callable[[EpochResult], None]) -> None:
+    """`batches` is a Loader, or a sidecar's client."""
+    model = Model()
+    async with batches:
         for epoch in range(EPOCHS):
             results = [
                 await asyncio.to_thread(model.step, batch["inputs"], batch["label"])
-                async for batch in loader
+                async for batch in batches
             ]
             on_epoch(EpochResult(epoch + 1, *np.mean(results, axis=0).tolist()))
