@@ -33,6 +33,7 @@ class Parcel(NamedTuple):
     small_pickle: bytes | None  # or it is the first of the buffers
     buffers: list[Any]
     places: list[tuple[Segment, int]]
+    ring_segments: dict[int, int]  # the size of each, by number
 
 
 def packed(value: object, ring: Ring) -> Parcel:
@@ -49,7 +50,8 @@ def packed(value: object, ring: Ring) -> Parcel:
     for at, (start, end) in zip(outside, itertools.pairwise(edges), strict=True):
         room[start:end] = buffers[at]
         buffers[at] = room[start:end]
-    return Parcel(small_pickle, buffers, list(filter(None, map(ring.locate, buffers))))
+    places = list(filter(None, map(ring.locate, buffers)))
+    return Parcel(small_pickle, buffers, places, {each.number: each.size for each in ring.segments})
 
 
 class Received(NamedTuple):
@@ -70,6 +72,7 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(True)  # whatever `socket.setdefaulttimeout` says
         connection.set_inheritable(False)
+        self.their_ring_bytes = 0
         self._socket = connection
         self._unanswered: Parcel | None = None
         self._sent_segments: set[int] = set()
@@ -78,11 +81,6 @@ class Channel:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    @property
-    def mapped_bytes(self) -> int:
-        """Of the other end's ring."""
-        return sum(map(len, tuple(self._mappings.values())))
-
     def send(self, parcel: Parcel) -> None:
         segments = {each.number: each.descriptor for each, _ in parcel.places}
         new = {n: descriptor for n, descriptor in segments.items() if n not in self._sent_segments}
@@ -90,7 +88,7 @@ class Channel:
             (segment.number, offset, buffer.size)
             for (segment, offset), buffer in zip(parcel.places, parcel.buffers, strict=True)
         ]
-        body = pickle.dumps((list(new), parts, parcel.small_pickle))
+        body = pickle.dumps((list(new), parcel.ring_segments, parts, parcel.small_pickle))
         message = _LENGTH.pack(len(body)) + body
         self._unanswered = parcel
         self._sent_segments.update(new)
@@ -103,7 +101,9 @@ class Channel:
         start, descriptors, _, _ = socket.recv_fds(self._socket, _LENGTH.size, _MOST_DESCRIPTORS)
         try:
             (length,) = _LENGTH.unpack(start + self._read(_LENGTH.size - len(start)))
-            new, parts, small_pickle = pickle.loads(self._read(length))
+            new, sizes, parts, small_pickle = pickle.loads(self._read(length))
+            self.their_ring_bytes = sum(sizes.values())
+            self._mappings = {n: each for n, each in self._mappings.items() if n in sizes}
             if len(descriptors) < len(new):
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             for number, descriptor in zip(new, descriptors, strict=True):

@@ -156,6 +156,14 @@ class Ring:
         self.segments += (Segment(next(self._numbers), size, self._clients_write, self._refusal),)
 
 
+class CompactRing(Ring):
+    """For a few buffers at a time, of any sizes: it lets go of the segments that it outgrows."""
+
+    def _grow(self, buffer_bytes: int) -> None:
+        self.retire(each for each in self.segments if each.size < buffer_bytes)
+        super()._grow(buffer_bytes + buffer_bytes // 16)  # the next may be a little larger still
+
+
 def _address(buffer: Any) -> int:
     """Several times quicker than NumPy's own ways."""
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))

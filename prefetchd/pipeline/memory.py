@@ -10,6 +10,7 @@ from ..codec.sizes import format_bytes
 from ..machine import local_ranks, usable_memory_bytes
 from ..storage.sources.base import ReadCosts
 from .schedule import Schedule
+from .transform.process import CHANNELS
 
 DEFAULT_BYTES = 256_000_000
 BUCKETS = -1  # the number of their window, where a shuffle window has its source's
@@ -133,13 +134,21 @@ class MemoryBudget:
 
     @property
     def _batch(self) -> int:
-        return max(1, self._batch_records_bytes + self.batch_bytes)
+        # With processes, it is decoded into a ring, and what comes back has a place of its own.
+        copies = 2 if self._schedule.processes else 1
+        return max(1, self._batch_records_bytes + copies * self.batch_bytes)
+
+    @property
+    def _in_processes(self) -> int:
+        """Of the results in the processes' own rings."""
+        return CHANNELS * self._schedule.processes * self.batch_bytes
 
     @property
     def _held(self) -> int:
         # A window is held until its last batch is parsed, by when the next has been drawn.
         largest = max(self._largest_record, self._largest_read)
-        return 2 * self._all_windows + 2 * self._batch + largest + self._demand.unfinished_bytes
+        batches = 2 * self._batch + self._in_processes
+        return 2 * self._all_windows + batches + largest + self._demand.unfinished_bytes
 
     @property
     def _least(self) -> int:
@@ -271,6 +280,8 @@ class MemoryBudget:
             parts += f" and a record of {format_bytes(self._largest_record)}"
         if (unfinished := self._demand.unfinished_bytes) > batch:
             parts += f" and {format_bytes(unfinished)} of records that are being packed"
+        if self._in_processes:
+            parts += f" and {format_bytes(self._in_processes)} of batches in the processes"
         if self._demand.is_certain:
             enough, doubt = 1.15 * self._least + _THREADS_BYTES, ""
         else:

@@ -111,12 +111,21 @@ def test_a_transform_may_keep_its_batches(running):
     assert {batch["are_intact"] for batch in running("keep")} == {True}
 
 
-def test_held_batches_take_no_shared_memory(running):
-    opened = running("anything")
-    held = [batch for _ in range(12) for batch in opened]
+def test_shared_memory_grows_neither_with_held_batches_nor_with_every_size(running):
+    opened = running("grow")
+    held = [batch["bytes"] for batch in opened]
+    assert all((values == 8 * step).all() for step, values in enumerate(held))
     stats = opened.stats()["processes"]
-    assert 0 < stats["shared_bytes"] < 20e6 < sum(len(batch[2]) for batch in held) * 80_000
+    assert 0 < stats["shared_bytes"] < 6 * held[-1].size < sum(map(len, held))
     assert stats["count"] == 2 and stats["work_seconds"] > 0
+
+
+def test_memory_counts_the_batches_in_the_processes(paths):
+    options = dict(features={"tokens": Padded("int64", 100_000)}, transform=augment, memory="25MB")
+    with loader(paths, 8, **options):
+        pass
+    with pytest.raises(ValueError, match="25.6 MB of batches in the processes"):
+        loader(paths, 8, processes=2, **options).__enter__()
 
 
 @pytest.mark.parametrize(

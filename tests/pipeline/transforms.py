@@ -55,6 +55,9 @@ class Switch:
         pair = Pair(batch["id"], "name")
         return types.MappingProxyType(batch), collections.UserDict(o=objects), arrays, pair, {1, 2}
 
+    def grow(self, batch, rng):
+        return {"bytes": np.full(1_000_000 + batch["id"][0] * 20_000, batch["id"][0], np.uint8)}
+
     def keep(self, batch, rng):
         self.kept.append((batch["tokens"], batch["tokens"].copy()))
         return {"are_intact": all((kept == copy).all() for kept, copy in self.kept)}

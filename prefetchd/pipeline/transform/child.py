@@ -12,7 +12,7 @@ import time
 
 from ...codec.arrays import BufferPool
 from ...ipc.channel import Channel, Parcel, Received, packed
-from ...ipc.ring import Ring
+from ...ipc.ring import CompactRing
 from .calling import Transform, call_transform
 from .messages import Failure, Reply, Request, ring_refusal
 from .pickled import PickledTransform
@@ -41,7 +41,7 @@ def main(lifeline: int, sockets: list[int], handled_signals: list[int]) -> None:
 
 class _Worker:
     def __init__(self) -> None:
-        self._ring = Ring(clients_write=False, refusal=ring_refusal)
+        self._ring = CompactRing(clients_write=False, refusal=ring_refusal)
         self._pool = BufferPool(_POOL_BYTES)
         self._pickled: PickledTransform | None = None
         self._transform: Transform | Failure | None = None

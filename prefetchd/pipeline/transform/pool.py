@@ -12,7 +12,7 @@ import numpy as np
 
 from ...codec.arrays import Allocator, Array, Batch
 from ...ipc.channel import Channel, packed
-from ...ipc.ring import Ring
+from ...ipc.ring import CompactRing
 from ..handoff import Handoff
 from ..stats import ProcessTotals
 from .calling import Transform
@@ -37,7 +37,7 @@ class ProcessPool:
         self._threads = max(1, cores // size)
         self._results = results
         self._totals = totals
-        self._ring: Ring | None = Ring(clients_write=False, refusal=ring_refusal)
+        self._ring: CompactRing | None = CompactRing(clients_write=False, refusal=ring_refusal)
         self._pickled: PickledTransform | None = None
         # Replaced and never changed, so that `close` can read it without the lock.
         self._processes: tuple[TransformProcess, ...] = ()
@@ -127,7 +127,7 @@ class ProcessPool:
                 self._loaded[process] = pickled
             self._totals.work_seconds += reply.seconds
             self._totals.cpu_seconds += reply.cpu_seconds
-            theirs = (max(c.mapped_bytes for c in each.channels) for each in self._processes)
+            theirs = (max(c.their_ring_bytes for c in each.channels) for each in self._processes)
             self._totals.shared_bytes = ring.usage()[1] + sum(theirs)
         return reply
 
