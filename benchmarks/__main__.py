@@ -7,6 +7,7 @@ Other benchmarks, each with its own --help:
   python -m benchmarks.vision   masks and video clips, against tf.data
   python -m benchmarks.rlds     shuffled frames of robot episodes, against tf.data
   python -m benchmarks.packing  packed tokens, against plain ones and Grain
+  python -m benchmarks.processes  a transform in Python, against threads and DataLoader
   python -m benchmarks.scaling  much data, huge global shuffles, and a cold page cache
 """
 

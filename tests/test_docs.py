@@ -21,6 +21,7 @@ PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
         ("docs/packing.md", False),
         ("docs/reference.md", False),
         ("docs/subsets.md", False),
+        ("docs/transforms.md", False),
         pytest.param("docs/packing.md", True, marks=pytest.mark.peers),
         pytest.param("docs/reference.md", True, marks=pytest.mark.peers),
     ],
