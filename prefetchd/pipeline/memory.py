@@ -9,8 +9,7 @@ from typing import NamedTuple
 from ..codec.sizes import format_bytes
 from ..machine import local_ranks, usable_memory_bytes
 from ..storage.sources.base import ReadCosts
-from .schedule import Schedule
-from .transform.process import CHANNELS
+from .schedule import BATCHES_A_PROCESS, Schedule
 
 DEFAULT_BYTES = 256_000_000
 BUCKETS = -1  # the number of their window, where a shuffle window has its source's
@@ -141,7 +140,7 @@ class MemoryBudget:
     @property
     def _in_processes(self) -> int:
         """Of the results in the processes' own rings."""
-        return CHANNELS * self._schedule.processes * self.batch_bytes
+        return BATCHES_A_PROCESS * self._schedule.processes * self.batch_bytes
 
     @property
     def _held(self) -> int:

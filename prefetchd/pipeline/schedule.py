@@ -5,7 +5,9 @@ from typing import NamedTuple
 from ..machine import cores_of_this_rank
 from .opened_source import OpenedSource
 from .options import Options
-from .transform.process import CHANNELS
+
+# A second one is always waiting, so that the process never waits for the trainer's GIL.
+BATCHES_A_PROCESS = 2
 
 _LEAST_PRODUCERS, _MOST_BUSY_PRODUCERS = 4, 16
 # One that reads by number has many requests under way by itself.
@@ -35,7 +37,7 @@ def schedule_for(options: Options, source: OpenedSource) -> Schedule:
     if options.strategy != "file_queue":  # which has one consumer
         return schedule._replace(processes=1)
     # A consumer waits while its batch is with a process, and its thread with it.
-    waiting = CHANNELS * options.processes
+    waiting = BATCHES_A_PROCESS * options.processes
     consumers, threads = max(schedule.consumers, waiting), schedule.threads + waiting
     return schedule._replace(consumers=consumers, threads=threads, processes=options.processes)
 

@@ -14,11 +14,12 @@ from ...codec.arrays import Allocator, Array, Batch
 from ...ipc.channel import Channel, packed
 from ...ipc.ring import CompactRing
 from ..handoff import Handoff
+from ..schedule import BATCHES_A_PROCESS
 from ..stats import ProcessTotals
 from .calling import Transform
 from .messages import Reply, Request, ring_refusal
 from .pickled import PickledTransform, pickled_transform, refuse_while_importing_main
-from .process import CHANNELS, TransformProcess
+from .process import TransformProcess
 
 _PATIENCE_SECONDS = 0.5
 
@@ -62,7 +63,7 @@ class ProcessPool:
                 self._processes = tuple(each for each in self._processes if each is not process)
                 self._loaded.pop(process, None)
             while self._ring and len(self._processes) < self._size:
-                self._processes += (TransformProcess(self._threads),)
+                self._processes += (TransformProcess(BATCHES_A_PROCESS, self._threads),)
         if not self._ring:  # closed just now, perhaps before the last process was there
             self.close()
 
@@ -99,7 +100,7 @@ class ProcessPool:
                 # In turn where all are idle, so that a death cannot go unnoticed.
                 self._turn = (self._turn + 1) % self._size
                 in_turn = self._processes[self._turn :] + self._processes[: self._turn]
-                if self._load(process := min(in_turn, key=self._load)) < CHANNELS:
+                if self._load(process := min(in_turn, key=self._load)) < BATCHES_A_PROCESS:
                     channel = next(each for each in process.channels if each not in self._busy)
                     self._busy[channel] = handoff
                     return process, channel
@@ -109,7 +110,7 @@ class ProcessPool:
     def _load(self, process: TransformProcess) -> int:
         """One that still works for an earlier `for` may be stuck, so nothing waits behind it."""
         takers = [self._busy[channel] for channel in process.channels if channel in self._busy]
-        return CHANNELS if any(each.is_closed for each in takers) else len(takers)
+        return BATCHES_A_PROCESS if any(each.is_closed for each in takers) else len(takers)
 
     def _ask(self, process: TransformProcess, channel: Channel, batch: Batch, key: int) -> Reply:
         if not (ring := self._ring):

@@ -11,9 +11,6 @@ import weakref
 
 from ...ipc.channel import Channel, Parcel, Received
 
-# A second request is always waiting, so that the process never waits for the trainer's GIL.
-CHANNELS = 2
-
 _DYING_SECONDS = 0.5
 # Those that a scheduler sends to every process of a job, to ask for a checkpoint.
 _JOB_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
@@ -26,7 +23,7 @@ class TransformProcess:
     import every main script again, and refuse to start under one of DataLoader's workers.
     """
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, channels: int, threads: int) -> None:
         """`threads` is its share of the cores."""
         self.channels: list[Channel] = []
         self.has_failed = False
@@ -37,7 +34,7 @@ class TransformProcess:
             _all_processes.add(self)
             on_failure.callback(self.let_go)
             sockets = []
-            for _ in range(CHANNELS):
+            for _ in range(channels):
                 near, far = socket.socketpair()
                 self.channels.append(Channel(near))
                 sockets.append(theirs.enter_context(far).fileno())

@@ -4,7 +4,7 @@ import itertools
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...codec.arrays import Allocator, Batch
 from ..engine import Engine
@@ -13,7 +13,9 @@ from ..options import Options
 from ..schedule import Schedule
 from ..stats import Stats, Stopwatch
 from .calling import call_transform
-from .pool import ProcessPool
+
+if TYPE_CHECKING:
+    from .pool import ProcessPool
 
 # The last step for each result, on the consumer's thread.
 Finish = Callable[[Any], Any]
@@ -21,6 +23,8 @@ Finish = Callable[[Any], Any]
 
 class Transformer:
     """Every `for` of one loader shares it. Results from processes are put in `allocator`."""
+
+    pool: "ProcessPool | None" = None
 
     def __init__(
         self,
@@ -38,8 +42,9 @@ class Transformer:
         self._results_without_valid = itertools.count()
         # So that a call that outlasts its `for` still counts as one of the workers.
         self._turns = threading.Semaphore(schedule.consumers)
-        self.pool: ProcessPool | None = None
         if size := schedule.processes:
+            from .pool import ProcessPool  # here, so that other loaders start no slower
+
             self.pool = ProcessPool(
                 self._transform, size, schedule.cores, allocator, stats.processes
             )
@@ -47,7 +52,7 @@ class Transformer:
     async def prepare(self, engine: Engine) -> None:
         """Before each `for`."""
 
-        def prepare_pool(pool: ProcessPool) -> None:
+        def prepare_pool(pool: "ProcessPool") -> None:
             with engine.usual_scheduling():
                 pool.prepare()
 
