@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.fast_routes import require_fast_routes
+
 settings.register_profile(
     "repeatable",
     derandomize=True,
@@ -16,6 +18,11 @@ settings.load_profile("repeatable")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 LAUNCHER_VARIABLE = re.compile(r"(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|MASTER_ADDR|(SLURM|OMPI)_.*")
+
+
+def pytest_sessionstart():
+    if os.environ.get("PREFETCHD_TEST_FAST_ROUTES") == "1":
+        require_fast_routes()
 
 
 @pytest.fixture(autouse=True)

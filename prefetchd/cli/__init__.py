@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..errors import DataError, os_error_text
+from ..errors import DataError, os_error_text, printable
 from . import output
 
 COMMANDS = (
@@ -120,8 +120,25 @@ def _unwinding_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+def _show_version(ctx: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked and not ctx.resilient_parsing:
+        from ..codec.routes import routes_in_use
+
+        output.prepare_streams()
+        lines = [f"{name}: {route}" for name, route in routes_in_use(with_jpeg=True).items()]
+        click.echo("\n".join([f"prefetchd {__version__}", *map(printable, lines)]))
+        ctx.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="prefetchd", message="%(prog)s %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version, and which fast routes are in use.",
+)
 def main() -> None:
     """Make, examine, mend and serve TFRecord files.
 

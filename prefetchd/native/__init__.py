@@ -7,14 +7,20 @@ import warnings
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["enabled", "ext"]
+__all__ = ["enabled", "ext", "load_failure"]
+
+load_failure = ""  # why `ext` is None
 
 
 def _load() -> ModuleType | None:
+    global load_failure
     try:
         return importlib.import_module("._ext", __name__)
-    except ImportError:
-        return None
+    except ModuleNotFoundError:
+        load_failure = "it was not built"
+    except ImportError as error:
+        load_failure = f"it cannot be loaded: {error}"
+    return None
 
 
 if TYPE_CHECKING:

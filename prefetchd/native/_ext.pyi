@@ -21,6 +21,9 @@ _Specials = tuple[object, ...]
 def select_cpu(plain: bool, /) -> str:
     """Use the CPU's special instructions, or none if `plain`. Names the CRC's implementation."""
 
+def instructions() -> tuple[str, str | None]:
+    """The CRC's implementation, and the vector instructions for varints and resizing, if any."""
+
 def is_switched_off() -> bool:
     """Whether PREFETCHD_NATIVE is 0."""
 

@@ -13,12 +13,23 @@
 #include "resize.h"
 #include "rows.h"
 
+static const char *crc_instructions, *vector_instructions;
+
+static void select_cpu(bool plain) {
+    crc_instructions = crc32c_init(plain);
+    vector_instructions = varint_init(plain);
+    resize_init(plain); /* it chooses as the varints do */
+}
+
 static PyObject *py_select_cpu(PyObject *self, PyObject *args) {
     int plain;
     if (!PyArg_ParseTuple(args, "p", &plain)) return NULL;
-    varint_init(plain);
-    resize_init(plain);
-    return PyUnicode_FromString(crc32c_init(plain));
+    select_cpu(plain);
+    return PyUnicode_FromString(crc_instructions);
+}
+
+static PyObject *py_instructions(PyObject *self, PyObject *args) {
+    return Py_BuildValue("sz", crc_instructions, vector_instructions);
 }
 
 static PyObject *py_is_switched_off(PyObject *self, PyObject *args) {
@@ -491,7 +502,7 @@ static PyMethodDef methods[] = {
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
-    METHOD(unfilter), METHOD(blend),
+    METHOD(unfilter), METHOD(blend), METHOD(instructions),
     METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off), METHOD(compact),
     METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), METHOD(split),
     METHOD(arrange), METHOD(misfits), METHOD(cut), METHOD(pack_rows),
@@ -501,8 +512,6 @@ static struct PyModuleDef module = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_ext", .m_size = -1, .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__ext(void) {
-    crc32c_init(false);
-    varint_init(false);
-    resize_init(false);
+    select_cpu(false);
     return PyModule_Create(&module);
 }

@@ -114,15 +114,17 @@ static const uint8_t *decode_vector(const uint8_t *p, const uint8_t *end, size_t
 }
 #endif
 
-void varint_init(bool plain) {
+const char *varint_init(bool plain) {
     decode = decode_plain;
 #if defined(__x86_64__)
     if (!plain && __builtin_cpu_supports("avx2")) {
         fill_spread();
         decode = decode_vector;
+        return "avx2";
     }
 #endif
     (void)plain;
+    return NULL;
 }
 
 static int64_t count_bytewise(slice packed) {

@@ -22,8 +22,8 @@ INLINE int_range range_of(int_type type) {
     return (int_range){type.is_signed ? 1ull << (bits - 1) : 0, UINT64_MAX << bits};
 }
 
-/* Picks the vector decoder where the CPU has one, unless `plain`. */
-void varint_init(bool plain);
+/* Picks the vector decoder where the CPU has one, unless `plain`. Returns its name or NULL. */
+const char *varint_init(bool plain);
 
 /* The value of a varint of up to 8 bytes, given with zeros above it. */
 INLINE uint64_t squeeze_varint(uint64_t word) {

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol, Self
 
 from ..arguments import whole_number
+from ..codec.routes import Routes
 from ..codec.specs import Features
 from ..errors import DataError
 from ..order.state import MAX_EPOCH, Description, ResumePoint, from_state, to_state
@@ -37,6 +38,8 @@ class OpenPipeline(Protocol):
         """It does not block."""
 
     def stats(self) -> dict[str, Any]: ...
+
+    def routes(self) -> Routes: ...
 
     def close(self) -> None:
         """The garbage collector may call it on any thread. `stats` still works after it."""
@@ -103,8 +106,8 @@ class BaseLoader(ABC):
         return self._opened().stats()
 
     def explain(self) -> str:
-        """Whether the compute loop is waiting, on which stage, and what to change."""
-        return explain(self.stats())
+        """Whether the compute loop is waiting, on which stage, what to change, and the routes."""
+        return explain(self.stats(), self.features, self._opened().routes())
 
     def close(self) -> None:
         """Ends every task and thread. The state and the stats can still be read."""

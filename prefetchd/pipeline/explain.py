@@ -4,6 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ..codec.routes import Routes, has_images
+from ..codec.specs import Features
+
 _NEGLIGIBLE_WAIT = 0.05
 _BUSY = 0.9  # of the cores' time
 
@@ -30,7 +33,16 @@ def _waits_for_reads(stats: Mapping[str, Any]) -> bool:
     return bool(reading > waited / 2 and decoding < _BUSY * stats["cores"] * stats["seconds"])
 
 
-def explain(stats: Mapping[str, Any]) -> str:
+def explain(stats: Mapping[str, Any], features: Features, routes: Routes | None = None) -> str:
+    """`routes` are those of the process that decodes. They come on a line of their own."""
+    diagnosis = _diagnosis(stats, has_images(features))
+    if not routes:
+        return diagnosis
+    listed = "; ".join(f"{name}: {route}" for name, route in routes.items())
+    return f"{diagnosis}\n{listed}."
+
+
+def _diagnosis(stats: Mapping[str, Any], decodes_images: bool) -> str:
     if stats["batches"] < 2:
         return "Too few batches have been taken to tell. Iterate for a while, and ask again."
     share, stage = stats["compute_loop"]["wait_share"], slow_stage(stats)
@@ -41,10 +53,10 @@ def explain(stats: Mapping[str, Any]) -> str:
             "Your step sets the pace, so there is nothing to change here."
         )
     finding = f"The compute loop is waiting for data {share:.0%} of its time, at {pace}."
-    return f"{finding} The slow stage is {stage}. {_advice(stats, stage)}"
+    return f"{finding} The slow stage is {stage}. {_advice(stats, stage, decodes_images)}"
 
 
-def _advice(stats: Mapping[str, Any], stage: str) -> str:
+def _advice(stats: Mapping[str, Any], stage: str, decodes_images: bool) -> str:
     if stats["strategy"] != "file_queue":
         limit = "nothing" if stats["strategy"] == "serial" else "only one task a stage"
         return f'Under {stats["strategy"]!r} {limit} runs ahead; use strategy="file_queue".'
@@ -73,9 +85,10 @@ def _advice(stats: Mapping[str, Any], stage: str) -> str:
             "faster disk or the remote cache. If the files are compressed, use more shards, or "
             "store them plain with `prefetchd convert`."
         )
+    smaller = " store images smaller with `prefetchd pack --size`," if decodes_images else ""
     return (
-        "Ask for fewer features, store images smaller with `prefetchd pack --size`, or use more "
-        "cores. If your step holds the GIL, run the loader as a sidecar (`prefetchd serve`)."
+        f"Ask for fewer features,{smaller} or use more cores. "
+        "If your step holds the GIL, run the loader as a sidecar (`prefetchd serve`)."
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..codec.arrays import Allocator, BufferPool
 from ..codec.decoder import Decoder
+from ..codec.routes import Routes, has_images, routes_in_use
 from ..codec.specs import Features
 from ..order.state import Description, ResumePoint
 from ..storage.tfrecord.reader import ReadOptions
@@ -131,6 +132,9 @@ class Pipeline:
                 "bytes_for_all_workers": budget.bytes_for_all_workers,
             },
         }
+
+    def routes(self) -> Routes:
+        return routes_in_use(has_images(self.features))
 
     def close(self) -> None:
         """Waits a second at most for a read or a `transform` that is under way."""

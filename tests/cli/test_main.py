@@ -29,7 +29,9 @@ print("imported:", sorted({{"asyncio", "numpy", "PIL", "ray"}} & sys.modules.key
 
 
 def test_version():
-    assert run("--version").stdout == f"prefetchd {prefetchd.__version__}\n"
+    first, *routes = run("--version").stdout.splitlines()
+    assert first == f"prefetchd {prefetchd.__version__}"
+    assert {"C extension", "CRC32C", "JPEG"} <= {line.split(":")[0] for line in routes}
 
 
 @pytest.mark.parametrize(

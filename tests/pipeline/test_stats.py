@@ -39,9 +39,9 @@ def test_explain_names_a_slow_transform(paths):
     for processes, advice in ((0, "pass processes=4"), (2, "from 2 towards"), (4, "every core al")):
         stats = opened.stats() | {"cores": 4, "processes": {"count": processes}}
         stats["memory"]["busy_workers"] = 4
-        assert advice in explain(stats)
+        assert advice in explain(stats, {})
     stats["memory"]["busy_workers"] = 3
-    assert "only 3 of the 4 processes" in explain(stats)
+    assert "only 3 of the 4 processes" in explain(stats, {})
 
 
 def test_explain_names_slow_reading_and_a_better_strategy(paths, monkeypatch):

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from ...codec.routes import Routes
 from ...errors import SidecarError
 from ...order.state import Description, ResumePoint
 from .. import opened_features
@@ -14,6 +15,7 @@ from .inbox import Inbox
 from .run import SidecarRun
 
 _LAST_STATS_SECONDS = 0.5
+_UNKNOWN_ROUTES = {"Routes": "unknown, as it is too old to say"}
 
 
 class SidecarPipeline:
@@ -33,6 +35,7 @@ class SidecarPipeline:
         self._async_turn = asyncio.Lock()
         self._token: str = hello["session"]
         self._stats: Message = opened["stats"]
+        self._routes: Routes = {"Read in": "the sidecar", **opened.get("routes", _UNKNOWN_ROUTES)}
         self._steps: int | None = None
 
     def steps_per_epoch(self) -> int:
@@ -49,6 +52,9 @@ class SidecarPipeline:
             self._stats = self._ask("stats", None)
         # The compute loop is here, and not in the sidecar.
         return self._stats | self.inbox.compute_loop.report()
+
+    def routes(self) -> Routes:
+        return self._routes
 
     def close(self) -> None:
         try:

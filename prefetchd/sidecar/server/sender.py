@@ -77,6 +77,7 @@ class Sender:
                     "description": self.description(),
                     **opened_features.to_fields(self.pipeline.features),
                     "stats": self.pipeline.stats(),
+                    "routes": self.pipeline.routes(),
                     "window": session.limits.most_ahead,
                     "most_held": session.limits.most_held,
                     **self._sharing(),
@@ -114,7 +115,7 @@ class Sender:
 
     def report(self) -> Message:
         used, size = self.ring.usage()
-        stats = self.pipeline.stats() if self.pipeline else None
+        stats = pipeline.stats() if (pipeline := self.pipeline) else None
         if stats:  # the pipeline sees only this sender's waits, which come in bursts
             stats["compute_loop"]["wait_share"] = min(each.wait_share for each in self.sessions)
         return {
@@ -124,7 +125,7 @@ class Sender:
             "ring_bytes": size,
             "ring_used_bytes": used,
             "slow_stage": slow_stage(stats) if stats and stats["batches"] > 1 else None,
-            "explanation": explain(stats) if stats else None,
+            "explanation": explain(stats, pipeline.features) if pipeline and stats else None,
             "clients": [
                 {
                     "pid": session.connection.pid,

@@ -73,7 +73,7 @@ class Comparison(NamedTuple):
     @property
     def explanation(self) -> str:
         """`explain()`, of the timed batches of the workload's own strategy."""
-        return explain(self.measurements[self.options.strategy].stats)
+        return explain(self.measurements[self.options.strategy].stats, self.features)
 
     @property
     def notes(self) -> list[str]:

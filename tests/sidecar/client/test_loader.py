@@ -135,6 +135,14 @@ def test_batches_len_and_epochs_are_a_loaders(sidecar, local):
     assert "compute loop" in client.explain()
 
 
+def test_explain_gives_the_sidecars_routes_and_not_the_clients(sidecar, local, monkeypatch):
+    with local() as loader:
+        routes = loader.explain().splitlines()[-1]
+    monkeypatch.setenv("PREFETCHD_NATIVE", "0")
+    with sidecar.connect() as client:
+        assert client.explain().splitlines()[-1] == f"Read in: the sidecar; {routes}"
+
+
 def test_every_kind_of_column_crosses(sidecar, local):
     with local(features=from_dicts(EVERY_KIND), batch_size=7, remainder="pad") as loader:
         assert_same(sidecar.connect("kinds"), loader)
