@@ -78,7 +78,7 @@ def _draw(
     as_json: bool,
     options: dict[str, Any],
 ) -> None:
-    from ..storage.filesystems.atomic import write_whole
+    from ..storage.filesystems.atomic import check_place, write_whole
     from ..storage.filesystems.locating import locate
     from ..tools.head.contact_sheet import contact_sheet, picture_format
 
@@ -87,6 +87,7 @@ def _draw(
     kind = picture_format(shown)
     sheet = contact_sheet(source, count, feature=feature, **options)
     sheet.picture.save(encoded, kind)
+    check_place(store, path)
     write_whole(store, path, [encoded.getvalue()])
     if as_json:
         faults = [output.fault_fields(fault) for fault in sheet.faults]

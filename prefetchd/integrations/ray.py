@@ -97,6 +97,7 @@ def write_tfrecords(
     lists = [feature_lists] if isinstance(feature_lists, str) else list(feature_lists)
     target = Target(path, storage_options, bool(overwrite))
     target.check_replaceable(numbered=True)
+    target.check_file_system()
     sink = TFRecordDatasink(target, compression, lists, stored, min_rows_per_file)
     try:
         dataset.write_datasink(sink, **ray_options)

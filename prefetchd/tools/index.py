@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..errors import printable
-from ..storage.filesystems.atomic import write_whole
+from ..storage.filesystems.atomic import check_place, write_whole
 from ..storage.filesystems.base import StorageOptions
 from ..storage.filesystems.locating import PathLike, locate
 from ..storage.index import dali_idx
@@ -66,6 +66,10 @@ def index(
     of_keys = {key: [ShardLengths.of(shard, key) for shard in shards] for key in keys}
     is_new = [shard.offsets() is None for shard in shards]
     newly_counted = {each.shard for files in of_keys.values() for each in uncounted(files)}
+    for one_in_folder in {os.path.dirname(path): path for path in paths if path}.values():
+        check_place(*locate(one_in_folder, storage_options))
+    if newly_counted or (any(is_new) and not wanted):
+        shards[0].catalog.cache.check_publishing()
     counter = ProgressCounter(progress, inputs.size * max(1, len(keys)))
     counter.add(0)
     for key in keys:

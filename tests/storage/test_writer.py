@@ -183,10 +183,11 @@ def test_nothing_shows_before_close_and_an_exception_keeps_the_old(out, tmp_path
 
 
 def test_data_is_synced_before_it_is_named_and_the_metadata_is_last(out, monkeypatch):
-    calls, replace = [], os.replace
+    calls, replace, writer = [], os.replace, Writer(out)
     monkeypatch.setattr(os, "fsync", lambda fd: calls.append("sync"))
     monkeypatch.setattr(os, "replace", lambda a, b: (calls.append(b[-9:]), replace(a, b)))
-    write(out, [b"a"])
+    with writer:
+        writer.write(b"a")
     assert calls == ["sync", "sync", ".tfrecord", "sync", "prefetchd", "sync"]
 
 
@@ -227,8 +228,10 @@ def test_a_crash_between_renames_never_leaves_a_whole_set_of_old_and_new(out, mo
         except FileNotFoundError:
             seen.append("incomplete")
 
-    monkeypatch.setattr(os, "replace", replace_and_read)
-    write(out, [b"new"] * 3, shard_bytes=1)
+    with Writer(out, shard_bytes=1) as writer:
+        monkeypatch.setattr(os, "replace", replace_and_read)
+        for _ in range(3):
+            writer.write(b"new")
     assert seen == ["incomplete", "incomplete", [b"new"] * 3, [b"new"] * 3]
 
 

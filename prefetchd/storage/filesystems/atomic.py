@@ -9,6 +9,11 @@ from .base import Store
 Parts = Iterable[bytes | memoryview]
 
 
+def check_place(store: Store, path: str) -> None:
+    """Raises before the work if `write_whole` would meet a file system that cannot do it."""
+    store.check_publishing(store.split(store.absolute(path))[0])
+
+
 def write_whole(store: Store, path: str, parts: Parts) -> None:
     folder, name = store.split(store.absolute(path))
     temporary = store.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.tmp")

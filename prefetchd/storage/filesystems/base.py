@@ -139,7 +139,7 @@ class Found(NamedTuple):
 
 
 class Store(ABC):
-    """Paths use `/`. Only a store that can be written to overrides the last four methods."""
+    """Paths use `/`. Only a store that can be written to overrides the last five methods."""
 
     is_remote = False
     # For the error when a glob matches nothing.
@@ -203,6 +203,9 @@ class Store(ABC):
     def create(self, path: str) -> Sink:
         """A new file, in a folder that is made if need be."""
         raise ValueError(f"{self.shown(path)} cannot be written to")
+
+    def check_publishing(self, folder: str) -> None:  # noqa: B027
+        """Raises if files cannot be renamed, replaced and removed there. It may make the folder."""
 
     def rename(self, path: str, target: str) -> None:
         raise NotImplementedError

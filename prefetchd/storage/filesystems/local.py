@@ -8,6 +8,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ...codec import framing
 from ...codec.records import Origin
@@ -15,6 +16,7 @@ from ...errors import DataError
 from .base import FINGERPRINT_BYTES, ByteStream, File, Found, Sink, Store
 
 _NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
 _WRITE_BACK_BYTES = 4 << 20
 
 
@@ -36,11 +38,28 @@ def absolute(path: str) -> str:
     return os.path.abspath(path)
 
 
+class Stamp(NamedTuple):
+    """What `stat` says of a file. The device is left out, as each mount has another."""
+
+    size: int
+    inode: int
+    modified_ns: int
+    changed_ns: int
+    access: str  # its mode, owner, group and links, which move `changed_ns` as a write does
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        access = f"{status.st_mode:o}-{status.st_uid}-{status.st_gid}-{status.st_nlink}"
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return cls(status.st_size, status.st_ino, *times, sys.intern(access))
+
+
 class LocalFile(File):
     def __init__(self, name: str, status: os.stat_result) -> None:
         version = f"{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}"
         super().__init__(LOCAL, absolute(name), name, status.st_size, version)
         self.modified_ns = status.st_mtime_ns
+        self.stamp = Stamp.of(status)
         if not stat.S_ISREG(status.st_mode):
             self.is_pipe, self.size = True, sys.maxsize
 
@@ -271,6 +290,25 @@ class LocalStore(Store):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return LocalSink(path, self._is_durable)
 
+    def check_publishing(self, folder: str) -> None:
+        """It tries each step on files of one byte, as no call tells what a mount can do."""
+        os.makedirs(folder, exist_ok=True)
+        first, second = (self.join(folder, f".probe.{os.urandom(6).hex()}.tmp") for _ in range(2))
+        try:
+            _write_byte(first)
+            with _needing("rename files", folder):
+                self.rename(first, second)
+            _write_byte(first)
+            with _needing("replace files", folder):
+                self.rename(first, second)
+            with _needing("delete files", folder):
+                self.remove(second)
+        except BaseException:
+            for path in (first, second):
+                with contextlib.suppress(OSError):
+                    self.remove(path)
+            raise
+
     def rename(self, path: str, target: str) -> None:
         os.replace(path, target)
 
@@ -287,6 +325,27 @@ class LocalStore(Store):
                 raise
         finally:
             os.close(fd)
+
+
+def _write_byte(path: str) -> None:
+    """Mountpoint finishes an empty file only some time after it is closed."""
+    with naming(path), io.FileIO(path, "x") as file:
+        file.write(b"\0")
+
+
+@contextlib.contextmanager
+def _needing(ability: str, folder: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        cause = (
+            f"This file system cannot {ability} ({error.strerror}), so they could not appear whole "
+            "or not at all. If it is a mounted bucket, as with Mountpoint for S3, write to the "
+            "bucket's s3:// URL instead, or else to a disk"
+        )
+        raise OSError(errno.ENOTSUP, cause, folder) from None
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -107,5 +107,6 @@ class LengthScanner:
         is_sound = totals.faults == totals.lacking
         if shard.known is None or (shard.known.offsets is None and is_sound):
             shard.learn(shard.catalog.remember(file, scanned.judge_compression(), offsets))
-        identity = file.basename, file.size, file.fingerprint(), file.version
+        version = shard.catalog.cache.version_to_store(file)
+        identity = file.basename, file.size, file.fingerprint(), version
         return Header(self._key, *identity, counter.in_lists, counter.causes, totals), lengths

@@ -63,8 +63,10 @@ class ShardLengths:
             header = length_file.read_lengths_header(self._entry())[0]
         except UNUSABLE:
             return False
-        found = header.key, header.name, header.size, header.file_version, header.totals.records
-        if found != (self.key, file.basename, file.size, file.version, known.records):
+        found = header.key, header.name, header.size, header.totals.records
+        if found != (self.key, file.basename, file.size, known.records):
+            return False
+        if not shard.catalog.cache.is_current(file, header.file_version):
             return False
         if shard.probe and not file.may_match(header.fingerprint):
             return False

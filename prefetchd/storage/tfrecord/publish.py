@@ -53,6 +53,10 @@ class Target:
     def path_of(self, name: str) -> str:
         return self.store.join(self.folder, name)
 
+    def check_file_system(self) -> None:
+        """Raises before the work if the files could be written there, but not published."""
+        self.store.check_publishing(self.folder)
+
     def check_replaceable(self, numbered: bool) -> None:
         """Raises before the work what `publish` would raise after it."""
         self._earlier_output([], numbered)

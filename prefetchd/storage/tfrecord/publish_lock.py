@@ -21,6 +21,7 @@ from ...errors import printable
 from ...threads import in_thread
 from ..filesystems.atomic import write_parts
 from ..filesystems.base import Store
+from ..filesystems.local import LocalFile
 from .metadata_names import name_digest
 
 logger = logging.getLogger("prefetchd")
@@ -86,7 +87,7 @@ def _mark_first_use(lock: BinaryIO) -> bool:
     """Each holder removes the file, so one that has the mark already was left by a kill."""
     if os.fstat(lock.fileno()).st_size or not lock.writable():
         return False
-    lock.truncate(1)
+    os.write(lock.fileno(), b"\0")  # mounted buckets cannot truncate
     return True
 
 
@@ -150,7 +151,9 @@ class _Lease:
         for lease in leases:
             if lease.basename == self._name:
                 continue
-            since = self._first_seen.setdefault((lease.basename, lease.version), time.monotonic())
+            # A local version has the inode, which a mount may change at every listing.
+            renewal = str(lease.modified_ns) if isinstance(lease, LocalFile) else lease.version
+            since = self._first_seen.setdefault((lease.basename, renewal), time.monotonic())
             if now - since > LEASE_SECONDS or self._has_died_here(lease.basename):
                 self._store.remove(lease.path)
             else:
@@ -172,7 +175,7 @@ class _Lease:
         if self._store.is_remote:
             write_parts(self._store, self._path, [os.urandom(8)])  # new bytes make a new version
         else:
-            pathlib.Path(self._path).touch()
+            pathlib.Path(self._path).write_bytes(b"\0")  # mounted buckets cannot set a time
         self._renewed = started
 
     def _renew(self, after_seconds: float) -> None:

@@ -57,6 +57,7 @@ class Writer:
         self._features = None if features is None else checked_features(features)
         self._by_features = FeatureEncoder(self._features) if self._features else None
         self._target = Target(path, storage_options)
+        self._target.check_file_system()
         self._summary = Summary()
         self._has_only_examples = True
         self._pool = BufferPool(_POOL_BYTES)

@@ -85,6 +85,7 @@ def convert(
     output.check_replaceable(numbered)
     copier = Copier(output, checked_compression(compression, auto=False), salvage)
     runner = TaskRunner(ray, workers, ProgressCounter(progress, inputs.size))
+    output.check_file_system()
     try:
         if shuffle:
             written, faults = copy_shuffled(inputs, copier, runner, shards, size, key, room)

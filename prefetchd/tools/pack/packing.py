@@ -89,6 +89,7 @@ def pack(
     folder = ImageFolder(root, classes, storage_options=storage_options)
     photos = _shuffled_photos(folder, seed)
     packer = Packer(root, folder.classes, image_encoding, storage_options)
+    target.check_file_system()
     shards = _plan_shards(photos, packer, shard_bytes, TaskRunner(ray, workers))
     runner = TaskRunner(ray, workers, ProgressCounter(progress, len(photos)))
     try:
