@@ -117,7 +117,7 @@ def test_a_rewrite_that_stat_cannot_show_is_noticed(tmp_path, request, disguise,
 def test_reading_catches_a_rewrite_that_hides_from_stat_and_samples(path, mounted, options):
     count(path)
     rewrite(path, [*PADDING, LONG, SHORT, *PADDING])
-    with pytest.raises(DataError, match="index"):
+    with pytest.raises(DataError, match=r"record 5[01],"):
         list(Loader(path, 1, features={"record": Payload()}, **options))
     with pytest.raises(DataError, match="has been altered"):
         list(Loader(Packed(path, "n", 1), 1))
