@@ -27,6 +27,8 @@ def draw(comparison: Comparison, figure: Any, path: str) -> None:
     shown = min(_STEPS_SHOWN, results[0].batches)
     timelines = [measured.timeline for measured in comparison.measurements.values()]
     stages = [stage for stage in _COLOURS if stage != "transform" or timelines[0][stage]]
+    # A consumer's time includes the transform's.
+    renamed = {"decode": "decode and\ntransform"} if "transform" in stages else {}
     panels = figure.subplots(len(results), sharex=True)
     for panel, result, timeline in zip(panels, results, timelines, strict=True):
         start, end = typical_stretch(timeline["compute"], shown)
@@ -36,7 +38,7 @@ def draw(comparison: Comparison, figure: Any, path: str) -> None:
             colour = _COLOURS[stage]
             edge = "white" if stage == "compute" else colour
             panel.broken_barh(bars, (row - 0.4, 0.8), color=colour, edgecolor=edge, linewidth=0.4)
-        panel.set_yticks(range(len(stages)), stages)
+        panel.set_yticks(range(len(stages)), [renamed.get(stage, stage) for stage in stages])
         panel.set_ylim(-0.6, len(stages) - 0.4)
         panel.spines[["top", "right"]].set_visible(False)
         panel.set_title(
