@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from prefetchd.storage.filesystems.remote import clients, failures
+from tests.storage.remote.cloud import Cloud
 from tests.storage.remote.server import Server
 
 _STORE_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_", "BOTO_")
@@ -34,6 +35,20 @@ def server(tmp_path):
     server = Server(tmp_path)
     yield server
     server.stop()
+
+
+@pytest.fixture
+def cloud(monkeypatch):
+    """It also stands in for every other host and the machine's identity, which none may ask."""
+    cloud = Cloud()
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "AZURE_MSI_ENDPOINT"):
+        monkeypatch.setenv(name, cloud.url)
+    for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
+        monkeypatch.setenv(name, cloud.host)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    yield cloud
+    cloud.stop()
+    assert not cloud.strays
 
 
 @pytest.fixture

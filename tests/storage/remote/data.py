@@ -33,6 +33,11 @@ def file_at(url, **options):
     return store.file(path)
 
 
+def config_of(scheme, **options):
+    """What obstore would be given. No request is sent."""
+    return locate(f"{scheme}://bucket", options)[0]._access().config
+
+
 def drain(stream, read_bytes=MIB):
     parts, out = [], memoryview(bytearray(read_bytes))
     while size := stream.readinto(out):

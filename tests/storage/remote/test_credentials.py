@@ -4,8 +4,7 @@ import sys
 import pytest
 
 from prefetchd.storage.filesystems.locating import locate
-from prefetchd.storage.filesystems.remote import credentials
-from tests.storage.remote.data import file_at, write_bytes
+from tests.storage.remote.data import config_of, file_at, write_bytes
 
 AZURE_KEY = "ZHVtbXk="
 
@@ -94,9 +93,11 @@ def test_google_variables_files_and_options(sent, server, home, monkeypatch):
 
 
 def test_a_moved_gcloud_folder(home, monkeypatch):
-    save(path := home / "gcloud/application_default_credentials.json", "{}")
+    save(
+        path := home / "gcloud/application_default_credentials.json", '{"type": "authorized_user"}'
+    )
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(path.parent))
-    assert credentials.access_to("gs", {}, "").config == {"application_credentials": str(path)}
+    assert config_of("gs")["application_credentials"] == str(path)
 
 
 def test_azure_files_then_variables_then_options(sent, server, home, monkeypatch):
@@ -120,9 +121,9 @@ def test_azure_files_then_variables_then_options(sent, server, home, monkeypatch
 
 def test_an_azure_login_is_used_last(home, monkeypatch):
     save(home / ".azure/azureProfile.json", "{}")
-    assert credentials.access_to("az", {}, "").config == {"use_azure_cli": True}
+    assert config_of("az") == {"use_azure_cli": True}
     monkeypatch.setenv("AZURE_CLIENT_ID", "dummy")
-    assert credentials.access_to("az", {}, "").config == {}
+    assert config_of("az") == {}
 
 
 def test_one_set_of_options_serves_several_stores(sent, server, web):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+import logging
 import re
 import threading
 import time
@@ -11,15 +12,19 @@ from typing import Any, TypeVar
 
 from ....errors import printable
 from ..base import Sink, StorageOptions
-from . import lazy_imports
+from . import lazy_imports, odd_keys
+from .access import Access
 from .clients import WRITE_TIMEOUTS, Operation, client_arguments
-from .credentials import CLASS_NAMES, Access, access_to
-from .failures import Failure, guarded, interruptibly
+from .credentials import CLASS_NAMES, access_to
+from .failures import Failure, Kind, guarded, interruptibly
 from .file import RemoteFile
+from .renewal import Renewal
 from .store import Listing, RemoteStore
 from .upload import Upload
 
 T = TypeVar("T")
+
+logger = logging.getLogger("prefetchd")
 
 # S3 copies no more than this in one request, and obstore cannot copy in parts.
 _MOST_COPIED_BYTES = 5_000_000_000
@@ -27,6 +32,8 @@ _MOST_COPIED_BYTES = 5_000_000_000
 _BUCKET = re.compile(r"[\w$][\w.-]*", re.ASCII)
 _SIGNED = re.compile(r"\?(.*&)?(sig|signature|token|x-amz-[\w-]+|x-goog-[\w-]+)=", re.IGNORECASE)
 _SECRET_KEY = re.compile(r"key|secret|token")
+_REFUSED_KEY = re.compile(r'\n +path: "(.*)",\n')
+_NO_LENGTH = re.compile(r"no Content-Length|ETag Header missing")
 
 
 def parse(url: str) -> tuple[str, str]:
@@ -47,6 +54,7 @@ class BucketStore(RemoteStore):
     def __init__(self, root: str, options: StorageOptions) -> None:
         super().__init__(root, options)
         self._is_writable = False
+        self._warned: set[str] = set()
 
     def split(self, path: str) -> tuple[str, str]:
         return (self.root, "") if path == self.root else super().split(path)
@@ -59,14 +67,47 @@ class BucketStore(RemoteStore):
 
     def walk(self, folder: str) -> Iterator[str]:
         key = self._key(folder)
-        found = self._call("list", folder, lambda client: client.list(key or None).collect())
+        _, found = self._entries(folder, is_deep=True)
         sizes = {name: meta["size"] for meta in found if (name := _below(key, meta["path"]))}
         if not found:
             raise FileNotFoundError(errno.ENOENT, "No such folder", folder)
         folders = {name.rpartition("/")[0] for name in sizes}
         return (name for name, size in sizes.items() if size or name not in folders)
 
+    def get(self, path: str, extent: tuple[int, int] | None) -> tuple[Any, bool]:
+        try:
+            reply, is_ranged = super().get(path, extent)
+        except Failure as failure:
+            self._blame_credentials(failure, path)
+            if self.scheme != "gs" or not _NO_LENGTH.search(str(failure)):
+                raise
+            reply, is_ranged = self._get_gzipped(path, extent), bool(extent)
+        if reply.attributes.get("Content-Encoding") == "gzip" and not path.endswith(".gz"):
+            self._warn_once(
+                "gzip",
+                f"{path} has Content-Encoding: gzip. Such objects are read as they are stored: "
+                "TFRecord files are inflated, but other files stay compressed",
+            )
+        return reply, is_ranged
+
+    def _get_gzipped(self, path: str, extent: tuple[int, int] | None) -> Any:
+        """Google sends a whole large object in chunks, but gives a range its length."""
+        if not extent:
+            client, key = self._reader(path)
+            try:
+                return guarded(client.get, key, options={"range": {"offset": 0}})
+            except Failure as failure:
+                if failure.kind is not Kind.RANGE_IGNORED and not _NO_LENGTH.search(str(failure)):
+                    raise
+        reason = (
+            "Google sends it with no length, as it does when it inflates an object that has "
+            "Content-Encoding: gzip; clear that with "
+            "`gcloud storage objects update --clear-content-encoding`"
+        )
+        raise Failure(Kind.OTHER, reason)
+
     def create(self, path: str) -> Sink:
+        self._object_key(path)
         if not self._is_writable:  # found out now, and not after hours of work
             self._put(f"{path}.probe", b"")
             self.remove(f"{path}.probe")
@@ -109,8 +150,14 @@ class BucketStore(RemoteStore):
     def _key(self, path: str) -> str:
         return path[len(self.root) :].strip("/")
 
+    def _object_key(self, path: str) -> str:
+        if odd_keys.has_control_character(key := self._key(path)):
+            reason = "obstore refuses a key with a control character; rename it, or leave it out"
+            raise OSError(errno.EILSEQ, reason, path)
+        return key
+
     def _reader(self, path: str) -> tuple[Any, str]:
-        return self._client("read"), self._key(path)
+        return self._client("read"), self._object_key(path)
 
     def _is_folder(self, path: str, reply: Any) -> bool:
         """Some stores keep an empty object for each folder."""
@@ -120,24 +167,81 @@ class BucketStore(RemoteStore):
 
     def _list(self, folder: str) -> Listing:
         key = self._key(folder)
-        found = self._call("list", folder, lambda client: client.list_with_delimiter(key or None))
-        folders = [name for path in found["common_prefixes"] if (name := _below(key, path))]
-        files = {name: meta for meta in found["objects"] if (name := _below(key, meta["path"]))}
+        prefixes, objects = self._entries(folder, is_deep=False)
+        folders = [name for path in prefixes if (name := _below(key, path))]
+        files = {name: meta for meta in objects if (name := _below(key, meta["path"]))}
         for name in folders:
             if name in files and not files[name]["size"]:
                 del files[name]
         return Listing(folders, files)
+
+    def _entries(self, folder: str, is_deep: bool) -> tuple[list[str], list[Any]]:
+        """The keys of the folders in a folder, and the metadata of its files."""
+        key = self._key(folder)
+
+        def request(client: Any) -> dict[str, Any] | str:
+            """The listing, or else the key that spoils it."""
+            try:
+                if is_deep:
+                    return {"common_prefixes": [], "objects": client.list(key or None).collect()}
+                return dict(client.list_with_delimiter(key or None))
+            except lazy_imports.obstore().exceptions.InvalidPathError as error:
+                return named[1] if (named := _REFUSED_KEY.search(str(error))) else "?"
+
+        is_odd = odd_keys.has_control_character(key)
+        found = key if is_odd else self._call("list", folder, request)
+        if isinstance(found, str):
+            return self._entries_with_odd_keys(folder, is_deep, found)
+        return found["common_prefixes"], found["objects"]
+
+    def _entries_with_odd_keys(
+        self, folder: str, is_deep: bool, example: str
+    ) -> tuple[list[str], list[Any]]:
+        access = self._access()
+        if access.listing is None:
+            reason = (
+                f"obstore cannot list a folder with the key '{printable(example)}', which has // "
+                "or a control character; rename that, or give the files as a list"
+            )
+            raise OSError(errno.EILSEQ, reason, folder)
+        lister = odd_keys.Lister(access.listing, self.settings, access.ca_bundle)
+        prefixes, objects = interruptibly(
+            lambda cancelled: lister.entries(self._key(folder), is_deep, folder, cancelled)
+        )
+
+        def is_kept(key: str) -> bool:
+            if not (is_path := odd_keys.is_path(key)):
+                text = "and any key like it is left out, since a part of it is empty, . or .."
+                self._warn_once(folder, f"{self.root}/{key} {text}")
+            return is_path
+
+        kept = [meta for meta in objects if is_kept(meta["path"])]
+        return (
+            [prefix.removesuffix("/") for prefix in prefixes if is_kept(prefix)],
+            [{**meta, "path": meta["path"].removesuffix("/")} for meta in kept],
+        )
+
+    def _warn_once(self, subject: str, text: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            logger.warning("%s", printable(text))
+
+    def _blame_credentials(self, failure: Failure, path: str) -> None:
+        is_answer = failure.kind in (Kind.MISSING, Kind.PAST_THE_END)
+        if not is_answer and isinstance(provider := self._access().provider, Renewal):
+            provider.raise_if_given_up(path)
 
     def _call(self, operation: Operation, path: str, request: Callable[[Any], T]) -> T:
         """A request that obstore retries by itself."""
         try:
             return interruptibly(lambda _: guarded(request, self._client(operation)))
         except Failure as failure:
+            self._blame_credentials(failure, path)
             raise failure.as_error(path) from None
 
     def _access(self) -> Access:
         access: Access = self._clients.get(
-            "access", lambda: access_to(self.scheme, self._own_options, self.root)
+            "access", lambda: access_to(self.scheme, self._own_options, self.root, self.settings)
         )
         return access
 
@@ -145,9 +249,13 @@ class BucketStore(RemoteStore):
         return self._clients.get(operation, lambda: self._new_client(operation))
 
     def _new_client(self, operation: Operation) -> Any:
-        config, provider, ca_bundle = self._access()
+        config, provider, ca_bundle, _ = self._access()
         arguments = client_arguments(self.settings, operation, ca_bundle)
         arguments["client_options"]["allow_http"] = True  # only an endpoint given as such is
+        if self.scheme == "gs" and operation == "read":
+            # Or Google inflates an object that has Content-Encoding: gzip, and ignores Range.
+            headers = {name.lower(): value for name, value in self.settings.headers.items()}
+            arguments["client_options"]["default_headers"] = {"accept-encoding": "gzip", **headers}
         make = getattr(lazy_imports.obstore().store, CLASS_NAMES[self.scheme])
         bucket = self.root.partition("://")[2]
         try:

@@ -1,0 +1,36 @@
+"""How to reach one bucket, and the helpers with which each store's file works that out."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Provider = Callable[[], dict[str, Any]]
+
+
+class ListingRoute(NamedTuple):
+    """For listing a bucket without obstore."""
+
+    bucket_url: str
+    sign: Callable[[str], dict[str, str]]  # the headers for a GET of a URL
+
+
+class Access(NamedTuple):
+    config: dict[str, Any]  # obstore's
+    provider: Provider | None = None
+    ca_bundle: str | None = None
+    listing: ListingRoute | None = None
+
+
+def variable(*names: str) -> str | None:
+    return next((value for name in names if (value := os.environ.get(name, "").strip())), None)
+
+
+def fill(config: dict[str, Any], **defaults: Any) -> None:
+    config.update({key: value for key, value in defaults.items() if value and key not in config})
+
+
+def checked_endpoint(endpoint: object, root: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", str(endpoint), re.ASCII):
+        raise ValueError(f"the endpoint of {root} must be a plain http:// or https:// URL")
+    return str(endpoint).rstrip("/")
