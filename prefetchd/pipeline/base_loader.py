@@ -144,6 +144,18 @@ class BaseLoader(ABC):
     def __getstate__(self) -> object:
         raise TypeError("a loader cannot be pickled or copied; save its state_dict() instead")
 
+    def _portable_parts(self) -> dict[str, Any]:
+        """The arguments and the position, which can be pickled."""
+        local = ("skipped", "_pipeline", "_closer", "_run", "_opening", "_process", "_is_closed")
+        return {name: value for name, value in vars(self).items() if name not in local}
+
+    @classmethod
+    def _from_portable_parts(cls, parts: Mapping[str, Any]) -> Self:
+        loader = cls.__new__(cls)
+        BaseLoader.__init__(loader, parts["_ranks"])
+        vars(loader).update(parts)
+        return loader
+
     def _allow_reopening(self) -> None:
         if self._is_closed:
             self._pipeline, self._is_closed = None, False
@@ -183,7 +195,7 @@ class BaseLoader(ABC):
         pipeline = self._opened()
         self._ranks.confirm()
         self._stop_run()
-        point = self._progress.begin(pipeline.description)
+        point = self._progress.begin(self._ends_its_epoch)
         run = pipeline.start(point)
         self._run = run = adapt(run) if adapt else run
         _runs.add(run)
@@ -197,6 +209,10 @@ class BaseLoader(ABC):
     def _end_epoch(self, start: ResumePoint) -> int | None:
         """The epoch that a `for` from `start` ends before, if that is known."""
         return start.end_epoch(self._opened().description.epochs)
+
+    def _ends_its_epoch(self, point: ResumePoint) -> bool:
+        """False too if that is unknown."""
+        return self._opened().description.steps_left(point) == 0
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -224,13 +240,19 @@ def _in_own_thread(function: Callable[[], object]) -> Future[threading.Thread]:
     return in_thread(call)
 
 
-def _close_forgotten(pipeline: OpenPipeline) -> None:
+def is_on_event_loop() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        pipeline.close()
-    else:
+        return False
+    return True
+
+
+def _close_forgotten(pipeline: OpenPipeline) -> None:
+    if is_on_event_loop():
         in_thread(pipeline.close)  # it waits for the workers, which the loop must not
+    else:
+        pipeline.close()
 
 
 def _when_collected(

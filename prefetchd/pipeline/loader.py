@@ -1,12 +1,14 @@
 """`Loader`: the pipeline in this process."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from ..codec.specs import Spec
+from ..order.state import ResumePoint
 from ..storage.sources.mix import Source
-from .base_loader import BaseLoader
+from .base_loader import BaseLoader, is_on_event_loop
 from .options import checked_options
 from .pipeline import Pipeline
 from .ranks import RankChoice
@@ -92,3 +94,19 @@ class Loader(BaseLoader):
         rank, world_size = self._ranks.settle()
         self._options = dataclasses.replace(self._options, rank=rank, world_size=world_size)
         return Pipeline(self._options)
+
+    def _ends_its_epoch(self, point: ResumePoint) -> bool:
+        """Without counts it looks for one more batch, which costs far less than a scan."""
+        pipeline = self._opened()
+        if pipeline.description.records is not None or is_on_event_loop():
+            return super()._ends_its_epoch(point)
+        with contextlib.suppress(Exception):  # a batch that fails is one more batch
+            run = pipeline.start(point)
+            try:
+                if not run.fill():
+                    return True
+                first = run.ready[0]
+                return bool(first.resume_points) and first.resume_point().epoch > point.epoch
+            finally:
+                run.stop()
+        return False

@@ -87,7 +87,9 @@ class Pipeline:
         return self._budget.batch_bytes
 
     def steps_per_epoch(self) -> int:
-        return self._options.batching.steps(self._source.epoch_records())
+        records = self._source.epoch_records()
+        self.description = self.description._replace(records=records)
+        return self._options.batching.steps(records)
 
     def start(self, point: ResumePoint, stride: Stride = _EVERY_BATCH) -> PipelineRun:
         if self._is_closed:

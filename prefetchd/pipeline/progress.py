@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..order.state import Description, ResumePoint
+from ..order.state import ResumePoint
 
 
 class _Standing(NamedTuple):
@@ -41,14 +41,14 @@ class Progress:
         left, is_begun, chosen, *_ = self._now()
         return chosen or (left.start_of(left.epoch + 1) if is_begun else left)
 
-    def begin(self, description: Description) -> ResumePoint:
+    def begin(self, ends_its_epoch: Callable[[ResumePoint], bool]) -> ResumePoint:
         now, start = self._now(), self.upcoming()
         left, resumed_epoch = now.reached, now.resumed_epoch
         if now.chosen or now.is_begun:
-            if left.epoch == resumed_epoch and description.steps_left(left) != 0:
+            if left.epoch == resumed_epoch and not ends_its_epoch(left):
                 warnings.warn(
                     f"epoch {left.epoch} was resumed, but this new `for` starts epoch "
-                    f"{start.epoch} from the top, leaving the rest of it unread",
+                    f"{start.epoch} from the top, leaving any rest of it unread",
                     stacklevel=4,
                 )
             resumed_epoch = None
@@ -59,6 +59,9 @@ class Progress:
         now = self._now()
         reached = now.reached.start_of(max(end_epoch, now.reached.epoch + 1))
         self._set(_Standing(reached, False, now.chosen, now.chosen or reached, None))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"delivered": None, "_standing": self._now()}
 
     def _now(self) -> _Standing:
         standing, delivered = self._standing, self.delivered

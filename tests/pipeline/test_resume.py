@@ -98,6 +98,31 @@ def test_leaving_a_resumed_epoch_that_is_over_does_not_warn(tmp_path):
         assert len(one_for(opened)) == 2
 
 
+@pytest.mark.parametrize("epochs", [1, None])
+@pytest.mark.parametrize("records", [20, 23])
+def test_taking_just_the_rest_of_a_resumed_epoch_does_not_warn(tmp_path, records, epochs):
+    uncounted = shards(tmp_path, [records])
+    found, states = with_states(uncounted, 5, shuffle=True, epochs=2)
+    steps = len(found) // 2
+    with (
+        loader(uncounted, 5, shuffle=True, epochs=epochs) as opened,
+        warnings.catch_warnings(action="error"),
+    ):
+        opened.load_state_dict(states[1])
+        taken = one_for(itertools.islice(opened, steps - 1))
+        assert taken + one_for(itertools.islice(opened, steps)) == found[1:]
+
+
+async def test_len_tells_an_async_for_that_a_resumed_epoch_is_over(tmp_path):
+    uncounted = shards(tmp_path, [10])
+    state = with_states(uncounted, 5)[1][1]
+    async with loader(uncounted, 5) as opened:
+        opened.load_state_dict(state)
+        assert len(opened) == 2 and ids_of(await anext(aiter(opened))) == [5, 6, 7, 8, 9]
+        with warnings.catch_warnings(action="error"):
+            assert len([batch async for batch in opened]) == 2
+
+
 def test_the_state_survives_break_close_and_an_error(paths):
     def fail_late(batch, rng):
         if batch["id"][0] == 30:
