@@ -1,4 +1,8 @@
+import collections
+import multiprocessing
+import pickle
 import time
+import types
 
 import numpy as np
 import pytest
@@ -95,6 +99,60 @@ def test_a_persistent_worker_that_wakes_late_joins_the_same_epoch(paths, torch, 
         data.set_epoch(3)
         found.append(ids_of(batch))
     assert found + one_for(wrapped) == batches(paths, 8, shuffle=True, epochs=4)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_unpickled_dataset_goes_on_by_itself(paths, torch, workers):
+    expected = batches(paths, 50, shuffle=True, epochs=4)
+    data = dataset(loader(paths, 50, shuffle=True))
+    one_for(torch.utils.data.DataLoader(data, None, num_workers=workers))
+    copy = pickle.loads(pickle.dumps(data))
+    wrapped = torch.utils.data.DataLoader(copy, None, num_workers=workers)
+    assert one_for(wrapped) + one_for(wrapped) + one_for(copy) == expected[4:]
+    assert len(copy) == 4 and one_for(data) == expected[4:8]
+
+    next(iterator := iter(data))
+    assert pickle.loads(pickle.dumps(data)).state_dict() == data.state_dict()
+    assert one_for(iterator) == expected[9:12]
+
+
+def test_the_workers_of_a_forked_rank_do_not_move_its_parent(paths, torch):
+    expected = batches(paths, 50, shuffle=True, epochs=2)
+    wrapped = torch.utils.data.DataLoader(
+        dataset(loader(paths, 50, shuffle=True)), None, num_workers=1
+    )
+
+    def two_epochs():
+        assert one_for(wrapped) + one_for(wrapped) == expected
+
+    rank = multiprocessing.get_context("fork").Process(target=two_epochs)
+    rank.start()
+    rank.join(60)
+    rank.kill()
+    assert rank.exitcode == 0 and one_for(wrapped) == expected[:4]
+
+
+@pytest.mark.parametrize("device", [None, "meta"])
+@pytest.mark.parametrize("kind", [collections.UserDict, types.MappingProxyType])
+def test_any_mapping_is_converted_and_keeps_its_type(tmp_path, torch, kind, device):
+    def wrap(batch, rng):
+        return kind(batch | {"inner": kind({"id": batch["id"]})})
+
+    inner = Loader(write_varying(tmp_path / "a"), 12, features=FEATURES, transform=wrap)
+    [batch] = dataset(inner, device=device)
+    assert type(batch) is kind and type(batch["inner"]) is kind
+    tensors = [batch["id"], batch["inner"]["id"], *batch["points"]]
+    assert {tensor.device.type for tensor in tensors} == {device or "cpu"}
+
+
+@pytest.mark.parametrize(("accelerator", "pins"), [("mps", 0), ("cuda", 4)])
+def test_memory_is_not_pinned_on_mps(paths, torch, monkeypatch, accelerator, pins):
+    pinned = []
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device(accelerator))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: pinned.append(self) or self)
+    assert one_for(dataset(loader(paths, 50), pin_memory=True)) == batches(paths, 50)
+    assert len(pinned) == pins
 
 
 def test_the_state_is_what_the_loop_received_or_raises(paths, torch):

@@ -2,8 +2,9 @@
 
 import collections
 import contextlib
+import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,17 @@ def converter_for(features: Features) -> Converter:
 
     def as_tensors(batch: Any) -> Any:
         batch = _map_leaves(_as_tensor, batch)
-        if isinstance(batch, dict):
-            batch |= {name: _unusual_as_tensors(batch[name]) for name in unusual if name in batch}
+        if isinstance(batch, Mapping) and (names := [name for name in unusual if name in batch]):
+            return _with_items(batch, {name: _unusual_as_tensors(batch[name]) for name in names})
         return batch
 
     return as_tensors
+
+
+def can_pin() -> bool:
+    """MPS shares the host's memory, and torch's own DataLoader does not pin there either."""
+    accelerator = torch.accelerator
+    return bool(accelerator.is_available() and accelerator.current_accelerator().type != "mps")
 
 
 def _gives_arrays_or_bfloat16(spec: Spec) -> bool:
@@ -145,7 +152,7 @@ class DeviceRun(TensorRun):
             current = torch.cuda.current_stream(self._device)
             current.wait_stream(self._cuda_stream)
             # Or the copying stream could reuse the memory while the step still reads it.
-            _map_tensors(lambda tensor: tensor.record_stream(current), first.batch)
+            _map_tensors(lambda tensor: tensor.record_stream(current) or tensor, first.batch)
         if self._copying and self._copying[0] is first:
             self.ready += (first,)
             del self._copying[0]
@@ -195,4 +202,21 @@ def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, list | tuple):
         items = [_map_leaves(function, item) for item in value]
         return getattr(value, "_make", type(value))(items)
+    if not isinstance(value, np.ndarray) and isinstance(value, Mapping):
+        return _with_items(value, {name: _map_leaves(function, value[name]) for name in value})
     return function(value)
+
+
+def _with_items(mapping: Any, items: dict[Any, Any]) -> Any:
+    """A mapping of the same type if one can be made, as in torch's `default_convert`."""
+    if all(mapping[name] is item for name, item in items.items()):
+        return mapping
+    try:
+        if not isinstance(mapping, MutableMapping):
+            return type(mapping)({**mapping, **items})
+        clone = copy.copy(mapping)
+        for name, item in items.items():
+            clone[name] = item
+        return clone
+    except TypeError:
+        return {**mapping, **items}

@@ -1,25 +1,22 @@
 """Keeps DataLoader's worker processes in step: the same start, and every nth batch each."""
 
-import contextlib
 import dataclasses
+import functools
 import json
-import logging
 import os
 import time
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
 from ...order.state import ResumePoint, checked_resume_point
-from ...pipeline.jobs import Stride
 from ...pipeline.loader import Loader
-from ...pipeline.pipeline import Pipeline
-from .tensors import converter_for
-
-logger = logging.getLogger("prefetchd")
+from ...pipeline.options import Options
+from .misuse import check_lightning
+from .worker_run import WorkerRun
 
 _JSON_BYTES = 64 << 10
 _PATIENCE_SECONDS = 300
@@ -31,7 +28,9 @@ class _SharedJson:
     """A JSON value in shared memory, which one process at a time writes."""
 
     def __init__(self, value: object) -> None:
-        self._bytes = torch.zeros(_JSON_BYTES, dtype=torch.uint8).share_memory_()
+        # `share_memory_` would copy with OpenMP, which hangs in a forked process.
+        storage = torch.UntypedStorage._new_shared(_JSON_BYTES)
+        self._bytes = torch.empty(0, dtype=torch.uint8).set_(storage)
         self.write(value)
 
     def write(self, value: object) -> None:
@@ -58,23 +57,21 @@ class WorkerStarts:
         # The main process's answer, as a spawned worker has no process group to ask.
         self._inherited_ranks: tuple[int, int] | ValueError = 0, 1
         self._progress = loader._progress
-        self._number = 0
-        self._published = _SharedJson([0, self._progress.upcoming()])
-        # A start's number, a `for`'s first epoch, and the next's.
-        self._used = _SharedJson([-1, 0, 0])
-        # DataLoader's seed, its count of `for`s, and their start.
-        self._chosen = _SharedJson([-1, 0, None])
         self._inherited = 0, ResumePoint()
         self._fors = 0
+        self._main_process: int | None = None
+        self._become_main()
         _all_starts.add(self)
 
     def publish(self, after_this_for: bool = False) -> None:
+        self._become_main()
         self._number += 1
         start = self._progress.upcoming()
         self._published.write([self._number, self._after(start) if after_this_for else start])
 
     def epoch_in_use(self) -> int | None:
         """The first of the workers' latest `for`, if they have begun one from the latest start."""
+        self._become_main()
         number, epoch, _ = self._used.read()
         return int(epoch) if number == self._number else None
 
@@ -84,34 +81,62 @@ class WorkerStarts:
             self._progress.load(self._next_start()[1])
 
     def prepare_child(self) -> None:
+        if torch.utils.data.get_worker_info():
+            return
         try:
             self._inherited_ranks = self._ranks.current()
         except ValueError as error:  # the child may be no worker, and a fork's hook cannot raise
             self._inherited_ranks = error
-        is_used = self.epoch_in_use() is not None
-        self._inherited = (
-            self._next_start() if is_used else (self._number, self._progress.upcoming())
-        )
+        self.catch_up()
+        self._inherited = self._number, self._progress.upcoming()
 
     def __getstate__(self) -> dict[str, Any]:
         self.prepare_child()
-        return {name: value for name, value in vars(self).items() if name != "_progress"}
+        return vars(self) | {"_main_process": None}
 
-    def batches(self, worker: Any) -> Iterator[Any]:
-        """In a worker, at the start of each `for`."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _all_starts.add(self)
+
+    def begin(
+        self, worker: Any, state: Mapping[str, Any] | None
+    ) -> tuple[WorkerRun, Iterator[Any]]:
+        """In a worker, at the start of each `for`. `state` is one that this worker saved."""
         self._fors += 1
         number, start = self._inherited if self._fors == 1 else self._next_start()
-        seed = worker.seed - worker.id
-        if worker.id == 0:
+        seed, chooses = worker.seed - worker.id, worker.id == 0
+        if chooses:
             self._chosen.write([seed, self._fors, start])
+            if self._fors == 1:  # a forked worker has the stack that made it
+                check_lightning(start, self._options.epochs, bool(self._options.shuffle))
+        agreed = (lambda: start) if self._fors == 1 else functools.partial(self._await_choice, seed)
+        run = WorkerRun(self._worker_options, worker, functools.cache(agreed))
+        if state is not None:
+            resumed = run.load_state_dict(state)
+            if chooses:  # at once: a `for` that was saved after its end is never asked for a batch
+                self._note_use(number, resumed)
 
-        def run() -> Iterator[Any]:
-            if worker.id == 0:
-                self._used.write([number, start.epoch, self._after(start).epoch])
-            agreed = start if self._fors == 1 else self._await_choice(seed)
-            yield from self._run(agreed, Stride(worker.id, worker.num_workers))
+        def batches() -> Iterator[Any]:
+            if chooses and state is None:
+                self._note_use(number, start)
+            yield from run.batches()
 
-        return run()
+        return run, batches()
+
+    def _become_main(self) -> None:
+        """A copy that is no worker, such as a forked or spawned rank, has workers of its own."""
+        if self._main_process == os.getpid() or torch.utils.data.get_worker_info():
+            return
+        self._number = 0
+        self._published = _SharedJson([0, self._progress.upcoming()])
+        # A start's number, a `for`'s first epoch, and the next's.
+        self._used = _SharedJson([-1, 0, 0])
+        # DataLoader's seed, its count of `for`s, and their start.
+        self._chosen = _SharedJson([-1, 0, None])
+        self._main_process = os.getpid()
+
+    def _note_use(self, number: int, start: ResumePoint) -> None:
+        self._used.write([number, start.epoch, self._after(start).epoch])
 
     def _next_start(self) -> tuple[int, ResumePoint]:
         number, values = self._published.read()
@@ -130,18 +155,11 @@ class WorkerStarts:
         epoch = start.end_epoch(self._options.epochs) or start.epoch + 1
         return start.start_of(epoch)
 
-    def _run(self, start: ResumePoint, stride: Stride) -> Iterator[Any]:
+    def _worker_options(self) -> Options:
         if isinstance(self._inherited_ranks, ValueError):
             raise self._inherited_ranks
         (rank, ranks), workers = self._inherited_ranks, self._options.workers or 1
-        options = dataclasses.replace(self._options, rank=rank, world_size=ranks, workers=workers)
-        with contextlib.closing(Pipeline(options)) as pipeline:
-            run, as_tensors = pipeline.start(start, stride), converter_for(pipeline.features)
-            while delivery := run.take():
-                for fault in delivery.skipped:
-                    logger.warning("skipped %s", fault)
-                if delivery.batch is not None:
-                    yield as_tensors(delivery.batch)
+        return dataclasses.replace(self._options, rank=rank, world_size=ranks, workers=workers)
 
 
 def _patiently() -> Iterator[None]:
