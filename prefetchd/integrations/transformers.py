@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from accelerate.utils import find_batch_size, recursively_apply
+from accelerate.utils import recursively_apply
+from transformers.trainer_pt_utils import find_batch_size
 
 from ..pipeline.base_loader import BaseLoader
 from .accelerate import ActiveDataLoader
@@ -130,12 +131,13 @@ class _EvaluationBatches(_Batches):
         self.rank_of_row: list[int] = []
         seek(self._data, 0, 0)
         for batch in ActiveDataLoader().announce(iter(self._data), self._steps):
-            self._rows = torch.arange(find_batch_size(batch))
+            inputs = self._for_model(batch)
+            self._rows = torch.arange(find_batch_size(inputs))
             if self.description.remainder == "pad" and "valid" in batch:
                 self._rows = self._rows[batch["valid"].cpu()]
             for rank, count in enumerate(_counts(accelerator, self._rows)):
                 self.rank_of_row += [rank] * count
-            yield self._for_model(batch)
+            yield inputs
 
     def gather(self, tensors: Any) -> Any:
         return recursively_apply(self._gather_rows, tensors)

@@ -86,7 +86,7 @@ def check_evaluation():
         expected = Model()(**{name: torch.from_numpy(each) for name, each in everything.items()})
 
     def with_extra(batch, rng):
-        return batch | {"extra": batch["id"]}
+        return {"words": np.array(["unused"] * 9)} | batch
 
     for model, options in ((Model, {"transform": with_extra}), (Masking, {"remainder": "pad"})):
         output = trainer_for(None, model=model).predict(ranks.validation(**options))
