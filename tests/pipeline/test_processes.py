@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -107,6 +108,18 @@ def test_processes_last_across_epochs_and_agree_on_hashes(running):
     assert len({batch["hash"] for batch in opened}) == 1
 
 
+def test_global_generators_repeat_with_the_step_and_never_with_each_other(running):
+    draws = list(running("draw"))
+    assert list(running("draw")) == draws and len(set(np.ravel(draws))) == 3 * len(draws)
+
+
+def test_a_transform_that_is_changed_back_after_a_failure_is_sent_again(running):
+    assert len(list(running("same"))) == 12
+    with pytest.raises(TypeError):
+        list(running("return_none"))
+    assert len(list(running("same"))) == 12
+
+
 def test_a_transform_may_keep_its_batches(running):
     assert {batch["are_intact"] for batch in running("keep")} == {True}
 
@@ -118,6 +131,14 @@ def test_shared_memory_grows_neither_with_held_batches_nor_with_every_size(runni
     stats = opened.stats()["processes"]
     assert 0 < stats["shared_bytes"] < 6 * held[-1].size < sum(map(len, held))
     assert stats["count"] == 2 and stats["work_seconds"] > 0
+
+
+def test_a_large_transform_is_in_shared_memory_once(paths):
+    switch = Switch("same")
+    switch.table = bytes(10_000_000)
+    with loader(paths, 8, transform=switch, processes=2) as opened:
+        assert len(list(opened)) == 12
+        assert opened.stats()["processes"]["shared_bytes"] < 1.5 * len(switch.table)
 
 
 def test_memory_counts_the_batches_in_the_processes(paths):
@@ -215,6 +236,51 @@ def test_arguments_that_cannot_work_are_refused_at_once(paths, monkeypatch):
         loader(paths, 8, transform=notebook.step, processes=1)
 
 
+def test_a_module_that_runs_its_loader_as_it_is_imported_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "eager.py").write_text(
+        "import prefetchd\n"
+        "def step(batch, rng): return batch\n"
+        "rows = prefetchd.Slices({'id': [1]})\n"
+        "with prefetchd.Loader(rows, 1, transform=step, processes=1) as loader: list(loader)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(TypeError, match="imports eager .* that import runs the loader"):
+        __import__("eager")
+
+
+@linux_only
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_neither_a_signal_nor_a_fork_disturbs_a_start(paths, monkeypatch):
+    popen, pipe = subprocess.Popen, os.pipe()
+
+    def fork():
+        if not (pid := os.fork()):
+            os.read(pipe[0], 1)  # keeps whatever it has inherited
+            os._exit(0)
+        os.waitpid(pid, 0)
+
+    def start(*arguments, **options):
+        process = popen(*arguments, **options)
+        process.terminate()
+        forking.start()
+        forking.join(0.05)
+        return process
+
+    forking = threading.Thread(target=fork)
+    monkeypatch.setattr(subprocess, "Popen", start)
+    try:
+        with (
+            loader(paths, 8, transform=Switch("die"), processes=1) as opened,
+            pytest.raises(RuntimeError, match="died of SIGKILL"),
+        ):
+            list(opened)
+    finally:
+        os.write(pipe[1], b"x")
+        forking.join()
+        for end in pipe:
+            os.close(end)
+
+
 def test_without_a_transform_no_process_starts(paths):
     with loader(paths, 50, processes=2) as opened:
         assert len(list(opened)) == 2 and opened.stats()["processes"]["count"] == 0
@@ -251,7 +317,7 @@ def test_a_script_that_cannot_be_imported_is_told_why(tmp_path, paths, rest, run
 
 @linux_only
 @pytest.mark.slow
-def test_a_script_goes_on_through_a_fork_and_a_handled_signal_until_ctrl_c(tmp_path, paths):
+def test_a_script_goes_on_through_a_fork_and_a_signal_until_ctrl_c(tmp_path, paths):
     code = """
         import dataclasses
         @dataclasses.dataclass
@@ -261,9 +327,9 @@ def test_a_script_goes_on_through_a_fork_and_a_handled_signal_until_ctrl_c(tmp_p
         def step(batch, rng):
             return Result(os.getpid(), batch["id"].repeat(1000))
         loader = prefetchd.Loader(sys.argv[1], 8, transform=step, processes=1, epochs=None)
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # not for the processes to run
         if __name__ == "__main__":
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            signal.signal(signal.SIGTERM, lambda *_: None)
             first = next(stream := iter(loader))
             if not os.fork():
                 first.ids[:] = -1

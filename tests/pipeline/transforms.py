@@ -2,6 +2,7 @@
 
 import collections
 import os
+import random
 import re
 import signal
 import threading
@@ -22,6 +23,10 @@ class Refusal(Exception):
 
 def augment(batch, rng):
     return batch | {"noise": rng.random(len(batch["id"])), "large": rng.random(10_000)}
+
+
+def draw_one(function, batch, rng):
+    return function(1).item()
 
 
 def as_tensors(batch, rng):
@@ -46,6 +51,9 @@ class Switch:
 
     def identify(self, batch, rng):
         return batch | {"pid": os.getpid(), "hash": hash("text")}
+
+    def draw(self, batch, rng):
+        return random.random(), np.random.random(), rng.random()
 
     def anything(self, batch, rng):
         batch["id"] += 1000

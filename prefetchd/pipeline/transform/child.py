@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import random
 import selectors
 import signal
 import socket
@@ -10,20 +11,19 @@ import sys
 import threading
 import time
 
+import numpy as np
+
 from ...codec.arrays import BufferPool
 from ...ipc.channel import Channel, Parcel, Received, packed
 from ...ipc.ring import CompactRing
 from .calling import Transform, call_transform
-from .messages import Failure, Reply, Request, ring_refusal
-from .pickled import PickledTransform
+from .messages import JOB_SIGNALS, Failure, Reply, Request, ring_refusal
 
 _POOL_BYTES = 1 << 30
 
 
-def main(lifeline: int, sockets: list[int], handled_signals: list[int]) -> None:
+def main(lifeline: int, sockets: list[int]) -> None:
     _die_with_the_parent(lifeline)
-    for number in handled_signals:
-        signal.signal(number, lambda *_: None)  # programs that it starts would inherit SIG_IGN
     channels = [Channel(socket.socket(fileno=descriptor)) for descriptor in sockets]
     # A copy in a process that the transform forks would hide this one's death.
     for channel in channels:
@@ -43,7 +43,7 @@ class _Worker:
     def __init__(self) -> None:
         self._ring = CompactRing(clients_write=False, refusal=ring_refusal)
         self._pool = BufferPool(_POOL_BYTES)
-        self._pickled: PickledTransform | None = None
+        self._digest = b""
         self._transform: Transform | Failure | None = None
 
     def answer(self, received: Received) -> Parcel:
@@ -53,15 +53,17 @@ class _Worker:
             return packed(Reply(failure=Failure.of(error)), self._ring)
 
     def _reply_to(self, request: Request) -> Reply:
-        if request.transform and request.transform != self._pickled:
+        if request.transform and request.transform.digest != self._digest:
             try:
                 self._transform = request.transform.load()
             except TypeError as error:  # kept, since another try might run the script again
                 self._transform = Failure.of(error)
-            self._pickled = request.transform
+            self._digest = request.transform.digest
+            _ignore_job_signals()  # only now, as the imports may set the trainer's handlers
         if isinstance(self._transform, Failure):
             return Reply(failure=self._transform)
         assert self._transform is not None
+        _seed_global_generators(request.key)
         started, cpu_before = time.perf_counter(), time.process_time()
         result = call_transform(self._transform, request.batch, request.key)
         return Reply(result, None, time.perf_counter() - started, time.process_time() - cpu_before)
@@ -75,6 +77,21 @@ class _Worker:
             raise TypeError(
                 f"with processes=, transform must return something that can be pickled: {error}"
             ) from None
+
+
+def _ignore_job_signals() -> None:
+    for number in JOB_SIGNALS:
+        signal.signal(number, lambda *_: None)  # programs that it starts would inherit SIG_IGN
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, JOB_SIGNALS)
+
+
+def _seed_global_generators(key: int) -> None:
+    """Or a script that seeds them at its top would have every process make the same draws."""
+    words = np.random.SeedSequence(key, spawn_key=[0]).generate_state(6)  # apart from `rng`'s
+    random.seed(int.from_bytes(words[:2].tobytes(), "little"))
+    np.random.seed(words[2:4])
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(int.from_bytes(words[4:].tobytes(), "little"))
 
 
 def _die_with_the_parent(lifeline: int) -> None:

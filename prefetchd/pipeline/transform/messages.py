@@ -4,11 +4,16 @@ import contextlib
 import os
 import pickle
 import re
+import signal
 import traceback
 from typing import Any, NamedTuple
 
 from ...codec.arrays import Batch
 from .pickled import PickledTransform
+
+# Those that a scheduler sends to every process of a job. They are for the trainer, which may want
+# to finish its step. A process starts with them blocked, and then ignores them.
+JOB_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
 
 
 class Request(NamedTuple):

@@ -18,7 +18,7 @@ from ..schedule import BATCHES_A_PROCESS
 from ..stats import ProcessTotals
 from .calling import Transform
 from .messages import Reply, Request, ring_refusal
-from .pickled import PickledTransform, pickled_transform, refuse_while_importing_main
+from .pickled import PickledTransform, pickled_transform, refuse_while_unpickling
 from .process import TransformProcess
 
 _PATIENCE_SECONDS = 0.5
@@ -32,7 +32,7 @@ class ProcessPool:
     def __init__(
         self, transform: Transform, size: int, cores: int, results: Allocator, totals: ProcessTotals
     ) -> None:
-        refuse_while_importing_main()
+        refuse_while_unpickling()
         self._transform = transform
         self._size = size
         self._threads = max(1, cores // size)
@@ -42,7 +42,7 @@ class ProcessPool:
         self._pickled: PickledTransform | None = None
         # Replaced and never changed, so that `close` can read it without the lock.
         self._processes: tuple[TransformProcess, ...] = ()
-        self._loaded: dict[TransformProcess, PickledTransform] = {}
+        self._loaded: dict[TransformProcess, bytes] = {}  # the digest of the transform that it has
         self._busy: dict[Channel, Handoff] = {}  # and the `for` that each works for
         self._turn = 0
         self._changed = threading.Condition()
@@ -56,8 +56,9 @@ class ProcessPool:
         """Before each `for`: takes the transform as it is now, and starts any missing process."""
         pickled = pickled_transform(self._transform)
         with self._changed:
-            if pickled != self._pickled:
-                self._pickled = pickled
+            if not self._pickled or pickled.digest != self._pickled.digest:
+                self._pickled = None  # which frees its room
+                self._pickled = pickled.copied_to(self)  # one copy for all the requests
             for process in [each for each in self._processes if each.has_failed]:
                 process.end(time.monotonic())
                 self._processes = tuple(each for each in self._processes if each is not process)
@@ -84,7 +85,7 @@ class ProcessPool:
 
     def close(self) -> None:
         """It takes no lock, as the garbage collector may call it in the middle of any call."""
-        self._ring = None
+        self._ring = self._pickled = None
         _open_pools.discard(self)
         processes, deadline = self._processes, time.monotonic() + _PATIENCE_SECONDS
         for process in processes:
@@ -113,11 +114,14 @@ class ProcessPool:
         return BATCHES_A_PROCESS if any(each.is_closed for each in takers) else len(takers)
 
     def _ask(self, process: TransformProcess, channel: Channel, batch: Batch, key: int) -> Reply:
-        if not (ring := self._ring):
+        with self._changed:
+            ring, pickled = self._ring, self._pickled
+        if not (ring and pickled):
             raise RuntimeError("the loader is closed")
-        pickled = self._pickled
-        assert pickled
-        request = Request(batch, key, None if self._loaded.get(process) is pickled else pickled)
+        has_it = self._loaded.get(process) == pickled.digest
+        request = Request(batch, key, None if has_it else pickled)
+        if not has_it:  # if this call fails, it may have either transform
+            self._loaded.pop(process, None)
         received = process.exchange(channel, packed(request, ring))
         try:
             reply: Reply = received.unpacked(self._results)
@@ -125,7 +129,7 @@ class ProcessPool:
             raise TypeError(f"what transform returned cannot be unpickled: {error}") from error
         with self._changed:
             if not reply.failure:
-                self._loaded[process] = pickled
+                self._loaded[process] = pickled.digest
             self._totals.work_seconds += reply.seconds
             self._totals.cpu_seconds += reply.cpu_seconds
             theirs = (max(c.their_ring_bytes for c in each.channels) for each in self._processes)
@@ -141,7 +145,8 @@ def _close_all() -> None:
 
 def _drop_rings_after_fork() -> None:
     while _open_pools:
-        _open_pools.pop()._ring = None
+        pool = _open_pools.pop()
+        pool._ring = pool._pickled = None
 
 
 os.register_at_fork(after_in_child=_drop_rings_after_fork)

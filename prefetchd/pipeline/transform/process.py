@@ -6,16 +6,18 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import weakref
 
 from ...ipc.channel import Channel, Parcel, Received
+from .messages import JOB_SIGNALS
 
 _DYING_SECONDS = 0.5
-# Those that a scheduler sends to every process of a job, to ask for a checkpoint.
-_JOB_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
 
 _all_processes: "weakref.WeakSet[TransformProcess]" = weakref.WeakSet()
+# A fork in the middle of a start would keep the process's own ends open, and so hide its death.
+_starting = threading.Lock()
 
 
 class TransformProcess:
@@ -27,7 +29,7 @@ class TransformProcess:
         """`threads` is its share of the cores."""
         self.channels: list[Channel] = []
         self.has_failed = False
-        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as on_failure:
+        with _starting, contextlib.ExitStack() as theirs, contextlib.ExitStack() as on_failure:
             lifeline, held = os.pipe()
             theirs.callback(os.close, lifeline)
             self._lifeline = open(held, "wb", buffering=0)  # noqa: SIM115
@@ -38,6 +40,8 @@ class TransformProcess:
                 near, far = socket.socketpair()
                 self.channels.append(Channel(near))
                 sockets.append(theirs.enter_context(far).fileno())
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, JOB_SIGNALS)
+            theirs.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             self._popen = subprocess.Popen(
                 _command(lifeline, sockets),
                 stdin=subprocess.DEVNULL,
@@ -95,10 +99,9 @@ class TransformProcess:
 
 
 def _command(lifeline: int, sockets: list[int]) -> list[str]:
-    handled = [int(number) for number in _JOB_SIGNALS if callable(signal.getsignal(number))]
     code = (
         "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-        f"from {__package__}.child import main; main({lifeline}, {sockets}, {handled})"
+        f"from {__package__}.child import main; main({lifeline}, {sockets})"
     )
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     # Unbuffered, or what a transform prints would come late, and be lost if it dies.
@@ -107,8 +110,11 @@ def _command(lifeline: int, sockets: list[int]) -> list[str]:
 
 def _let_go_after_fork() -> None:
     """A forked child's copy of a lifeline would keep the process alive after the trainer."""
+    _starting.release()
     for process in list(_all_processes):
         process.let_go()
 
 
-os.register_at_fork(after_in_child=_let_go_after_fork)
+os.register_at_fork(
+    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_let_go_after_fork
+)
