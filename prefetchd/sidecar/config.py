@@ -88,13 +88,15 @@ def from_table(table: Table, path: str = "config") -> Config:
     with reader.at("streams"):
         if not _table(table["streams"]):
             raise ValueError("it needs at least one stream, such as [streams.train]")
+        if odd := [name for name in table["streams"] if not isinstance(name, str)]:
+            raise TypeError(f"a stream's name must be text, not {odd[0]!r}")
     with reader.at("group"):
-        group = _group(table["group"]) if "group" in table else None
+        group = _group(table["group"]) if table.get("group") is not None else None
     return Config(
         path,
         reader.socket(table),
         group,
-        reader.metrics(table["metrics"]) if "metrics" in table else None,
+        reader.metrics(table["metrics"]) if table.get("metrics") is not None else None,
         {name: reader.stream(name, stream) for name, stream in table["streams"].items()},
     )
 
@@ -167,7 +169,8 @@ class _Reader:
     def stream(self, name: str, table: Any) -> StreamConfig:
         key = f"streams.{printable(name)}"
         self.check_keys(key, table, ("source", "batch_size"), _STREAM_KEYS)
-        arguments = {"rank": 0, "world_size": 1} | table
+        ranks = [each for each in ("rank", "world_size") if table.get(each) is not None]
+        arguments = table | ({} if "rank" in ranks else {"rank": 0})
         with self.at(f"{key}.clients"):
             clients = _number(arguments.pop("clients", 1), MAX_CLIENTS)
         for option, spellings in _NONE.items():
@@ -179,9 +182,10 @@ class _Reader:
                 raise ValueError(f'it must be a number or "endless", not the text {text!r}')
         arguments["source"] = self._source(f"{key}.source", table["source"])
         if isinstance(settings := table.get("storage_options"), dict):
-            for setting in settings.keys() & {"cache_dir", "ca_bundle"}:
-                with self.at(f"{key}.storage_options.{setting}"):
-                    settings[setting] = self._located(settings[setting])
+            for setting in ("cache_dir", "ca_bundle"):
+                if settings.get(setting) is not None:
+                    with self.at(f"{key}.storage_options.{setting}"):
+                        settings[setting] = self._located(settings[setting])
         if table.get("features") is not None:
             arguments["features"] = self._features(f"{key}.features", table["features"])
         if table.get("transform") is not None and not callable(table["transform"]):
@@ -189,8 +193,9 @@ class _Reader:
                 arguments["transform"] = self._function(_text(table["transform"]))
         with self.at(key):
             options = checked_options(**arguments)
-        fixed = {key: getattr(options, key) for key in ("rank", "world_size") if key in table}
-        return StreamConfig(name, options, clients, fixed)
+        if isinstance(table.get("rank"), str):  # "auto" and "env" find both
+            ranks.append("world_size")
+        return StreamConfig(name, options, clients, {key: getattr(options, key) for key in ranks})
 
     def _features(self, key: str, tables: object) -> Table:
         features = {}

@@ -228,3 +228,20 @@ def test_the_manuals_example_runs(packed, monkeypatch):
         assert sidecar.status()["streams"]["train"]["records"] >= 40
     finally:
         sidecar.kill()
+
+
+@pytest.mark.parametrize("rank", ["auto", "env"])
+def test_a_rank_from_the_launcher_brings_its_world_size(rank, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loaded = config.from_table({"socket": "s", "streams": {"train": stream(rank=rank)}})
+    assert loaded.streams["train"].fixed_ranks == {"rank": 1, "world_size": 2}
+
+
+def test_none_in_a_dict_leaves_a_key_unset():
+    unset = stream(rank=None, world_size=None, storage_options={"cache_dir": None})
+    table = {"socket": "s", "group": None, "metrics": None, "streams": {"train": unset}}
+    loaded = config.from_table(table)
+    assert (loaded.group, loaded.metrics, loaded.streams["train"].fixed_ranks) == (None, None, {})
+    with pytest.raises(ValueError, match="streams: a stream's name must be text, not 1"):
+        config.from_table(table | {"streams": {1: unset}})

@@ -42,3 +42,12 @@ def disagreement(places_and_clients: Iterable[tuple[Place, object]]) -> ValueErr
         f"a shared stream goes to one place for all its clients, but they asked for: {listed}. "
         "Load states that were saved at the same step, or call set_epoch alike in all"
     )
+
+
+def refusal_of_latecomer(asked: Place, theirs: Place) -> ValueError:
+    look_alike = asked.describe() == theirs.describe()
+    return ValueError(
+        f"this client joined a shared stream late and asked for {asked.describe(look_alike)}, but "
+        f"{theirs.describe(look_alike)} comes next for the others. Restart them all from one "
+        "place, or connect again and call neither load_state_dict nor set_epoch"
+    )

@@ -14,7 +14,7 @@ from ...pipeline.delivery import Run
 from ...pipeline.options import Options
 from ..protocol import Message, error_to_dict
 from .counters import StreamCounters
-from .places import Place, disagreement
+from .places import Place, disagreement, refusal_of_latecomer
 from .sender import Sender
 from .session import Session
 
@@ -35,7 +35,7 @@ class SharedSender(Sender):
         self._has_gathered = self._has_begun = False
         # Those whom the next epoch waits for: all but latecomers that have yet to iterate.
         self._awaited: set[Session] = set()
-        # Those who connected after the first run began, and have yet to be in one.
+        # Those who connected after the first run began, and have yet to get the epoch they ask for.
         self._latecomers: set[Session] = set()
         self._asking: dict[Session, _Wish] = {}
         self._told_awaited: dict[Session, tuple[tuple[int, int], Message]] = {}
@@ -43,6 +43,8 @@ class SharedSender(Sender):
         self._run_ahead: Run | None = None  # from `_next`
 
     def add(self, session: Session) -> None:
+        if len(self._latecomers) == len(self.sessions):  # the first clients have all left
+            self._latecomers = {each for each in self._latecomers if not each.sent}
         super().add(session)
         if self._has_begun:
             self._latecomers.add(session)
@@ -59,15 +61,15 @@ class SharedSender(Sender):
     def start(self, session: Session, point: ResumePoint, insists: bool) -> None:
         """Unless it `insists`, one that asks for an epoch that has begun goes with the others."""
         self._withdraw(session)
-        wish = self._wish(point, insists)
-        if refusal := self._refusal_of_latecomer(session, wish):
-            session.tell("error", error=error_to_dict(refusal))
-            return
+        wish = _Wish(point, insists or not self._is_on_course(point))
         self._awaited.add(session)
         takes_what_comes = not wish.is_seek or self._follows(session, wish)
         if self._receivers and takes_what_comes and point.epoch < self._next.epoch:
             self._receivers.append(session)
             self._admit(session, point)
+        elif self._receivers and not takes_what_comes and self._asks_alone(session, wish):
+            # The others may not ask again for hours.
+            self._refuse(session, wish, self._place(self._next))
         else:
             self._asking[session] = wish
             self._begin_if_all_ask()
@@ -111,9 +113,6 @@ class SharedSender(Sender):
         assert self.pipeline
         return Place.of(point, self.pipeline.description)
 
-    def _wish(self, point: ResumePoint, insists: bool) -> _Wish:
-        return _Wish(point, insists or not self._is_on_course(point))
-
     def _is_on_course(self, point: ResumePoint) -> bool:
         """Whether it is the top of the next epoch or an earlier one, in the stream's own order."""
         is_same_order = point.shuffle_buffer in (None, self._place(self._next).shuffle_buffer)
@@ -122,29 +121,27 @@ class SharedSender(Sender):
     def _wanted(self, wish: _Wish) -> ResumePoint:
         return wish.point if wish.is_seek else self._next
 
+    def _has_say(self, session: Session) -> bool:
+        """A latecomer must not end the training of those who were here first."""
+        return session not in self._latecomers or len(self._latecomers) == len(self.sessions)
+
     def _is_jump(self, session: Session, wish: _Wish) -> bool:
-        is_elsewhere = self._place(self._wanted(wish)) != self._place(self._next)
-        return is_elsewhere and not self._follows(session, wish)
+        return self._has_say(session) and self._place(self._wanted(wish)) != self._place(self._next)
 
     def _follows(self, session: Session, wish: _Wish) -> bool:
-        """Whether it is a latecomer at the top of an epoch, which goes where the others go."""
-        has_others = len(self._latecomers) < len(self.sessions)
-        return session in self._latecomers and has_others and self._is_on_course(wish.point)
+        """Whether it is a latecomer that goes where the others go, as any may at first."""
+        is_content = self._is_on_course(wish.point) and not (wish.is_seek and session.sent)
+        return is_content and not self._has_say(session)
 
-    def _refusal_of_latecomer(self, session: Session, wish: _Wish) -> ValueError | None:
-        """It may join a seek, but must not end the training of those who were here first."""
-        others = [each for each in self.sessions if each not in self._latecomers]
-        if session not in self._latecomers or not others or self._follows(session, wish):
-            return None
-        place = self._place(wish.point)
-        theirs = [self._wanted(self._asking[each]) for each in others if each in self._asking]
-        if place in map(self._place, theirs):
-            return None
-        return ValueError(
-            f"this client asked for {place.describe()}, but the shared stream's other clients "
-            f"are under way, and epoch {self._next.epoch} comes next for them. Restart them all "
-            "from that place, or load no state and join them late"
-        )
+    def _asks_alone(self, session: Session, wish: _Wish) -> bool:
+        """Whether it is a latecomer with no batch yet, and no other is asking for its place."""
+        theirs = (self._place(self._wanted(each)) for each in self._asking.values())
+        return not (self._has_say(session) or session.sent or self._place(wish.point) in theirs)
+
+    def _refuse(self, latecomer: Session, wish: _Wish, theirs: Place) -> None:
+        self._awaited.discard(latecomer)
+        error = refusal_of_latecomer(self._place(wish.point), theirs)
+        latecomer.tell("error", error=error_to_dict(error))
 
     def _yet_to_ask(self) -> list[Session]:
         is_jump = any(self._is_jump(*each) for each in self._asking.items())
@@ -155,7 +152,7 @@ class SharedSender(Sender):
         if not (self._has_gathered and self._asking) or self._yet_to_ask():
             return
         asking, self._asking = self._asking, {}
-        deciding = {each: wish for each, wish in asking.items() if not self._follows(each, wish)}
+        deciding = {each: wish for each, wish in asking.items() if self._has_say(each)}
         wanted = [self._wanted(wish) for wish in deciding.values()] or [self._next]
         places = list(map(self._place, wanted))
         if len(set(places)) > 1:
@@ -163,6 +160,11 @@ class SharedSender(Sender):
             self._counters.fail(error)
             for session in asking:
                 session.tell("error", error=error_to_dict(error))
+            return
+        for session, wish in list(asking.items()):
+            if self._place(self._wanted(wish)) != places[0] and not self._follows(session, wish):
+                self._refuse(session, asking.pop(session), places[0])
+        if not asking:
             return
         epoch = wanted[0].epoch
         on_time = [wish.point.first_epoch for wish in asking.values() if wish.point.epoch == epoch]
@@ -177,8 +179,9 @@ class SharedSender(Sender):
             self._admit(session, wish.point)
 
     def _admit(self, session: Session, asked: ResumePoint) -> None:
-        self._latecomers.discard(session)
         epoch, first_epoch, history, *_ = self._current
+        if asked.epoch == epoch:  # or its loop counts other epochs, and `set_epoch` will differ
+            self._latecomers.discard(session)
         if self._steps or (asked.epoch, asked.history) != (epoch, history):
             step = self._place(self._current).step + self._steps
             session.tell("late", epoch=epoch, first_epoch=first_epoch, step=step)

@@ -266,6 +266,64 @@ def test_a_latecomer_cannot_move_the_others_but_joins_a_resumed_epoch(sidecar, l
             assert joining.result() == whole[4 * step :]
 
 
+def ask_for(loader, epoch):
+    """An iterator whose request has been sent, so that a test can order the requests."""
+    loader.set_epoch(epoch)
+    batches = iter(loader)
+    loader._run.collect()
+    loader.stats()  # a round trip, which the request is ahead of
+    return batches
+
+
+def epoch_of(loader, epoch):
+    with loader:
+        loader.set_epoch(epoch)
+        return ids_of(loader)
+
+
+@pytest.fixture
+def first(sidecar):
+    """The one client left of a stream, after epoch 0."""
+    with sidecar.connect("train") as loader:
+        sidecar.connect("train").__enter__().close()
+        ids_of(loader)
+        yield loader
+
+
+def test_a_latecomer_that_asks_first_joins_a_seek_or_is_refused_alone(sidecar, local, first):
+    with sidecar.connect("train") as alike, sidecar.connect("train") as other:
+        joining, refused = ask_for(alike, 7), ask_for(other, 5)
+        pairs = list(zip(ask_for(first, 7), joining, strict=True))
+        assert list(map(ids_of, zip(*pairs, strict=True))) == [epoch_of(local(), 7)] * 2
+        with pytest.raises(ValueError, match="step 0 of epoch 5, but step 0 of epoch 7 "):
+            next(refused)
+        alike.close()
+        assert ids_of(first) == epoch_of(local(), 8)
+
+
+def test_a_latecomer_whose_loop_counts_from_0_does_not_end_the_others(sidecar, local, first):
+    with sidecar.connect("train") as late:
+        with pytest.warns(UserWarning, match="late, at step 0 of epoch 1"):
+            assert len(list(zip(ask_for(late, 0), ask_for(first, 1), strict=True))) == 100
+        refused = ask_for(late, 1)
+        assert ids_of(ask_for(first, 2)) == epoch_of(local(), 2)
+        with pytest.raises(ValueError, match="step 0 of epoch 1, but step 0 of epoch 2 "):
+            next(refused)
+
+
+def test_a_latecomer_that_is_left_alone_is_safe_from_the_next(sidecar, local, first):
+    with sidecar.connect("train") as late:
+        batches = ask_for(late, 0)
+        first.close()
+        with pytest.warns(UserWarning, match="late, at step 0 of epoch 1"):
+            ids_of(batches)
+        with sidecar.connect("train") as later:
+            refused = ask_for(later, 5)
+            assert ids_of(late) == epoch_of(local(), 2)
+            with pytest.raises(ValueError, match="joined a shared stream late"):
+                next(refused)
+
+
 @pytest.mark.slow
 def test_one_that_waits_says_for_whom(sidecar, caplog, monkeypatch):
     monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 0)
