@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -12,6 +13,10 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+IS_FREE_THREADED = "t" in sys.abiflags
+# There, an object that another thread drops is freed only when the thread that made it runs.
+_LONGEST_SLEEP_SECONDS = 0.25 if IS_FREE_THREADED else None
 
 
 class ThreadPool:
@@ -125,11 +130,18 @@ class ThreadPool:
         self._local.is_serving = True
         if self._initializer:
             self._initializer()
-        while call := self._calls.get():
+        while call := self._next_call():
             call()
             del call  # an idle thread must hold no block
             with self._lock:
                 self.unfinished -= 1
+
+    def _next_call(self) -> Callable[[], object] | None:
+        while True:
+            try:
+                return self._calls.get(timeout=_LONGEST_SLEEP_SECONDS)
+            except queue.Empty:
+                continue
 
 
 def in_thread(function: Callable[..., R], *args: Any) -> Future[R]:

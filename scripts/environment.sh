@@ -2,6 +2,10 @@
 # `use_environment FOLDER PIP_ARGUMENT...` activates a virtual environment, after making it and
 # installing into it if it is new, or if the C or the requirements have changed.
 
+has_extension() {
+    python -c 'from prefetchd.native import ext; exit(not ext)'
+}
+
 use_environment() {
     local folder=$1 wanted
     shift
@@ -10,7 +14,7 @@ use_environment() {
         "${PYTHON:-python3}" -m venv --clear "$folder"
     fi
     export VIRTUAL_ENV="$PWD/$folder" PATH="$PWD/$folder/bin:$PATH"
-    if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ] || ! compgen -G 'prefetchd/native/_ext*.so' >/dev/null; then
+    if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ] || ! has_extension; then
         echo "Installing into $folder" >&2
         python -m pip install --quiet "$@"
         echo "$wanted" >"$folder/installed"

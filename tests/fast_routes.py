@@ -6,7 +6,7 @@ from prefetchd import native
 
 
 def require_fast_routes():
-    from prefetchd.codec.images.filling import has_libjpeg
+    from prefetchd.codec.images.jpeg import has_libjpeg
 
     if native.ext is None:
         pytest.exit(f"the C extension is required, but {native.load_failure}", returncode=1)

@@ -123,9 +123,11 @@ def _unwinding_on_sigterm() -> Iterator[None]:
 def _show_version(ctx: click.Context, _: click.Parameter, is_asked: bool) -> None:
     if is_asked and not ctx.resilient_parsing:
         from ..codec.routes import routes_in_use
+        from ..ipc import shared_memory
 
         output.prepare_streams()
-        lines = [f"{name}: {route}" for name, route in routes_in_use(with_jpeg=True).items()]
+        routes = routes_in_use(with_jpeg=True) | shared_memory.routes()
+        lines = [f"{name}: {route}" for name, route in routes.items()]
         click.echo("\n".join([f"prefetchd {__version__}", *map(printable, lines)]))
         ctx.exit()
 

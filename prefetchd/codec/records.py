@@ -54,7 +54,7 @@ class Block:
         faults: dict[int, DataError] | None = None,
         unread: Unread | None = None,
     ) -> None:
-        self.data = data
+        self.data = native.shareable(data)
         self.locate = locate
         self.faults = faults or {}
         self.unread = unread

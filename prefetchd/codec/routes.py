@@ -1,9 +1,9 @@
-"""Which of several ways this process does its work. They differ in speed, and never in results."""
+"""Where there is a fast way and a slower one, which of them this process takes."""
 
 import sys
-import sysconfig
 
 from .. import native
+from ..threads import IS_FREE_THREADED
 from .specs import EncodedImage, EncodedMask, Features, Spec
 
 # What is done, and how, both in words for people.
@@ -16,7 +16,7 @@ def routes_in_use(with_jpeg: bool) -> Routes:
     if with_jpeg:
         routes["JPEG"] = _jpeg_route()
     routes["protobuf"] = _protobuf_route()
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if IS_FREE_THREADED:
         is_on = getattr(sys, "_is_gil_enabled")()  # noqa: B009
         routes["GIL"] = "turned back on, by an import or PYTHON_GIL=1" if is_on else "off"
     return routes
@@ -55,10 +55,12 @@ def _portable_routes() -> Routes:
 
 
 def _jpeg_route() -> str:
-    from .images.filling import has_libjpeg
+    from .images import jpeg
 
-    if _is_native() and has_libjpeg():
+    if _is_native() and jpeg.has_libjpeg():
         return "Pillow's libjpeg-turbo, a batch at a time"
+    if not jpeg.simplejpeg() and not jpeg.has_libjpeg():
+        return f"cannot be decoded, as {jpeg.NO_CHECKER}"
     cause = "this Pillow's libjpeg cannot be bound" if _is_native() else "the C is not in use"
     return f"an image at a time (slower), as {cause}"
 

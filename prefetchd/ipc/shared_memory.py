@@ -51,6 +51,14 @@ def create(size: int, others_write: bool, refusal: Refusal) -> tuple[int, mmap.m
     return descriptor, mapping
 
 
+def routes() -> dict[str, str]:
+    """As those of `codec/routes.py`."""
+    descriptor, is_memfd = _anonymous_file()
+    os.close(descriptor)
+    in_file = "files in the temporary folder (slower if that is on a disk), as there is no memfd"
+    return {"Shared memory": "memfd" if is_memfd else in_file}
+
+
 def available_bytes(root: Path = Path("/")) -> int:
     """The memory that this process can still take, on the machine and within its cgroups."""
     try:

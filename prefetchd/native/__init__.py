@@ -1,13 +1,15 @@
 """The C extension, and the choice between it and the portable path."""
 
 import functools
-import importlib
+import importlib.util
 import os
 import warnings
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["enabled", "ext", "load_failure"]
+from ..threads import IS_FREE_THREADED
+
+__all__ = ["enabled", "ext", "load_failure", "shareable"]
 
 load_failure = ""  # why `ext` is None
 
@@ -15,6 +17,10 @@ load_failure = ""  # why `ext` is None
 def _load() -> ModuleType | None:
     global load_failure
     try:
+        # A checkout may hold the build of a Python with the GIL, which would crash this one.
+        found = importlib.util.find_spec("._ext", __name__) if IS_FREE_THREADED else None
+        if found and str(found.origin).endswith(".abi3.so"):
+            raise ImportError("it was built for a Python with the GIL")
         return importlib.import_module("._ext", __name__)
     except ModuleNotFoundError:
         load_failure = "it was not built"
@@ -31,11 +37,19 @@ else:
 
 def enabled() -> bool:
     """Whether to use `ext`. Both paths give the same results, so the answer may change at will."""
-    if ext is not None:
-        return not ext.is_switched_off()  # far quicker than `os.environ`
-    if os.environ.get("PREFETCHD_NATIVE") != "0":
+    # C's getenv is far quicker, but only the GIL keeps another thread's setenv away from it.
+    if ext is not None and not IS_FREE_THREADED:
+        return not ext.is_switched_off()
+    if os.environ.get("PREFETCHD_NATIVE") == "0":
+        return False
+    if ext is None:
         _warn_once()
-    return False
+    return ext is not None
+
+
+def shareable(view: memoryview) -> memoryview:
+    """For a new view that more than one thread will slice or drop. `module.c` says why."""
+    return ext.shareable(view) if IS_FREE_THREADED and ext is not None else view
 
 
 @functools.cache

@@ -24,6 +24,9 @@ def select_cpu(plain: bool, /) -> str:
 def instructions() -> tuple[str, str | None]:
     """The CRC's implementation, and the vector instructions for varints and resizing, if any."""
 
+def shareable(view: memoryview, /) -> memoryview:
+    """The same view, whose buffer is now released only when all views of it have been freed."""
+
 def is_switched_off() -> bool:
     """Whether PREFETCHD_NATIVE is 0."""
 
@@ -140,6 +143,9 @@ def bind_jpeg(path: bytes, /) -> bool:
 
 def jpeg_size(file: _Buffer, /) -> tuple[int, int] | None:
     """The height and width, if the header is that of an ordinary JPEG image."""
+
+def jpeg_complaint(file: _Buffer, /) -> str:
+    """libjpeg's first error or warning about a whole image, or "". It must have been bound."""
 
 def jpegs(jobs: tuple[tuple[object, ...], ...], out: _Buffer, layout: _Layout, /) -> list[int]:
     """Decode and resize each (row, file, box, flip[, place]). Lists the jobs that failed."""

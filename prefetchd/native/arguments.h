@@ -13,6 +13,17 @@ enum { BRIEF_BYTES = 128 << 10, BRIEF_ROWS = 1 << 15 };
 #define RELEASE_GIL_IF(slow) PyThreadState *thread = (slow) ? PyEval_SaveThread() : NULL
 #define RETAKE_GIL() if (thread) PyEval_RestoreThread(thread)
 
+/* A new reference to a list or dict whose items can be borrowed. With no GIL, another thread could
+ * free an item of the caller's own between any two instructions. */
+static inline PyObject *borrowable(PyObject *container) {
+#ifdef Py_GIL_DISABLED
+    return PyDict_Check(container) ? PyDict_Copy(container)
+                                   : PyList_GetSlice(container, 0, PY_SSIZE_T_MAX);
+#else
+    return Py_NewRef(container);
+#endif
+}
+
 static inline void release_view(Py_buffer *view) { if (view->obj) PyBuffer_Release(view); }
 static inline void release_memory(void *pointer) { free(*(void **)pointer); }
 #define VIEW(name) Py_buffer name __attribute__((cleanup(release_view))) = {0}
@@ -46,13 +57,14 @@ typedef struct {
 static inline void release_buffers(buffers *all) {
     for (Py_ssize_t i = 0; all->views && i < all->count; i++) release_view(&all->views[i]);
     free(all->views);
+    Py_XDECREF(all->list);
 }
 #define BUFFERS(name) buffers name __attribute__((cleanup(release_buffers))) = {0}
 
 static inline int list_of_buffers(PyObject *list, void *address) {
     buffers *all = address;
-    if ((all->count = PyList_Size(list)) < 0) return 0;
-    all->list = list;
+    if (PyList_Size(list) < 0 || !(all->list = borrowable(list))) return 0;
+    all->count = PyList_Size(all->list);
     if (!(all->views = calloc((size_t)all->count + 1, sizeof(Py_buffer)))) PyErr_NoMemory();
     return all->views != NULL;
 }

@@ -22,6 +22,14 @@ static PyObject *call_method(PyObject *object, const char *name, PyObject *argum
     return method ? PyObject_CallFunctionObjArgs(method, argument_or_null, NULL) : NULL;
 }
 
+static PyObject *list_item(PyObject *list, Py_ssize_t index) {
+#ifdef Py_GIL_DISABLED
+    return PyList_GetItemRef(list, index);
+#else
+    return Py_XNewRef(PyList_GetItem(list, index));
+#endif
+}
+
 /* Memory that grows, and may then move. */
 typedef struct {
     uint8_t *data;
@@ -419,11 +427,12 @@ INLINE bool hold(arena *held, PyObject *object) {
 }
 
 /* Adds a map of features or of feature lists to `record`, and their packed tallies to `used`. */
-static bool append_map(reader *from, PyObject *values, PyObject *tallies, bool in_lists,
+static bool append_map(reader *from, PyObject *given, PyObject *tallies, bool in_lists,
                        arena *record, arena *used) {
     enum { GAP = 3 }; /* right for 128 B to 16 kB */
     size_t start = record->size;
-    if (!append(record, "\0\0", GAP)) return false;
+    OBJECT *values = borrowable(given);
+    if (!values || !append(record, "\0\0", GAP)) return false;
     PyObject *borrowed_key, *borrowed_value;
     for (Py_ssize_t at = 0; PyDict_Next(values, &at, &borrowed_key, &borrowed_value);) {
         OBJECT *key = Py_NewRef(borrowed_key);
@@ -491,7 +500,7 @@ PyObject *py_measure_values(PyObject *self, PyObject *args) {
     from.known = &known;
     from.holds_strings = known.holds_strings && !in_lists;
     for (reading read; row < rows; row++, from.memory.size = 0) {
-        OBJECT *object = Py_XNewRef(PyList_GetItem(values, row));
+        OBJECT *object = list_item(values, row);
         if (!object) return NULL;
         if (!read_feature_value(&from, object, in_lists, &read)) break;
         int64_t size = (int64_t)most_message_bytes(read.given);

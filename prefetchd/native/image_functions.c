@@ -67,6 +67,16 @@ PyObject *py_jpeg_size(PyObject *self, PyObject *args) {
     return Py_BuildValue("ii", height, width);
 }
 
+PyObject *py_jpeg_complaint(PyObject *self, PyObject *args) {
+    VIEW(file);
+    char text[JPEG_MESSAGE_BYTES];
+    if (!PyArg_ParseTuple(args, "y*", &file)) return NULL;
+    RELEASE_GIL_IF(true);
+    bool is_checked = jpeg_complaint(as_slice(&file), text);
+    RETAKE_GIL();
+    return is_checked ? PyUnicode_FromString(text) : refuse("libjpeg");
+}
+
 typedef struct {
     Py_ssize_t row;
     slice file;

@@ -7,6 +7,7 @@
 PyObject *py_resize(PyObject *self, PyObject *args);
 PyObject *py_bind_jpeg(PyObject *self, PyObject *args);
 PyObject *py_jpeg_size(PyObject *self, PyObject *args);
+PyObject *py_jpeg_complaint(PyObject *self, PyObject *args);
 PyObject *py_jpegs(PyObject *self, PyObject *args);
 PyObject *py_unfilter(PyObject *self, PyObject *args);
 PyObject *py_blend(PyObject *self, PyObject *args);

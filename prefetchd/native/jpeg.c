@@ -1,7 +1,9 @@
 #include "jpeg.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <setjmp.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 /* libjpeg's 6b ABI, which has been frozen since 1998. The library refuses any other version or
@@ -16,7 +18,9 @@ typedef union decompressor decompressor;
 typedef struct {
     void (*on_error)(decompressor *);
     void (*on_message)(decompressor *, int level);
-    void *rest[62];
+    void *output_message;
+    void (*format_message)(decompressor *, char text[JPEG_MESSAGE_BYTES]);
+    void *rest[60];
 } error_manager;
 
 union decompressor {
@@ -45,7 +49,7 @@ static struct {
     void (*destroy_decompress)(decompressor *);
 } libjpeg;
 
-static bool is_bound;
+static atomic_bool is_bound;
 
 /* Rows pass through a ring that stays in the cache, so a large photo is never held whole. */
 typedef struct {
@@ -158,8 +162,44 @@ bool jpeg_to_frame(slice file, box part, const frame *to) {
     return done;
 }
 
-bool jpeg_bind(const char *path) {
-    if (is_bound) return true;
+static void note_complaint(decompressor *state) {
+    state->errors->format_message(state, state->client);
+    give_up(state);
+}
+
+static void note_if_warned(decompressor *state, int level) {
+    if (level < 0) note_complaint(state);
+}
+
+static void read_in_stored_colours(reader *r, slice file) {
+    if (setjmp(r->escape)) return;
+    libjpeg.mem_src(&r->state, file.data, file.size);
+    libjpeg.read_header(&r->state, true);
+    r->state.wanted_colours = r->state.stored_colours;
+    libjpeg.start_decompress(&r->state);
+    if (!(r->ring = malloc((size_t)r->state.width * (size_t)r->state.components))) {
+        strcpy(r->state.client, "Insufficient memory");
+        return;
+    }
+    while (r->next_row < r->state.height && libjpeg.read_scanlines(&r->state, &r->ring, 1))
+        r->next_row++;
+    libjpeg.finish_decompress(&r->state);
+}
+
+bool jpeg_complaint(slice file, char text[JPEG_MESSAGE_BYTES]) {
+    if (!is_bound) return false;
+    reader r;
+    bool is_created = create(&r);
+    *text = 0;
+    r.state.client = text;
+    r.errors.on_error = note_complaint;
+    r.errors.on_message = note_if_warned;
+    if (is_created) read_in_stored_colours(&r, file);
+    destroy(&r);
+    return is_created;
+}
+
+static bool find_functions(const char *path) {
     void *library = sizeof(void *) == 8 ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 #define FIND(name) (libjpeg.name = (typeof(libjpeg.name))dlsym(library, "jpeg_" #name))
     if (!(library && FIND(std_error) && FIND(CreateDecompress) && FIND(mem_src) &&
@@ -168,7 +208,16 @@ bool jpeg_bind(const char *path) {
           FIND(finish_decompress) && FIND(destroy_decompress)))
         return false;
     reader r;
-    is_bound = create(&r);
+    bool fits = create(&r);
     destroy(&r);
+    return fits;
+}
+
+bool jpeg_bind(const char *path) {
+    static pthread_mutex_t binding = PTHREAD_MUTEX_INITIALIZER;
+    if (is_bound) return true;
+    pthread_mutex_lock(&binding);
+    if (!is_bound) is_bound = find_functions(path);
+    pthread_mutex_unlock(&binding);
     return is_bound;
 }

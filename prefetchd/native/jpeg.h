@@ -16,4 +16,9 @@ bool jpeg_size(slice file, int *height, int *width);
 /* False if the image is unusual or bad, or `part` does not lie in it. */
 bool jpeg_to_frame(slice file, box part, const frame *to);
 
+/* Decodes the whole of any kind of JPEG image, and words libjpeg's first error or warning in
+ * `text`, which stays empty if there is none. False if the library cannot be used. */
+enum { JPEG_MESSAGE_BYTES = 200 }; /* libjpeg's JMSG_LENGTH_MAX */
+bool jpeg_complaint(slice file, char text[JPEG_MESSAGE_BYTES]);
+
 #endif

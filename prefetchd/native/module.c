@@ -37,6 +37,17 @@ static PyObject *py_is_switched_off(PyObject *self, PyObject *args) {
     return PyBool_FromLong(value && !strcmp(value, "0"));
 }
 
+/* With no GIL, CPython loses count of a buffer's views when threads slice them at once, and then
+ * releases it early (gh-155606). A count that cannot reach 0 leaves that to the reference count. */
+static PyObject *py_shareable(PyObject *self, PyObject *args) {
+    PyObject *view;
+    if (!PyArg_ParseTuple(args, "O!", &PyMemoryView_Type, &view)) return NULL;
+#if defined(Py_GIL_DISABLED) && !defined(Py_DEBUG) /* which asserts that the count ends at 0 */
+    _Py_atomic_store_ssize(&((PyMemoryViewObject *)view)->mbuf->exports, PY_SSIZE_T_MAX / 2);
+#endif
+    return Py_NewRef(view);
+}
+
 static PyObject *py_crc32c(PyObject *self, PyObject *args) {
     VIEW(data);
     unsigned int crc = 0;
@@ -502,7 +513,8 @@ static PyMethodDef methods[] = {
     METHOD(parse),      METHOD(numbers), METHOD(blobs),   METHOD(strings),     METHOD(steps),
     METHOD(rebase),     METHOD(shuffle), METHOD(permute), METHOD(gather),      METHOD(hop),
     METHOD(total_size), METHOD(resize),  METHOD(bind_jpeg), METHOD(jpeg_size), METHOD(jpegs),
-    METHOD(unfilter), METHOD(blend), METHOD(instructions),
+    METHOD(unfilter), METHOD(blend), METHOD(instructions), METHOD(jpeg_complaint),
+    METHOD(shareable),
     METHOD(read_block), METHOD(refer), METHOD(advise), METHOD(is_switched_off), METHOD(compact),
     METHOD(encode_record), METHOD(measure_values), METHOD(encode_rows), METHOD(split),
     METHOD(arrange), METHOD(misfits), METHOD(cut), METHOD(pack_rows),
@@ -513,5 +525,10 @@ static struct PyModuleDef module = {
 
 PyMODINIT_FUNC PyInit__ext(void) {
     select_cpu(false);
-    return PyModule_Create(&module);
+    PyObject *created = PyModule_Create(&module);
+#ifdef Py_GIL_DISABLED
+    /* The tables are filled above, `jpeg_bind` has a lock, and all else belongs to one call. */
+    if (created) PyUnstable_Module_SetGIL(created, Py_MOD_GIL_NOT_USED);
+#endif
+    return created;
 }

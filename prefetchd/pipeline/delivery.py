@@ -59,6 +59,8 @@ class Run(ABC):
 
     def __init__(self, meter: ComputeLoop) -> None:
         self.ready: collections.deque[Delivery] = collections.deque()
+        # A step of it takes a delivery with no call, and no two threads get the same one.
+        self._taking = iter(self.ready.popleft, None)
         self.meter = meter
         self._delivered_at: float | None = None
         self._waited = 0.0  # since the latest batch
@@ -87,9 +89,16 @@ class Run(ABC):
         now, ready, meter = time.perf_counter(), self.ready, self.meter
         if not ready:
             return None
-        delivery = ready[0]
+        try:
+            skips = len(first.skipped) if (first := ready[0]).skipped else 0
+            if skips and ready[0] is not first:  # another thread took it during that call
+                return None
+            for delivery in self._taking:  # noqa: B007
+                break
+        except IndexError:  # with no GIL, another thread may have been quicker
+            return None
         if delivery.resume_points is None:
-            meter.skipped += len(delivery.skipped)
+            meter.skipped += skips
         else:
             if self._delivered_at is None:
                 meter.first_batch_seconds += self._waited
@@ -99,7 +108,6 @@ class Run(ABC):
             self._delivered_at, self._waited = now, 0.0
             meter.batches += 1
             meter.records += delivery.rows
-        del ready[0]
         return delivery
 
     def fill(self) -> bool:

@@ -8,6 +8,7 @@ from ..codec.arrays import Allocator, BufferPool
 from ..codec.decoder import Decoder
 from ..codec.routes import Routes, has_images, routes_in_use
 from ..codec.specs import Features
+from ..ipc import shared_memory
 from ..order.state import Description, ResumePoint
 from ..storage.tfrecord.reader import ReadOptions
 from .demand import estimate_demand
@@ -136,7 +137,8 @@ class Pipeline:
         }
 
     def routes(self) -> Routes:
-        return routes_in_use(has_images(self.features))
+        routes = routes_in_use(has_images(self.features))
+        return routes | shared_memory.routes() if self._options.processes else routes
 
     def close(self) -> None:
         """Waits a second at most for a read or a `transform` that is under way."""

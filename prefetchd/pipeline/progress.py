@@ -64,7 +64,8 @@ class Progress:
         return {"delivered": None, "_standing": self._now()}
 
     def _now(self) -> _Standing:
-        standing, delivered = self._standing, self.delivered
+        # The reverse of `_set`'s order, in case another thread is in the middle of that.
+        delivered, standing = self.delivered, self._standing
         if delivered is None:
             return standing
         point = delivered[0](delivered[1])

@@ -1,5 +1,6 @@
 """One `for` of a pipeline in this process, as the compute loop sees it."""
 
+import threading
 from typing import NamedTuple
 
 from ..order.state import ResumePoint
@@ -31,6 +32,8 @@ class PipelineRun(Run):
         self._skips = _Skips(start.epoch)
         self._is_over = self._is_whole = False
         self._error: BaseException | None = None
+        # For a Python with no GIL. It is held over no call, so no signal handler runs under it.
+        self._committing = threading.RLock()
         shared.engine.call_soon(self._stages.launch)
 
     def collect(self) -> bool:
@@ -39,14 +42,15 @@ class PipelineRun(Run):
             return self._is_over
         if (ticket := handoff.first()) and (outcome := ticket.outcome):
             deliveries, skips, error = self._within_limit(outcome)
-            if ticket.outcome is outcome and not self._is_over:
-                self.ready += deliveries
-                self._skips, self._error, self._is_whole = skips, error, outcome is END
-                self._is_over = self._is_whole or error is not None
-                ticket.outcome, handoff.has_untold_room = None, True
-                # A stage that fails replaces the whole line with its error, which must stay.
-                if outcome.is_last and handoff.tickets and handoff.tickets[0] is ticket:
-                    del handoff.tickets[0]
+            with self._committing:
+                if ticket.outcome is outcome and not self._is_over:
+                    self.ready += deliveries
+                    self._skips, self._error, self._is_whole = skips, error, outcome is END
+                    self._is_over = self._is_whole or error is not None
+                    ticket.outcome, handoff.has_untold_room = None, True
+                    # A stage that fails replaces the whole line with its error, which must stay.
+                    if outcome.is_last and (line := handoff.tickets) and line[0] is ticket:
+                        del line[0]
             handoff.tell_of_room()
         return self._is_over
 
@@ -68,7 +72,8 @@ class PipelineRun(Run):
                 del error
 
     def stop(self) -> None:
-        self._is_over, self._error = True, None
+        with self._committing:
+            self._is_over, self._error = True, None
         self.ready.clear()
         self._handoff.close()
         self._engine.call_soon(self._stages.cancel)

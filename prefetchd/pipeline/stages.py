@@ -4,6 +4,7 @@ filename queue -> producers -> record queue -> arranging -> jobs -> consumers ->
 """
 
 import asyncio
+import collections
 import dataclasses
 import itertools
 from collections.abc import Awaitable, Coroutine
@@ -169,5 +170,5 @@ class Stages:
         if not task.cancelled() and (error := task.exception()):
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            self.handoff.tickets.clear()
+            self.handoff.tickets = collections.deque()
             self.handoff.put(self.handoff.reserve(), Outcome([], error=error))

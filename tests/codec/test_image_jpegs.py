@@ -1,13 +1,17 @@
 """The native route for JPEG must give what the portable path gives, pixels and faults alike."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prefetchd import EncodedImage, native
-from prefetchd.codec.images.decoding import ImageDecoder, decode_image
-from prefetchd.codec.images.filling import has_libjpeg
+from prefetchd.codec.images import jpeg
+from prefetchd.codec.images.decoding import BadImage, ImageDecoder, decode_image
+from prefetchd.codec.images.encoding import jpeg_of
+from prefetchd.codec.images.jpeg import has_libjpeg, simplejpeg
 from prefetchd.codec.images.resize import Box
 from tests.pictures import decode_batch, encoded, noise
 
@@ -18,11 +22,9 @@ pytestmark = pytest.mark.skipif(
 
 @st.composite
 def jpegs(draw):
-    import simplejpeg
-
     pixels = noise(draw(st.integers(1, 200)), draw(st.integers(1, 150)))
-    if sampling := draw(st.sampled_from([None, None, "440", "411", "Gray"])):
-        return simplejpeg.encode_jpeg(pixels, colorsubsampling=sampling)
+    if simplejpeg() and (sampling := draw(st.sampled_from([None, None, "440", "411", "Gray"]))):
+        return simplejpeg().encode_jpeg(pixels, colorsubsampling=sampling)
     options = {
         "subsampling": draw(st.sampled_from([2, 1, 0])),
         "progressive": draw(st.booleans()),
@@ -96,3 +98,41 @@ def test_jobs_are_checked():
     for job in ((1, data, Box(0, 0, 8, 8), False), (0, data, Box(-1, 0, 8, 8), False)):
         with pytest.raises(ValueError, match="inconsistent"):
             native.ext.jpegs((job,), out, layout)
+
+
+@pytest.mark.skipif(not simplejpeg(), reason="it compares with simplejpeg")
+@settings(max_examples=150)
+@given(jpegs(), st.sampled_from([1, 3]), st.floats(0, 1), st.binary(max_size=3), st.booleans())
+def test_the_same_pixels_and_refusals_without_simplejpeg(data, channels, where, patch, is_cut):
+    def outcome(file):
+        try:
+            return decode_image(file, channels).tobytes()
+        except BadImage:
+            return None
+
+    scan = data.index(b"\xff\xda")
+    at = scan + int(where * (len(data) - scan))
+    files = data, data[:at] + patch + (b"" if is_cut else data[at + 1 :])
+    expected = list(map(outcome, files))
+    with mock.patch.object(jpeg, "simplejpeg", lambda: None):
+        assert list(map(outcome, files)) == expected
+
+
+def test_an_image_that_nothing_can_check_is_not_decoded_or_called_damaged(monkeypatch):
+    monkeypatch.setattr(jpeg, "simplejpeg", lambda: None)
+    monkeypatch.setattr(jpeg, "has_libjpeg", lambda: False)
+    with pytest.raises(ImportError, match="needs simplejpeg"):
+        decode_image(encoded(noise(8, 8), "JPEG"))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_pillow_encodes_as_well_as_simplejpeg(monkeypatch, channels):
+    def size_and_error():
+        data = jpeg_of(pixels, 90)
+        return len(data), np.abs(decode_image(data, channels) - pixels.astype(int)).mean()
+
+    pixels = np.ascontiguousarray(noise(60, 81)[..., :channels])
+    expected = size_and_error()
+    monkeypatch.setattr(jpeg, "simplejpeg", lambda: None)
+    size, error = size_and_error()
+    assert size == pytest.approx(expected[0], rel=0.02) and error < 1.02 * expected[1]

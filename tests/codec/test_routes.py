@@ -3,7 +3,7 @@
 import pytest
 
 from prefetchd import EncodedImage, FeatureList, Fixed, Loader, Window, native
-from prefetchd.codec.images import filling
+from prefetchd.codec.images import jpeg
 from prefetchd.codec.routes import routes_in_use
 from prefetchd.pipeline.explain import explain
 from tests.fast_routes import require_fast_routes
@@ -44,7 +44,10 @@ def test_an_extension_that_is_missing_is_named_and_fails_ci(monkeypatch):
 
 
 def test_a_libjpeg_that_is_not_bound_is_named_and_fails_ci(monkeypatch):
-    monkeypatch.setattr(filling, "has_libjpeg", lambda: False)
+    monkeypatch.setattr(jpeg, "has_libjpeg", lambda: False)
+    monkeypatch.setattr(jpeg, "simplejpeg", lambda: None)
+    assert "cannot be decoded" in routes_in_use(with_jpeg=True)["JPEG"]
+    monkeypatch.setattr(jpeg, "simplejpeg", object)
     assert "cannot be bound" in routes_in_use(with_jpeg=True)["JPEG"]
     with pytest.raises(pytest.exit.Exception, match="cannot be bound"):
         require_fast_routes()

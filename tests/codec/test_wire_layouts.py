@@ -1,6 +1,7 @@
 """Whatever protobuf accepts is read as protobuf reads it, and whatever it refuses is refused."""
 
 import pytest
+from google.protobuf.internal import api_implementation
 
 from prefetchd import Fixed, Ragged
 from tests.support import decode, example, field, floats, ints, strings
@@ -69,6 +70,7 @@ def test_refused(case, spec):
 
 
 @pytest.mark.parametrize("form", [lambda bits: field(1, bits), lambda bits: b"\x0d" + bits])
+@pytest.mark.xfail(api_implementation.Type() == "python", reason="that protobuf quiets a NaN")
 def test_a_signalling_nan_keeps_its_bits(form):
     bits = bytes.fromhex("0100807f")
     batch, _ = decode([example(a=field(2, form(bits)))], {"a": Fixed("float32")})

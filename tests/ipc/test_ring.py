@@ -1,7 +1,6 @@
 import mmap
 import os
 import random
-import sys
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from prefetchd.ipc.ring import Ring
 from prefetchd.sidecar.server.ring_batch import ring_refusal
 
 UINT8 = np.dtype(np.uint8)
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs memfd")
+needs_memfd = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs memfd")
 
 
 @pytest.fixture(params=["memfd", "temporary file"])
@@ -73,7 +72,12 @@ def test_too_large_a_ring_is_refused_with_both_sizes(ring):
         ring.reserve(10**15)
 
 
-@linux_only
+def test_shared_memory_without_memfd_is_named(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert "temporary folder" in shared_memory.routes()["Shared memory"]
+
+
+@needs_memfd
 def test_a_client_can_neither_resize_a_shared_segment_nor_write_to_it():
     descriptor, mapping = shared_memory.create(8192, others_write=False, refusal=ring_refusal)
     with open(descriptor, "r+b", buffering=0) as file:

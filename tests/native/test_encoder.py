@@ -152,4 +152,5 @@ def test_calls_keep_no_references_or_memory():
     late, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert late - early < 20_000
-    assert {sys.getrefcount(packed) for packed in summary._packed[0].values()} == {3}
+    only_in_a_dict = {sys.getrefcount(packed) for packed in {0: bytearray()}.values()}
+    assert {sys.getrefcount(packed) for packed in summary._packed[0].values()} == only_in_a_dict

@@ -129,7 +129,9 @@ def measure(case, megabytes, folder):
     """Any further advice, and how much the process grew."""
     (folder / "case").write_bytes(pickle.dumps(tuple(case)))
     code = """
-        import pickle, re, sys, isal.isal_zlib, simplejpeg, PIL.JpegImagePlugin
+        import pickle, re, sys, isal.isal_zlib, PIL.JpegImagePlugin
+        from prefetchd.codec.images import jpeg
+        jpeg.simplejpeg()
         from tests.pipeline.advice_trial import Case, advice
         from prefetchd.codec import example
         def status(name):

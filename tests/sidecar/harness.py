@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -145,5 +146,7 @@ class Trainer(subprocess.Popen):
 
 def resources(pid):
     root = Path(f"/proc/{pid}")
-    shared = (root / "maps").read_text().count("memfd:prefetchd")
+    shared = len(
+        re.findall(r"memfd:prefetchd|/prefetchd-\w+ \(deleted", (root / "maps").read_text())
+    )
     return len(os.listdir(root / "task")), len(os.listdir(root / "fd")), shared

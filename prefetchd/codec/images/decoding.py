@@ -1,4 +1,4 @@
-"""Image files to pixels: JPEG through simplejpeg, and all else through Pillow."""
+"""Image files to pixels: JPEG through simplejpeg, if installed, and all else through Pillow."""
 
 import importlib
 import io
@@ -10,9 +10,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..specs import STORED, EncodedImage, check_pixel_limit
-from . import png
+from . import jpeg, png
 from .crops import Size
-from .formats import image_format, instead_of_image, is_cut, orientation
+from .formats import image_format, instead_of_image, is_cut, orientation, without_exif
 
 # What libjpeg says of a file whose pixels are all there. Pillow reads these.
 _JPEG_QUIRKS = re.compile(
@@ -46,9 +46,7 @@ class ImageDecoder:
     """
 
     def __init__(self, spec: EncodedImage) -> None:
-        import simplejpeg
-
-        self._simplejpeg = simplejpeg
+        self._simplejpeg = jpeg.simplejpeg()
         self._spec = spec
         self._colours, self._depth = ("GRAY", 1) if spec.channels == 1 else ("RGBA", 4)
         self._scratch = np.empty(0, np.uint8)
@@ -83,6 +81,8 @@ class ImageDecoder:
 
     def _decode_usual_jpeg(self, data: bytes) -> Array | None:
         try:
+            if not self._simplejpeg:
+                return _checked_jpeg_by_pillow(data, self._depth)
             height, width, stored, _ = self._simplejpeg.decode_jpeg_header(data)
             _check_size(height, width)
             if self._scratch.size < height * width * self._depth:
@@ -113,7 +113,7 @@ def decoded_by(
         raise BadImage(instead_of_image(data, size, channels))
     try:
         return decode(data, kind)
-    except (BadImage, MemoryError):
+    except (BadImage, ImportError, MemoryError):
         raise
     except Exception as error:  # Pillow's parsers raise whatever a bad byte leads them to
         _check_whole(data, kind)
@@ -189,8 +189,20 @@ def _open_with_pillow(data: bytes, kind: str) -> Any:
     return getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(io.BytesIO(data))
 
 
+def _checked_jpeg_by_pillow(data: bytes, depth: int) -> Array:
+    """What simplejpeg gives and refuses."""
+    image = pillow_image(without_exif(data), "JPEG")
+    jpeg.refuse_damage(data)
+    if depth == 1:
+        image.draft("L", None)  # the stored luma, and not one worked out from the colours
+    return _pixels_of(image, depth)
+
+
 def _decode_with_pillow(data: bytes, kind: str, depth: int) -> Array:
-    image = pillow_image(data, kind)
+    return _pixels_of(pillow_image(data, kind), depth)
+
+
+def _pixels_of(image: Any, depth: int) -> Array:
     width, height = image.size
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow's conversions would clip
         wide = np.asarray(image)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..specs import EncodedImage, check_pixel_limit
-from . import png
+from . import jpeg, png
 
 # In levels of 255. Normalising in float32 moves a value by far less.
 _MOST_ROUNDING = 0.01
@@ -46,20 +46,23 @@ def as_bytes(pixels: Array, spec: EncodedImage) -> Array:
 
 
 def png_of(pixels: Array) -> bytes:
-    from PIL import Image
-
     if pixels.dtype == np.uint16:
         return png.of_16_bits(pixels)
-    file = io.BytesIO()
     # Higher levels take several times as long, for photos that are a few percent smaller.
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image.save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    return _saved(pixels, "PNG", compress_level=1)
 
 
 def jpeg_of(pixels: Array, quality: int) -> bytes:
-    import simplejpeg
-
+    if not (simplejpeg := jpeg.simplejpeg()):
+        return _saved(pixels, "JPEG", quality=quality)
     colours = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
-    jpeg: bytes = simplejpeg.encode_jpeg(pixels, quality, *colours, fastdct=False)
-    return jpeg
+    encoded: bytes = simplejpeg.encode_jpeg(pixels, quality, *colours, fastdct=False)
+    return encoded
+
+
+def _saved(pixels: Array, kind: str, **options: int) -> bytes:
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, kind, **options)
+    return file.getvalue()

@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import importlib
 import logging
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -19,6 +17,7 @@ from . import png
 from .crops import Size, placement
 from .decoding import BadImage, ImageDecoder, stated_size
 from .formats import JPEG_SIGNATURE, orientation
+from .jpeg import has_libjpeg
 from .resize import Resizer
 
 logger = logging.getLogger("prefetchd")
@@ -201,10 +200,3 @@ def _shares(items: tuple[T, ...], item_bytes: int) -> list[tuple[T, ...]]:
     """`items` in parts that are worth a thread."""
     rows = -(-len(items) // min(1 + item_bytes * len(items) // _SHARE_BYTES, _MOST_SHARES))
     return [items[start : start + rows] for start in range(0, len(items), rows)]
-
-
-@functools.cache
-def has_libjpeg() -> bool:
-    """Whether the extension can use Pillow's libjpeg-turbo, as it can that of Pillow's wheels."""
-    core = importlib.import_module("PIL._imaging")
-    return native.ext.bind_jpeg(os.fsencode(core.__file__ or ""))

@@ -70,6 +70,11 @@ def instead_of_image(data: bytes, size: tuple[int, int] | None, channels: int) -
     return problem
 
 
+def without_exif(data: bytes) -> bytes:
+    """For a JPEG image. Pillow would parse it on opening, and warn if it is broken."""
+    return data.replace(exif, bytes(len(exif)), 1) if (exif := _exif(data)) else data
+
+
 def _exif(data: bytes) -> bytes:
     walk = _PARTS.get(image_format(data) or "")
     for name, start, end in walk(data) if walk else ():

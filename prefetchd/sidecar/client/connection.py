@@ -57,7 +57,7 @@ class SidecarConnection:
         self._reads: list[tuple[bytes, list[tuple[int, int, bytes]], int, Any]] = []
         self._received = bytearray()
         self._sent_sizes: list[int] = []  # of the first in `unsent`
-        self._is_sending = False
+        self._turn_to_send = [None]  # taken with `del`, which needs neither a call nor the GIL
         self._release = weakref.finalize(self, _close_all, self._socket, self.descriptors)
         self._release.atexit = False
         _connections.add(self)
@@ -71,9 +71,10 @@ class SidecarConnection:
 
     def flush(self) -> None:
         """Sends what it can at once, from any thread. A failure shows at the next `receive`."""
-        if self._is_sending:  # that call, on another thread or interrupted, sends this too
+        try:
+            del self._turn_to_send[0]
+        except IndexError:  # the call that has it, on another thread or interrupted, sends this too
             return
-        self._is_sending = True
         try:
             while self.unsent and not self.loss:
                 if rest := self.unsent[0][sum(self._sent_sizes) :]:
@@ -84,7 +85,7 @@ class SidecarConnection:
             if error.errno is None:  # a signal handler's TimeoutError
                 raise
         finally:
-            self._is_sending = False
+            self._turn_to_send += (None,)
 
     def receive(self) -> None:
         """Adds what has arrived to `messages`, without waiting. One thread at a time."""

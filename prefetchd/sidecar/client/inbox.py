@@ -43,7 +43,7 @@ class Inbox:
         self._taken = self._acknowledged = 0
         self._lock = threading.RLock()
         self._is_reading = False
-        self._users = 0
+        self._users: list[None] = []  # a count that needs neither a call nor the GIL
 
     def read(self, reader: Callable[[], T]) -> T:
         """Calls `reader`, which alone may `receive` and `unpack` meanwhile."""
@@ -51,28 +51,28 @@ class Inbox:
             if self._is_reading:
                 raise RuntimeError("a signal handler cannot take a batch in the middle of next()")
             self._is_reading = True
-            self._users += 1
+            self._users += (None,)
             try:
                 return reader()
             finally:
                 self._is_reading = False
-                self._users -= 1
+                del self._users[-1]
                 self._release_if_closed()
 
     def wait(self) -> None:
-        self._users += 1
+        self._users += (None,)
         try:
             self.connection.wait()
         finally:
-            self._users -= 1
+            del self._users[-1]
             self._release_if_closed()
 
     async def wait_async(self) -> None:
-        self._users += 1
+        self._users += (None,)
         try:
             await self.connection.wait_async()
         finally:
-            self._users -= 1
+            del self._users[-1]
             self._release_if_closed()
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import Future
 
 from ...codec.arrays import Batch
+from ...ipc import shared_memory
 from ...ipc.ring import Ring
 from ...order.state import ResumePoint
 from ...pipeline.delivery import Delivery, Run
@@ -77,7 +78,7 @@ class Sender:
                     "description": self.description(),
                     **opened_features.to_fields(self.pipeline.features),
                     "stats": self.pipeline.stats(),
-                    "routes": self.pipeline.routes(),
+                    "routes": self.pipeline.routes() | shared_memory.routes(),
                     "window": session.limits.most_ahead,
                     "most_held": session.limits.most_held,
                     **self._sharing(),

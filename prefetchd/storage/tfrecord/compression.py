@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ... import native
 from ...codec import framing
 from ..filesystems.base import ByteStream
 
@@ -86,7 +87,7 @@ class InflatingStream:
         self._source = source
         self._compression = compression
         self._reopen = reopen
-        self._piece = memoryview(bytearray(piece_bytes))
+        self._piece = native.shareable(memoryview(bytearray(piece_bytes)))
         self._input: bytes | memoryview = b""
         self._member: Any = None
         self._ready = memoryview(b"")
@@ -104,7 +105,7 @@ class InflatingStream:
             self._inflated += len(fresh)
             # After a replay's start, pass over what was given before.
             if self._inflated > self._given:
-                self._ready = memoryview(fresh)[self._given - self._inflated :]
+                self._ready = native.shareable(memoryview(fresh))[self._given - self._inflated :]
                 self._given = self._inflated
         if not self._ready:
             raise CompressionError(f"the {self._compression.upper()} stream {self._failure}")

@@ -18,7 +18,7 @@ from .compression import CompressionError, InflatingStream
 from .shard import Shard
 
 _BYTE = np.dtype(np.uint8)
-_NOTHING = memoryview(b"")
+_NOTHING = native.shareable(memoryview(b""))
 _USUAL_PIECE_BYTES = 256 << 10
 _LARGEST_TRIAL_BYTES = 8 << 20
 
@@ -122,7 +122,7 @@ class Cursor:
 
     def _judge(self, shard: Shard) -> None:
         """From the stream's first block, which saves a request."""
-        head = memoryview(bytearray(min(shard.file.size, self.block_bytes)))
+        head = native.shareable(memoryview(bytearray(min(shard.file.size, self.block_bytes))))
         size = 0
         while size < min(len(head), 64) and (got := self._stream.readinto(head[size:])):
             size += got
@@ -202,7 +202,7 @@ class Cursor:
         size = min(self.block_bytes // stride * stride, self.end - self.offset)
         if size <= 0 or self._failure or self.is_closed or not native.enabled():
             return None
-        block = self._allocator.empty((size,), _BYTE).data
+        block = native.shareable(self._allocator.empty((size,), _BYTE).data)
         table, end = native.ext.read_block(*stream.descriptor.handle, self.offset, block, most)
         if not end:
             return None
@@ -231,7 +231,7 @@ class Cursor:
         self.readable_bytes -= size
         if self.readable_bytes < 0:
             return self.close()
-        block = self._allocator.empty((size,), _BYTE).data
+        block = native.shareable(self._allocator.empty((size,), _BYTE).data)
         filled = 0
         try:
             while self._to_drop and not self._ended and not self.is_closed:
@@ -246,4 +246,5 @@ class Cursor:
             self._failure = failure
         # A short file must not pin a whole block. A copy of more would cost more than it saves.
         is_short = 8 * filled < 7 * size and filled <= self.block_bytes
-        self.data = memoryview(bytes(block[:filled])) if is_short else block[:filled]
+        kept = block[:filled]
+        self.data = native.shareable(memoryview(bytes(kept))) if is_short else kept

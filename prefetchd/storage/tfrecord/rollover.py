@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from ... import native
 from ...codec.arrays import Array
 from ...codec.framing import Bytes
 from ...threads import in_thread
@@ -59,7 +60,7 @@ class RollingShards:
 
     def write_run(self, framed: Bytes, ends: Array) -> None:
         """Adds framed records, which end at these places in `framed`."""
-        view, first, start = memoryview(framed), 0, 0
+        view, first, start = native.shareable(memoryview(framed)), 0, 0
         while first < len(ends):
             shard, after = self._shard_with_room(int(ends[first]) - start), len(ends)
             if self._shard_bytes:

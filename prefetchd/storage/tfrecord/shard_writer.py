@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 
+from ... import native
 from ...codec.arrays import Array, BufferPool
 from ...codec.framing import Bytes
 from ..filesystems.base import Sink
@@ -87,7 +88,7 @@ class ShardWriter:
         self._hand_over()
         if self.framed_bytes:
             self.spool.catch_up(self.framed_bytes)
-        room = self._pool.empty((_PART_BYTES,), np.dtype(np.uint8)).data
+        room = native.shareable(self._pool.empty((_PART_BYTES,), np.dtype(np.uint8)).data)
         self._room, self._room_bytes = room, _PART_BYTES
 
     def _hand_over(self) -> None:

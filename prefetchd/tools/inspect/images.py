@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...codec.arrays import Array
-from ...codec.images import png
+from ...codec.images import jpeg, png
 from ...codec.images.decoding import BadImage, decode_image
 from ...codec.images.formats import image_format, is_cut, png_parts
 from ...codec.specs import STORED, EncodedImage, EncodedMask, check_pixel_limit
@@ -59,14 +59,13 @@ class Header(NamedTuple):
 
 def image_header(value: bytes) -> Header | None:
     """None if it cannot be read. It is quick for PNG and JPEG, since every image is asked."""
-    import simplejpeg
     from PIL import Image
 
     # Pillow's parsers raise whatever a bad byte leads them to.
     with contextlib.suppress(Exception):
         if (kind := image_format(value)) == "PNG":
             return _png_header(value)
-        if kind == "JPEG":
+        if kind == "JPEG" and (simplejpeg := jpeg.simplejpeg()):
             with contextlib.suppress(KeyError, ValueError):  # Pillow reads more kinds
                 height, width, colours, _ = simplejpeg.decode_jpeg_header(value)
                 return Header(height, width, colours == "Gray")

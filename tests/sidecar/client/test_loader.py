@@ -140,7 +140,8 @@ def test_explain_gives_the_sidecars_routes_and_not_the_clients(sidecar, local, m
         routes = loader.explain().splitlines()[-1]
     monkeypatch.setenv("PREFETCHD_NATIVE", "0")
     with sidecar.connect() as client:
-        assert client.explain().splitlines()[-1] == f"Read in: the sidecar; {routes}"
+        told = client.explain().splitlines()[-1]
+    assert told.startswith(f"Read in: the sidecar; {routes[:-1]}; Shared memory: ")
 
 
 def test_every_kind_of_column_crosses(sidecar, local):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .... import native
 from ..base import ByteStream, File, Store
 from .disk_cache import BLOCK_BYTES, DiskCache
 from .failures import Failure, Kind, guarded, interruptibly, retried, stop_if_cancelled
@@ -123,7 +124,9 @@ class RemoteFile(File):
         """One request's bytes from `start` on. It is sent when the first are asked for."""
         position, body = self._request(start, stop)
         while (chunk := guarded(next, body, None)) is not None:
-            if piece := memoryview(chunk)[max(0, start - position) : stop - position]:
+            if piece := native.shareable(memoryview(chunk))[
+                max(0, start - position) : stop - position
+            ]:
                 yield piece
             position += len(chunk)
             stop_if_cancelled(cancelled, self.name)
@@ -208,7 +211,7 @@ def _validators(meta: Mapping[str, Any]) -> tuple[str, int]:
 def _blocks(pieces: Pieces, start: int, stop: int) -> Iterator[tuple[int, memoryview]]:
     piece = memoryview(b"")
     for at in range(start, stop, BLOCK_BYTES):
-        block, filled = np.empty(min(BLOCK_BYTES, stop - at), np.uint8).data, 0
+        block, filled = native.shareable(np.empty(min(BLOCK_BYTES, stop - at), np.uint8).data), 0
         while filled < len(block):
             piece = piece or next(pieces)
             size = min(len(piece), len(block) - filled)

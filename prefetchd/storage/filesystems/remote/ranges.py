@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .... import native
 from ....codec.arrays import BufferPool
 from ....threads import in_thread
 from ..base import File
@@ -74,7 +75,7 @@ class RangedStream:
         most = min(max(1, room // size), _MOST_REQUESTS)
         while self._next < self._stop and len(self._requests) < most:
             count = min(size - self._next % unit, self._stop - self._next)
-            out = self._pool.empty((count,), np.dtype(np.uint8)).data
+            out = native.shareable(self._pool.empty((count,), np.dtype(np.uint8)).data)
             reply = in_thread(self._file.fetch, self._next, out, self._cancelled)
             self._requests.append(_Request(reply, time.monotonic()))
             self._next += count

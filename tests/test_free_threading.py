@@ -1,0 +1,72 @@
+"""What the GIL would otherwise guard. CI runs this file on a free-threaded Python too."""
+
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from prefetchd import Loader, Writer, read_examples
+from prefetchd.codec.records import Origin, Records
+from prefetchd.threads import IS_FREE_THREADED, parallel_map
+
+pytestmark = pytest.mark.skipif(not IS_FREE_THREADED, reason="this Python has the GIL")
+
+THREADS = 4
+
+
+def together(work):
+    start = threading.Barrier(THREADS)
+    return parallel_map(lambda number: (start.wait(), work(number))[1], range(THREADS), THREADS)
+
+
+def test_no_import_turns_the_gil_on_and_threads_may_race_to_bind_libjpeg(monkeypatch):
+    monkeypatch.delenv("PYTHON_GIL", raising=False)
+    code = """if True:
+        import sys, crc32c, isal.isal_zlib, obstore, prefetchd
+        from prefetchd.codec.images.jpeg import has_libjpeg
+        from prefetchd.threads import parallel_map
+        bound = parallel_map(lambda _: has_libjpeg.__wrapped__(), range(4), 4)
+        [getattr(prefetchd, name) for name in prefetchd.__all__]
+        print(prefetchd.native.enabled(), len(set(bound)), sys._is_gil_enabled())
+    """
+    monkeypatch.setenv("PREFETCHD_NATIVE", "1")
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True 1 False\n"
+
+
+def test_threads_may_slice_one_block():
+    def read(records):
+        return together(lambda _: sum(map(len, records.payloads())))
+
+    for _ in range(10):
+        records = Records.of([b"ab"] * 20_000, lambda row, _: Origin("a", row, 0))
+        assert read(records) == [40_000] * THREADS
+
+
+def test_threads_that_share_an_iterator_get_each_batch_once(tmp_path):
+    with Writer(tmp_path / "a") as writer:
+        writer.write_batch({"id": np.arange(20_000)})
+    with Loader(tmp_path / "a", 1) as loader:
+        stream = iter(loader)
+        shares = together(lambda _: [batch["id"].item() for batch in stream])
+    assert sorted(sum(shares, [])) == list(range(20_000))
+
+
+def test_a_record_may_change_while_it_is_written(tmp_path):
+    record, is_done = {"text": b"0" * 1000}, threading.Event()
+
+    def work(number):
+        while number and not is_done.is_set():
+            record["text"] = b"%d" % number * 1000
+        if not number:
+            try:
+                for _ in range(5000):
+                    writer.write(record)
+            finally:
+                is_done.set()
+
+    with Writer(tmp_path / "a") as writer:
+        together(work)
+    texts = {example["text"][0] for example in read_examples(tmp_path / "a")}
+    assert texts <= {b"%d" % number * 1000 for number in range(THREADS)}
