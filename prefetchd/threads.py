@@ -18,6 +18,8 @@ IS_FREE_THREADED = "t" in sys.abiflags
 # There, an object that another thread drops is freed only when the thread that made it runs.
 _LONGEST_SLEEP_SECONDS = 0.25 if IS_FREE_THREADED else None
 
+_this_thread = threading.local()
+
 
 class ThreadPool:
     """Up to `size` threads, started as calls come. Any thread may use it."""
@@ -157,10 +159,25 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], threads: int) -
     """`ThreadPool.map`, on threads that end with it."""
     if threads < 2 or len(items) < 2:
         return [function(item) for item in items]
-    with contextlib.closing(ThreadPool(threads)) as pool:
-        results = pool.map(function, items)
+    ended = threading.Event()  # early, by Ctrl-C
+    signs = [ended.is_set, *getattr(_this_thread, "signs", ())]
+    with contextlib.closing(ThreadPool(threads, lambda: abandon_when(*signs))) as pool:
+        try:
+            results = pool.map(function, items)
+        finally:
+            ended.set()
     pool.join()
     return results
+
+
+def abandon_when(*signs: Callable[[], bool]) -> None:
+    """Once one holds, nobody wants the work of this thread, or of its `parallel_map`."""
+    _this_thread.signs = signs
+
+
+def is_abandoned() -> bool:
+    """A call that waits for long asks this now and then."""
+    return any(sign() for sign in getattr(_this_thread, "signs", ()))
 
 
 def _settle(future: Future[R], function: Callable[..., R], args: tuple[Any, ...]) -> None:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import aiofiles.os
 import uvloop
 
-from ..threads import ThreadPool
+from ..threads import ThreadPool, abandon_when
 from .stats import Stopwatch
 
 T = TypeVar("T")
@@ -104,6 +104,7 @@ class Engine:
             await asyncio.wait(tasks)
 
     def _prepare_worker(self) -> None:
+        abandon_when(self._stopping.is_set)
         self._defer_on_waking()
         if sys.platform == "linux":
             self._clocks.append(time.pthread_getcpuclockid(threading.get_ident()))

@@ -1,4 +1,7 @@
 import os
+import shutil
+import ssl
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -6,6 +9,7 @@ import pytest
 
 from prefetchd.storage.filesystems.remote import clients, failures
 from tests.storage.remote.cloud import Cloud
+from tests.storage.remote.hub import Hub
 from tests.storage.remote.server import Server
 
 _STORE_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_", "BOTO_")
@@ -49,6 +53,36 @@ def cloud(monkeypatch):
     yield cloud
     cloud.stop()
     assert not cloud.strays
+
+
+@pytest.fixture
+def hub(folder, tmp_path_factory):
+    hub = Hub(folder, tmp_path_factory.mktemp("blobs"))
+    yield hub
+    hub.stop()
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """One for 127.0.0.1, with its key in the same file."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl makes the certificate")
+    path = tmp_path_factory.mktemp("tls") / "certificate.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:false"
+    arguments = [*f"{command} {extensions}".split(), "-keyout", path, "-out", path]
+    subprocess.run(arguments, check=True, capture_output=True)
+    return path
+
+
+@pytest.fixture
+def secure(server, certificate):
+    """The files of `server`, over HTTPS."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    secure = Server(server.root, tls)
+    yield secure
+    secure.stop()
 
 
 @pytest.fixture

@@ -38,8 +38,9 @@ class Fault:
 class Server(http.server.ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, root, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, root, tls=None, handler=None):
+        # A class of its own, so that a test can change how this server alone answers.
+        super().__init__(("127.0.0.1", 0), type("Handler", (handler or _Handler,), {}))
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.root = root

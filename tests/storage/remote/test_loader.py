@@ -183,7 +183,7 @@ def test_memory_stays_bounded_behind_a_slow_trainer(web, folder):
 import re, time, prefetchd
 def status(name):
     return 1000 * int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
-prefetchd.RandomAccess("{web}/a.tfrecord", features={{"key": prefetchd.Key()}})  # loads obstore
+prefetchd.RandomAccess("{web}/a.tfrecord", features={{"key": prefetchd.Key()}})  # loads urllib3
 options = dict(features={{"key": prefetchd.Key()}}, shuffle=True, shuffle_buffer=40, memory="40MB")
 loader = prefetchd.Loader(["{web}/a.tfrecord"] * 16, 8, **options)
 before = status("VmRSS")

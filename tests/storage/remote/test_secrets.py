@@ -1,9 +1,6 @@
 import base64
 import logging
 import pickle
-import shutil
-import ssl
-import subprocess
 import traceback
 
 import pytest
@@ -12,7 +9,7 @@ from PIL import Image
 import prefetchd
 from prefetchd.storage.filesystems.locating import locate
 from tests.storage.remote.data import file_at, is_read, read, write_bytes, write_records
-from tests.storage.remote.server import Fault, Server
+from tests.storage.remote.server import Fault
 
 SECRET = "hunter2-0123"
 
@@ -111,20 +108,8 @@ def test_a_signature_for_one_file_only(web, folder, server, status):
     assert len(prefetchd.RandomAccess(signed(web, "a.tfrecord"), features=features)) == 5
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
-def test_https_checks_the_certificate(folder, home):
-    key, certificate = home / "key.pem", home / "certificate.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:false"
-    arguments = [*f"{command} {extensions}".split(), "-keyout", key, "-out", certificate]
-    subprocess.run(arguments, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+def test_https_checks_the_certificate(folder, secure, certificate):
     records = write_records(folder / "a.tfrecord", 3)
-    server = Server(folder, tls)
-    try:
-        assert read(f"{server.url}/*.tfrecord", ca_bundle=certificate) == records
-        with pytest.raises(OSError, match="certificate is not trusted"):
-            read(f"{server.url}/a.tfrecord")
-    finally:
-        server.stop()
+    assert read(f"{secure.url}/bucket/*.tfrecord", ca_bundle=certificate) == records
+    with pytest.raises(OSError, match="certificate is not trusted"):
+        read(f"{secure.url}/bucket/a.tfrecord")

@@ -16,7 +16,7 @@ from . import lazy_imports, odd_keys
 from .access import Access
 from .clients import WRITE_TIMEOUTS, Operation, client_arguments
 from .credentials import CLASS_NAMES, access_to
-from .failures import Failure, Kind, guarded, interruptibly
+from .failures import Failure, Kind, guarded, interruptibly, outwaited
 from .file import RemoteFile
 from .renewal import Renewal
 from .store import Listing, RemoteStore
@@ -53,6 +53,7 @@ def parse(url: str) -> tuple[str, str]:
 class BucketStore(RemoteStore):
     def __init__(self, root: str, options: StorageOptions) -> None:
         super().__init__(root, options)
+        lazy_imports.obstore()
         self._is_writable = False
         self._warned: set[str] = set()
 
@@ -145,7 +146,8 @@ class BucketStore(RemoteStore):
 
     def _put(self, path: str, data: bytes | Iterator[bytes | memoryview]) -> None:
         parts = {"chunk_size": self.settings.part_bytes, "max_concurrency": 4}
-        self._call("write", path, lambda client: client.put(self._key(path), data, **parts))
+        may_repeat = isinstance(data, bytes)  # parts that have gone cannot be sent again
+        self._call("write", path, lambda c: c.put(self._key(path), data, **parts), may_repeat)
 
     def _key(self, path: str) -> str:
         return path[len(self.root) :].strip("/")
@@ -231,10 +233,19 @@ class BucketStore(RemoteStore):
         if not is_answer and isinstance(provider := self._access().provider, Renewal):
             provider.raise_if_given_up(path)
 
-    def _call(self, operation: Operation, path: str, request: Callable[[Any], T]) -> T:
-        """A request that obstore retries by itself."""
+    def _call(
+        self, operation: Operation, path: str, request: Callable[[Any], T], may_repeat: bool = True
+    ) -> T:
+        """A request that obstore retries by itself, but for less time than a quota can take."""
+
+        def once() -> T:
+            return guarded(request, self._client(operation))
+
+        def patiently(cancelled: threading.Event) -> T:
+            return outwaited(once, path, self.settings, cancelled) if may_repeat else once()
+
         try:
-            return interruptibly(lambda _: guarded(request, self._client(operation)))
+            return interruptibly(patiently)
         except Failure as failure:
             self._blame_credentials(failure, path)
             raise failure.as_error(path) from None

@@ -1,8 +1,8 @@
-"""obstore's clients, made on first use, with the timeouts and retries that suit each operation."""
+"""A store's clients, made on first use, and obstore's timeouts and retries for each operation."""
 
-import collections
 import datetime
 import os
+import resource
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -15,33 +15,27 @@ Operation = Literal["read", "list", "write"]
 
 # A server is silent while it takes a part or copies an object.
 WRITE_TIMEOUTS = 15
-# Each presigned URL needs a client of its own, and each client keeps connections open.
-_MOST_CLIENTS = 64
-# Each takes a descriptor, and a process is often allowed only 1,024.
 MOST_SINGLE_READS = 128
 
 
 class Clients:
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._made: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
-        self.single_reads = threading.Semaphore(MOST_SINGLE_READS)
+        self._made: dict[Hashable, Any] = {}
+        self.single_reads = _turns()
         _all.add(self)
 
     def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
         with self._lock:
             if key not in self._made:
                 self._made[key] = make()
-                if len(self._made) > _MOST_CLIENTS:
-                    self._made.popitem(last=False)
-            self._made.move_to_end(key)
             return self._made[key]
 
     def _start_afresh(self) -> None:
         # The parent's clients are never dropped: that could wait for a thread that is not here.
         _inherited.append(self._made)
-        self._lock, self._made = threading.RLock(), collections.OrderedDict()
-        self.single_reads = threading.Semaphore(MOST_SINGLE_READS)
+        self._lock, self._made = threading.RLock(), {}
+        self.single_reads = _turns()
 
 
 _all: weakref.WeakSet[Clients] = weakref.WeakSet()
@@ -78,6 +72,13 @@ def client_arguments(
         },
     }
     return {"client_options": options, "retry_config": retry}
+
+
+def _turns() -> threading.Semaphore:
+    """Each read takes a descriptor, and macOS allows a process only 256."""
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    share = MOST_SINGLE_READS if allowed == resource.RLIM_INFINITY else max(1, allowed // 4)
+    return threading.Semaphore(min(share, MOST_SINGLE_READS))
 
 
 def _after_fork() -> None:

@@ -7,11 +7,12 @@ import logging
 import random
 import re
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ....errors import printable
-from ....threads import in_thread
+from ....threads import in_thread, is_abandoned
 from .settings import Settings
 
 T = TypeVar("T")
@@ -22,16 +23,26 @@ FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 10.0
 MOST_STALLS = 3
 # An address that has never answered is more likely mistyped than busy.
 _RETRIES_OF_A_STRANGER = 3
+# How soon a pause ends once its loader has closed.
+_NOTICE_SECONDS = 0.05
+# Every request under way meets a quota at once, and one warning does for them all.
+_QUIET_SECONDS = 30
+
+NO_DESCRIPTORS = "The process has too many open files; raise `ulimit -n`, or lower memory"
 
 _STATUS = re.compile(r" - Server returned non-2xx status code: (\d{3})")
 _ERROR_CODE = re.compile(r"<Code>([A-Za-z]{1,60})</Code>")
 _SYSTEM_MESSAGE = re.compile(r'message: "([\w ,.\'-]{1,80})"')
 _CERTIFICATE = re.compile(r"InvalidCertificate\(\s*(?:Other\(\s*OtherError\(\s*)?(\w+)")
+_BAD_HEADER = re.compile(r"([\w-]+) header contained non UTF-8 characters")
 _URL = re.compile(r"\w+://\S+")
 _REFUSAL_CODES = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")
+# How S3 and Azure, with a 503, say what others say with a 429.
+_QUOTA_CODES = ("SlowDown", "ServerBusy")
 _PHRASES = {status.value: status.phrase for status in http.HTTPStatus}
 # Its own generator, so that a retry does not move the program's seeded one.
 _JITTER = random.SystemRandom()
+_quiet_until: dict[str, float] = {}  # by server
 
 
 class Kind(enum.Enum):
@@ -51,9 +62,11 @@ _PASSING = (Kind.STALLED, Kind.UNREACHABLE, Kind.DROPPED, Kind.BUSY)
 
 
 class Failure(Exception):
-    def __init__(self, kind: Kind, reason: str) -> None:
+    def __init__(self, kind: Kind, reason: str, quota_seconds: float | None = None) -> None:
         super().__init__(reason)
         self.kind = kind
+        # If a quota is spent: the least time until it is renewed, or 0 if that is not known.
+        self.quota_seconds = quota_seconds
 
     def as_error(self, name: str, more: str = "") -> OSError:
         """`FileNotFoundError`, `PermissionError`, `TimeoutError` and so on, by the number."""
@@ -71,7 +84,8 @@ def of_status(status: int, body: str = "") -> Failure:
     else:
         kind = Kind.PAST_THE_END if status == 416 else Kind.REJECTED
     reason = f"The server answered {status} {_PHRASES.get(status, '')}".rstrip()
-    return Failure(kind, f"{reason} ({code})" if code else reason)
+    is_quota = kind is Kind.BUSY and (status == 429 or code in _QUOTA_CODES)
+    return Failure(kind, f"{reason} ({code})" if code else reason, 0 if is_quota else None)
 
 
 def guarded(function: Callable[..., T], *args: Any, **keywords: Any) -> T:
@@ -86,7 +100,10 @@ def guarded(function: Callable[..., T], *args: Any, **keywords: Any) -> T:
 
 
 def _judged(error: Exception) -> Failure:
-    """obstore has one class for most errors, so only the text tells them apart."""
+    """obstore has one class for most errors, so only the text tells them apart.
+
+    test_obstore_errors.py provokes each text, and pyproject.toml admits the versions that pass.
+    """
     text = str(error)
     first_line = text.partition("\n")[0]
     if status := _STATUS.search(first_line):
@@ -95,6 +112,8 @@ def _judged(error: Exception) -> Failure:
         failure = Failure(Kind.MISSING, "No such file")
     elif "kind: Timeout" in text:
         failure = Failure(Kind.STALLED, "The server stopped answering")
+    elif "Too many open files" in text:
+        failure = Failure(Kind.BUSY, NO_DESCRIPTORS)
     elif certificate := _CERTIFICATE.search(text):
         reason = f"The server's certificate is not trusted ({certificate[1]}); see ca_bundle"
         failure = Failure(Kind.OTHER, reason)
@@ -106,11 +125,13 @@ def _judged(error: Exception) -> Failure:
         failure = Failure(Kind.OTHER, "The server redirects in a circle")
     elif "HttpError" in text:
         failure = Failure(Kind.DROPPED, "The connection was dropped")
-    elif "RangeNotSupported" in text or "NotPartial" in text:
+    elif "NotPartial" in text:
         failure = Failure(Kind.RANGE_IGNORED, "The server ignores Range")
     elif "MissingContentLength" in text:
-        reason = "The server sends no Content-Length (if this is a folder, end its URL with /)"
-        failure = Failure(Kind.REJECTED, reason)
+        failure = Failure(Kind.REJECTED, "The server sends no Content-Length")
+    elif header := _BAD_HEADER.search(first_line):
+        reason = f"obstore cannot read an object whose {header[1]} is not ASCII"
+        failure = Failure(Kind.OTHER, f"{reason}; change that header, or use an https:// URL")
     elif "BareRedirect" in text:
         failure = Failure(Kind.OTHER, "The bucket is in another region; set AWS_REGION")
     else:
@@ -133,7 +154,7 @@ def retried(
     while True:
         stop_if_cancelled(cancelled, name)
         try:
-            return request()
+            return outwaited(request, name, settings, cancelled)
         except Failure as failure:
             if failure.kind not in _PASSING:
                 raise failure.as_error(name) from None
@@ -147,11 +168,57 @@ def retried(
                 more += f", on the last of {failures} tries" * (failures > 1)
                 raise failure.as_error(name, more) from None
             stop_if_cancelled(cancelled, name)
-            longest = min(FIRST_PAUSE_SECONDS * 2 ** min(failures - 1, 20), LONGEST_PAUSE_SECONDS)
-            pause = _JITTER.uniform(longest / 2, longest)
-            level = logging.WARNING if longest > 1 or stalls else logging.INFO
+            pause = _backoff(failures)
+            level = logging.WARNING if pause > 0.8 or stalls else logging.INFO
             logger.log(level, "%s: %s; trying again in %.1f s", printable(name), failure, pause)
-        cancelled.wait(pause)
+        _pause(pause, name, cancelled)
+
+
+def outwaited(
+    request: Callable[[], T], name: str, settings: Settings, cancelled: threading.Event
+) -> T:
+    """Tries again for as long as a quota is spent. Time ends that, and no number of tries does."""
+    refusals, waited = 0, 0.0
+    while True:
+        try:
+            return request()
+        except Failure as failure:
+            if (asked := failure.quota_seconds) is None or not settings.retries:
+                raise
+            refusals += 1
+            pause = asked + _backoff(refusals)
+            if waited + pause > settings.quota_wait:
+                more = f", still after {waited:.0f} s" * (waited >= 1)
+                more += f", and wants a pause of {asked:.0f} s" * (asked >= 1)
+                more += f"; the storage option quota_wait allows {settings.quota_wait:g} s"
+                raise failure.as_error(name, more) from None
+            level = logging.WARNING if pause > 0.8 and _is_news(name, asked) else logging.INFO
+            text = "%s: %s; waiting for its quota, and trying again in %.1f s"
+            logger.log(level, text, printable(name), failure, pause)
+        _pause(pause, name, cancelled)
+        waited += pause
+
+
+def _backoff(failures: int) -> float:
+    longest = min(FIRST_PAUSE_SECONDS * 2 ** min(failures - 1, 20), LONGEST_PAUSE_SECONDS)
+    return _JITTER.uniform(longest / 2, longest)
+
+
+def _is_news(name: str, asked_seconds: float) -> bool:
+    server, now = "/".join(name.split("/")[:3]), time.monotonic()
+    if now < _quiet_until.get(server, 0):
+        return False
+    _quiet_until[server] = now + (asked_seconds or _QUIET_SECONDS)
+    return True
+
+
+def _pause(seconds: float, name: str, cancelled: threading.Event) -> None:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        if is_abandoned():
+            cancelled.set()
+        cancelled.wait(min(left, _NOTICE_SECONDS))
+        stop_if_cancelled(cancelled, name)
 
 
 def stop_if_cancelled(cancelled: threading.Event, name: str) -> None:

@@ -16,6 +16,7 @@ _MOST_PART_BYTES = 4000 << 20
 _VARIABLES = {
     "timeout": "PREFETCHD_REMOTE_TIMEOUT",
     "retries": "PREFETCHD_REMOTE_RETRIES",
+    "quota_wait": "PREFETCHD_REMOTE_QUOTA_WAIT",
     "cache_bytes": "PREFETCHD_CACHE_BYTES",
 }
 # obstore and fsspec keep some options in tables of their own.
@@ -26,6 +27,7 @@ _GROUPS = ("config", "client_options", "client_kwargs")
 class Settings:
     timeout: float = 20.0  # seconds of silence
     retries: int = 10
+    quota_wait: float = 1800.0  # seconds in a row
     cache_bytes: int = 0
     cache_dir: str = ""
     part_bytes: int = 16 << 20
@@ -83,9 +85,12 @@ def _checked_number(key: str, value: Any, what: str) -> float:
         number = math.nan
     if key == "timeout" and 0 < number <= 86400:
         return number
+    if key == "quota_wait" and 0 <= number <= 1e9:
+        return number
     if key == "retries" and 0 <= number <= 1e6 and number.is_integer():
         return int(number)
     wanted = "seconds, above 0 and at most a day" if key == "timeout" else "a count, 0 or more"
+    wanted = "seconds, 0 or more" if key == "quota_wait" else wanted
     raise ValueError(f"{what} must be {wanted}, not {value!r}")
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from ....threads import parallel_map
 from ..base import REMOTE_THREADS, File, Found, StorageOptions
-from . import lazy_imports
 from .clients import Clients
 from .credentials import options_for
 from .disk_cache import DiskCache
@@ -50,7 +49,6 @@ class RemoteStore(FileServer):
         self.cache = None
         if settings.cache_bytes:
             self.cache = DiskCache(settings.cache_dir, settings.cache_bytes)
-        lazy_imports.obstore()
         self.options = dict(options or {})
         self._own_options = options_for(self.scheme, settings.for_store)
         self._clients = Clients()

@@ -5,25 +5,20 @@ import contextlib
 import dataclasses
 import hashlib
 import html.parser
-import http.client
 import re
-import ssl
-import urllib.error
-import urllib.request
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
 from ..base import Sink, StorageOptions
 from . import lazy_imports
-from .clients import client_arguments
-from .failures import Failure, Kind, guarded, of_status
+from .file import RemoteFile
 from .store import Listing, RemoteStore
 
-_MOST_PAGE_BYTES = 64 << 20
+if TYPE_CHECKING:
+    from .web_client import WebClient
+
 _MOST_DEPTH = 40
-# obstore escapes a file's name in its own way, which would spoil a signature over another.
-_PLAIN_PATH = re.compile(r"(/[\w@=~-][\w@=~.-]*)+", re.ASCII)
 # What the three stores and CloudFront sign a URL with.
 _SIGNING = re.compile(
     r"(x-amz-.*|x-goog-.*|signature|expires|awsaccesskeyid|googleaccessid|policy|key-pair-id"
@@ -40,7 +35,7 @@ def parse(url: str) -> tuple[str, str]:
     root = None
     with contextlib.suppress(ValueError):  # its message could quote a password
         parts = urlsplit(url)
-        if parts.hostname and parts.port != 0:
+        if parts.hostname and parts.hostname.encode("idna") and parts.port != 0:
             root = f"{parts.scheme}://{parts.netloc}"
     if root is None:
         raise ValueError("a URL has a bad host or port; in a password, escape / ? # as %2F %3F %23")
@@ -54,6 +49,7 @@ class WebStore(RemoteStore):
 
     def __init__(self, root: str, options: StorageOptions) -> None:
         super().__init__(root, options)
+        lazy_imports.required("urllib3")
         login, _, host = root.partition("://")[2].rpartition("@")
         self._origin = f"{self.scheme}://{host}"
         if login:
@@ -86,6 +82,11 @@ class WebStore(RemoteStore):
     def is_signed_alone(self, path: str) -> bool:
         return bool(_SIGNED_ALONE.search(self._parts(path)[1]))
 
+    def file(self, path: str) -> RemoteFile:
+        client, url = self._reader(path)
+        client.forget(url)
+        return super().file(path)
+
     def walk(self, folder: str) -> Iterator[str]:
         listing = self._list(folder)
         yield from listing.files
@@ -103,26 +104,23 @@ class WebStore(RemoteStore):
     def _order(self, path: str) -> str:
         return unquote(self._parts(path)[0])
 
-    def _reader(self, path: str) -> tuple[Any, str]:
+    def _reader(self, path: str) -> tuple["WebClient", str]:
+        def make() -> "WebClient":
+            from .web_client import WebClient  # it needs the `remote` extra
+
+            return WebClient(self._origin, self.settings)
+
         route, query = self._parts(path)
-        if not query:  # obstore follows no redirect from a URL with bare brackets
+        if not query:  # some servers refuse bare brackets, but a signature may cover them
             route = route.replace("[", "%5B").replace("]", "%5D")
-        base, key = ("", route[1:]) if _PLAIN_PATH.fullmatch(route) else (route, "")
-        url = f"{self._origin}{base}{query}"
-
-        def make() -> Any:
-            arguments = client_arguments(self.settings, "read", None)
-            arguments["client_options"]["allow_http"] = self.scheme == "http"
-            return guarded(lazy_imports.obstore().store.HTTPStore, url, **arguments)
-
-        return self._clients.get(url, make), key
+        return self._clients.get("web", make), f"{self._origin}{route}{query}"
 
     def _is_folder(self, path: str, reply: Any) -> bool:
         is_page = reply.attributes.get("Content-Type", "").startswith("text/html")
         if not is_page or self.split(path)[1].lower().endswith((".html", ".htm")):
             return False
         # Some servers call whatever they do not know HTML.
-        start = guarded(next, reply.stream(min_chunk_size=16), b"")[:16]
+        start = next(reply.stream(min_chunk_size=16), b"")[:16]
         return start.lstrip().startswith(b"<") and b"\0" not in start
 
     def _list(self, folder: str) -> Listing:
@@ -132,7 +130,8 @@ class WebStore(RemoteStore):
         listing, links = Listing([], {}), _Links()
         if route.count("/") > _MOST_DEPTH:  # a link to a folder that holds it
             return listing
-        links.feed(self._patiently(folder, lambda: self._page(url + query)))
+        client = self._reader(folder)[0]
+        links.feed(self._patiently(folder, lambda: client.page(url + query)))
         inside = unquote(url)
         for target in dict.fromkeys(unquote(urljoin(url, link)) for link in links.targets):
             name, slash, deeper = target[len(inside) :].partition("/")
@@ -142,49 +141,6 @@ class WebStore(RemoteStore):
                 else:
                     listing.files[name] = None
         return listing
-
-    def _page(self, url: str) -> str:
-        """By urllib, since obstore needs a Content-Length and nginx gives its listings none."""
-        settings = self.settings
-        handlers: list[urllib.request.BaseHandler] = []
-        if settings.proxy_url:
-            handlers.append(urllib.request.ProxyHandler({self.scheme: settings.proxy_url}))
-        if settings.ca_bundle:
-            context = ssl.create_default_context()
-            context.load_verify_locations(settings.ca_bundle)
-            handlers.append(urllib.request.HTTPSHandler(context=context))
-        try:
-            request = urllib.request.Request(url)
-            for name, value in settings.headers.items():
-                request.add_unredirected_header(name, value)
-            with urllib.request.build_opener(*handlers).open(request, None, settings.timeout) as r:
-                if r.headers.get_content_type() != "text/html":
-                    return ""
-                page: bytes = r.read(_MOST_PAGE_BYTES)
-                # A listing that was cut short would leave files out.
-                if len(page) == _MOST_PAGE_BYTES:
-                    failure = Failure(Kind.OTHER, "The folder's page is over 64 MiB; use name@N")
-                elif r.length:
-                    failure = Failure(Kind.DROPPED, "The connection was dropped")
-                else:
-                    return page.decode("utf-8", "replace")
-        except urllib.error.HTTPError as error:
-            error.close()
-            if (failure := of_status(error.code)).kind not in (Kind.BUSY, Kind.REFUSED):
-                return ""
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            failure = _failure_of(getattr(error, "reason", error))
-        raise failure
-
-
-def _failure_of(cause: object) -> Failure:
-    if isinstance(cause, TimeoutError):
-        return Failure(Kind.STALLED, "The server stopped answering")
-    if isinstance(cause, ConnectionResetError | http.client.IncompleteRead):
-        return Failure(Kind.DROPPED, "The connection was dropped")
-    if isinstance(cause, OSError):
-        return Failure(Kind.UNREACHABLE, f"Cannot connect ({cause.strerror})")
-    return Failure(Kind.OTHER, f"The folder cannot be listed ({type(cause).__name__})")
 
 
 class _Links(html.parser.HTMLParser):
