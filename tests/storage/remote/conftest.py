@@ -12,7 +12,7 @@ from tests.storage.remote.cloud import Cloud
 from tests.storage.remote.hub import Hub
 from tests.storage.remote.server import Server
 
-_STORE_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_", "BOTO_")
+_STORE_VARIABLES = ("AWS_", "AZUR", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_", "BOTO_")
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +21,7 @@ def home(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.startswith(_STORE_VARIABLES) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
+    monkeypatch.delenv("SERVICE_ACCOUNT", raising=False)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
     return folder

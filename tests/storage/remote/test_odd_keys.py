@@ -6,7 +6,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from prefetchd.storage.filesystems.locating import locate
-from tests.storage.remote.data import read, write_records
+from tests.storage.remote.data import read, write_bytes, write_records
 
 LOGINS = {
     "s3": {"key": "dummy", "secret": "dummy", "token": "session", "request_payer": True},
@@ -94,3 +94,9 @@ def test_azure_names_the_key_and_the_way_round(cloud, options, records, key, nam
     with pytest.raises(OSError, match=f"with the key '{named}'.*give the files as a list"):
         read("az://bucket/data/train-*", **options)
     assert read(files, **options) == records
+
+
+def test_a_writer_beside_such_a_key(bucket, folder):
+    write_bytes(folder / "data/Icon\r", 0)
+    records = write_records(f"{bucket}/data/train.tfrecord", 20, shard_bytes=10_000)
+    assert read(f"{bucket}/data") == records

@@ -142,7 +142,7 @@ def put(url, content):
 
 def names_in(url):
     store, path = locate(url)
-    return [file.basename for file in store.files_in(path)]
+    return [file.basename for file in store.contents(path).files]
 
 
 @on_both
@@ -217,6 +217,28 @@ def test_a_listing_of_more_than_one_page(real, seaweed):
     parallel_map(lambda name: client.put(f"{real.rpartition('/')[2]}/{name}", b""), names, 8)
     store, path = locate(real)
     assert names_in(real) == sorted(store.walk(path)) == names
+
+
+@on_s3
+def test_a_listing_past_a_key_that_obstore_refuses(real, seaweed):
+    from botocore.session import Session
+
+    real += "/a b+é"
+    records = write_records(f"{real}/train.tfrecord", shard_bytes=100_000)
+    client = Session().create_client("s3", endpoint_url=seaweed["endpoint"])
+    client.put_object(Bucket="bucket", Key=f"{real.removeprefix('s3://bucket/')}/Icon\r", Body=b"")
+    assert "Icon\r" in names_in(real) and read(f"{real}/train-*") == records
+
+
+@pytest.mark.parametrize("real", ["azurite"], indirect=True)
+def test_a_signature_beats_a_wrong_key_in_a_variable(real, monkeypatch):
+    import obstore
+
+    put(f"{real}/a", b"content")
+    store, path = locate(f"{real}/a")
+    url = obstore.sign(store._client("read"), "GET", store._key(path), datetime.timedelta(hours=1))
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "d3Jvbmc=")
+    assert file_at(path, sas_token=url.partition("?")[2], anon=False).read(0, 7) == b"content"
 
 
 @on_s3

@@ -11,7 +11,10 @@ from ..base import StorageOptions
 from . import bucket, web
 from .store import RemoteStore
 
-_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_", "PREFETCHD_", "HOME")
+_VARIABLES = (
+    *("AWS_", "AZURE_", "AZURITE_", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_", "SERVICE_ACCOUNT"),
+    *("PREFETCHD_", "HOME"),
+)
 
 _lock = threading.Lock()
 # Weak, so that the connections close with the last file.
