@@ -5,6 +5,7 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+import prefetchd
 from prefetchd.storage.filesystems.locating import locate
 from tests.storage.remote.data import read, write_bytes, write_records
 
@@ -94,6 +95,8 @@ def test_azure_names_the_key_and_the_way_round(cloud, options, records, key, nam
     with pytest.raises(OSError, match=f"with the key '{named}'.*give the files as a list"):
         read("az://bucket/data/train-*", **options)
     assert read(files, **options) == records
+    with pytest.raises(OSError, match="cannot list a folder with the key"):
+        prefetchd.Writer("az://bucket/data/new.tfrecord", storage_options=options)
 
 
 def test_a_writer_beside_such_a_key(bucket, folder):

@@ -110,6 +110,9 @@ class BucketStore(RemoteStore):
     def create(self, path: str) -> Sink:
         self._object_key(path)
         if not self._is_writable:  # found out now, and not after hours of work
+            if self._access().listing is None:  # an odd key would stop `close` from listing
+                with contextlib.suppress(PermissionError):
+                    self._list(self.split(path)[0])
             self._put(f"{path}.probe", b"")
             self.remove(f"{path}.probe")
             self._is_writable = True
