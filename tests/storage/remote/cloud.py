@@ -92,7 +92,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         headers, is_gzipped = {"ETag": '"1"', "Last_Modified": DATE}, key in cloud.gzipped
         if is_gzipped:
             if cloud.always_inflates or asked.get("accept-encoding") != "gzip":
-                return self._reply(200, gzip.decompress(content), True, Last_Modified=DATE)
+                headers = {"Last_Modified": DATE, "x_goog_stored_content_encoding": "gzip"}
+                return self._reply(200, gzip.decompress(content), True, **headers)
             headers["Content_Encoding"] = "gzip"
         if "range" not in asked:
             return self._reply(200, content, is_gzipped, **headers)

@@ -145,5 +145,5 @@ def test_a_users_provider_is_tried_again_and_keeps_its_settings(s3, server, fold
         file_at(f"{s3}/a", credential_provider=provide)
     assert "hunter2" not in str(caught.value)
     file = file_at(f"{s3}/a", credential_provider=provide, retries=2)
-    assert file.store._access().listing.sign(server.url)["Authorization"].count("/south/")
+    assert file.store._access().listing.sign(server.url, {})["Authorization"].count("/south/")
     assert "/south/" in server.requests[-1].headers["authorization"]

@@ -219,3 +219,9 @@ def test_an_object_that_google_inflates_anyway(cloud, gzipped, whole):
     (file,), cloud.always_inflates = store.contents(folder).files, True
     with pytest.raises(OSError, match="Content-Encoding: gzip; clear that.*data/a.tfrecord"):
         file.read(0, file.size) if whole else store.file(file.path)
+
+
+def test_such_an_object_by_its_web_address(cloud, gzipped):
+    url = f"{cloud.url}/bucket/data/a.tfrecord"
+    with pytest.raises(OSError, match="Content-Encoding: gzip; use a gs:// URL"):
+        read(url)

@@ -75,7 +75,7 @@ def test_the_listing_has_the_same_login_and_patience(scheme, cloud, options, rec
     if scheme == "gs":
         assert headers["authorization"] == "Bearer dummy"
     else:  # what arrived is what was signed
-        amazon = {name: value for name, value in headers.items() if name.startswith("x-amz-")}
+        amazon = {name: value for name, value in headers.items() if name.startswith("x-")}
         assert {"x-amz-request-payer", "x-amz-security-token"} <= amazon.keys()
         request = AWSRequest("GET", f"http://{url}", amazon)
         request.context["timestamp"] = headers["x-amz-date"]

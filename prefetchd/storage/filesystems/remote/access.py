@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 Provider = Callable[[], dict[str, Any]]
@@ -12,7 +12,8 @@ class ListingRoute(NamedTuple):
     """For listing a bucket without obstore."""
 
     bucket_url: str
-    sign: Callable[[str], dict[str, str]]  # the headers for a GET of a URL
+    # The headers for a GET, from its URL and the user's headers.
+    sign: Callable[[str, Mapping[str, str]], dict[str, str]]
 
 
 class Access(NamedTuple):

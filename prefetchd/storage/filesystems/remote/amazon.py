@@ -1,6 +1,7 @@
 """S3's credentials and endpoint. obstore reads none of the AWS files, so botocore does."""
 
 import errno
+import functools
 import ipaddress
 from collections.abc import Mapping
 from typing import Any
@@ -55,7 +56,7 @@ def access(
         if keys:
             session.set_credentials(*keys)
         provider = _provider(session, root, settings)
-    route = ListingRoute(bucket_url, lambda url: _signed(url, config, provider))
+    route = ListingRoute(bucket_url, functools.partial(_signed, config, provider))
     is_express = is_true(config.get("s3_express", variable("AWS_S3_EXPRESS")))
     ca_bundle = variable("AWS_CA_BUNDLE") or profile.get("ca_bundle")
     return Access(config, provider, ca_bundle, None if is_express else route)
@@ -157,8 +158,10 @@ def _is_ending(credentials: Any) -> bool:
     return is_temporary and bool(credentials.refresh_needed(_LEAST_LIFE_SECONDS))
 
 
-def _signed(url: str, config: Mapping[str, Any], provider: Provider | None) -> dict[str, str]:
-    request = lazy_imports.required("botocore.awsrequest").AWSRequest("GET", url)
+def _signed(
+    config: Mapping[str, Any], provider: Provider | None, url: str, headers: Mapping[str, str]
+) -> dict[str, str]:
+    request = lazy_imports.required("botocore.awsrequest").AWSRequest("GET", url, headers)
     if is_true(payer := config.get("request_payer")) or str(payer).lower() == "requester":
         request.headers["x-amz-request-payer"] = "requester"
     if provider:

@@ -203,13 +203,15 @@ class BucketStore(RemoteStore):
         self, folder: str, is_deep: bool, example: str
     ) -> tuple[list[str], list[Any]]:
         access = self._access()
-        if access.listing is None:
+        if (route := access.listing) is None:
             reason = (
                 f"obstore cannot list a folder with the key '{printable(example)}', which has // "
                 "or a control character; rename that, or give the files as a list"
             )
             raise OSError(errno.EILSEQ, reason, folder)
-        lister = odd_keys.Lister(access.listing, self.settings, access.ca_bundle)
+        lister = self._clients.get(
+            "lister", lambda: odd_keys.Lister(route, self.settings, access.ca_bundle)
+        )
         prefixes, objects = interruptibly(
             lambda cancelled: lister.entries(self._key(folder), is_deep, folder, cancelled)
         )

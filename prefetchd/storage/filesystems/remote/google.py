@@ -10,8 +10,8 @@ from ....errors import printable
 from . import lazy_imports
 from .access import Access, ListingRoute, Provider, checked_endpoint, fill, variable
 from .renewal import Renewal, trusted_until
-from .sessions import new_session
 from .settings import Settings, is_true
+from .token_session import new_session
 
 # Each option, and the variables that stand for it, in the order in which obstore prefers them.
 _VARIABLES = {
@@ -74,8 +74,8 @@ def access(
         config = {key: value for key, value in config.items() if key not in _VARIABLES}
         fill(config, base_url=base_url)
 
-    def sign(url: str) -> dict[str, str]:
-        return {"Authorization": f"Bearer {tokens()['token']}"} if tokens else {}
+    def sign(url: str, headers: Mapping[str, str]) -> dict[str, str]:
+        return {**headers, **({"Authorization": f"Bearer {tokens()['token']}"} if tokens else {})}
 
     bucket_url = f"{base_url or 'https://storage.googleapis.com'}/{root.partition('://')[2]}"
     return Access(config, provider, listing=ListingRoute(bucket_url, sign))

@@ -79,6 +79,8 @@ def _extent_and_size(
             raise Failure(Kind.RANGE_IGNORED, "The server ignores Range")
         if length is None:
             reason = "The server sends no Content-Length (if this is a folder, end its URL with /)"
+            if response.headers.get("x-goog-stored-content-encoding") == "gzip":
+                reason = "Google inflates it, as it has Content-Encoding: gzip; use a gs:// URL"
             raise Failure(Kind.REJECTED, reason)
         return 0, length, length
     if found := _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", "").strip()):

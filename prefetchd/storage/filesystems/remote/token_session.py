@@ -1,4 +1,4 @@
-"""For the few requests to a store that obstore cannot make."""
+"""How google-auth reaches the servers that give it tokens."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ from . import lazy_imports
 from .settings import Settings
 
 
-def new_session(settings: Settings, ca_bundle: str | None = None) -> Any:
+def new_session(settings: Settings) -> Any:
     """A `requests.Session` with the proxy and the authorities that obstore is given."""
     requests = lazy_imports.required("requests")
     authorities = None
-    if path := settings.ca_bundle or ca_bundle:
-        with open(path, encoding="ascii", errors="ignore") as bundle:
+    if settings.ca_bundle:
+        with open(settings.ca_bundle, encoding="ascii", errors="ignore") as bundle:
             authorities = bundle.read()
 
     class Adapter(requests.adapters.HTTPAdapter):  # type: ignore[name-defined,misc]
@@ -26,7 +26,7 @@ def new_session(settings: Settings, ca_bundle: str | None = None) -> Any:
                 pool.conn_kw["ca_cert_data"] = authorities
 
     session = requests.Session()
-    session.auth = lambda request: request  # or a login in ~/.netrc would replace ours
+    session.auth = lambda request: request  # or a login in ~/.netrc would replace google-auth's
     for scheme in ("http://", "https://"):
         session.mount(scheme, Adapter())
     return session
