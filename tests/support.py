@@ -46,7 +46,9 @@ def packed(data, compression):
 
 
 def flipped(data, at, bits=1):
-    return data[:at] + bytes([data[at] ^ bits]) + data[at + 1 :]
+    changed = bytearray(data)
+    changed[at] ^= bits
+    return bytes(changed)
 
 
 def write_file(path, payloads, compression=None):
