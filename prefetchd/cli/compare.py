@@ -107,12 +107,14 @@ def _workload(
 ) -> "Workload":
     from ..tools.compare.workload import of_files, of_stream
 
-    if stream is None and not source[0].lower().endswith(".toml"):
+    if not any(name.lower().endswith(".toml") for name in source):
+        if stream is not None:
+            raise click.UsageError("--stream is for a config, whose name ends in .toml.")
         if no_decode and image_size:
             raise click.UsageError("--image-size needs decoding, so leave out --no-decode.")
         return of_files(source, split=split, decode=not no_decode, image_size=image_size, **options)
     if len(source) > 1:
-        raise click.UsageError("Give one config, or else only files and no --stream.")
+        raise click.UsageError("Give one config, or else only files.")
     if split is not None or image_size or no_decode:
         raise click.UsageError(
             "--split, --image-size and --no-decode are for files. A config says what it reads."
@@ -122,6 +124,7 @@ def _workload(
 
 def fields(comparison: "Comparison") -> dict[str, Any]:
     from ..codec.spec_dicts import to_dicts
+    from ..tools.compare.notes import notes_on
 
     return {
         "batch_size": comparison.options.batch_size,
@@ -132,15 +135,19 @@ def fields(comparison: "Comparison") -> dict[str, Any]:
         "warm_up_batches": comparison.warm_up_batches,
         "features": to_dicts(comparison.features),
         "transform": _transform_name(comparison),
-        "notes": comparison.notes,
+        "notes": notes_on(comparison),
         "explanation": comparison.explanation,
     }
 
 
 def show(comparison: "Comparison") -> None:
-    storage = f", {comparison.latency_ms:g} ms a read" if comparison.latency_ms else ""
+    from ..tools.compare.notes import notes_on
+
+    batches = comparison.results[0].batches
+    storage = f", {comparison.latency_ms:g} ms added to each read" if comparison.latency_ms else ""
     output.show(
-        f"{comparison.results[0].batches:,} batches of {comparison.options.batch_size:,} "
+        f"{batches:,} {'batch' if batches == 1 else 'batches'} "
+        f"of {comparison.options.batch_size:,} "
         f"after a warm-up of {comparison.warm_up_batches:,}, "
         f"a step of {comparison.step_ms:g} ms{storage}\n"
     )
@@ -163,7 +170,7 @@ def show(comparison: "Comparison") -> None:
     same = "the same batches" if comparison.same_batches else "DIFFERENT batches"
     when = ", before the transform" if comparison.options.transform else ""
     output.show(f"\nThe three strategies gave {same}{when}.")
-    for note in comparison.notes:
+    for note in notes_on(comparison):
         _show_prose(note)
 
 

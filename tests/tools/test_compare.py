@@ -1,4 +1,8 @@
 import dataclasses
+import itertools
+import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -13,20 +17,22 @@ from prefetchd import (
     Loader,
     Mix,
     Packed,
+    Payload,
     Steps,
     Subset,
     pack,
 )
-from prefetchd.tools.compare import comparison, slow_storage
+from prefetchd.tools.compare import comparison, slow_storage, trial
 from prefetchd.tools.compare.comparison import compare
+from prefetchd.tools.compare.notes import notes_on
 from prefetchd.tools.compare.plot import typical_stretch
-from prefetchd.tools.compare.trial import measure
-from prefetchd.tools.compare.workload import FilesWorkload, of_files
+from prefetchd.tools.compare.trial import Trial, measure, measure_in_new_process
+from prefetchd.tools.compare.workload import FilesWorkload, of_files, of_stream
 from tests import pictures, tfds
-from tests.commands import report, run, spawn, strict_json
+from tests.commands import report, run
 from tests.pipeline.helpers import shards
 from tests.sidecar.harness import write_config
-from tests.support import comparable, flipped, write
+from tests.support import comparable, flipped, write, write_file
 
 QUICK = ("--batches", 3, "--step-ms", 0)
 
@@ -44,10 +50,15 @@ def photos(tmp_path):
     return tmp_path / "photos.tfrecord"
 
 
+def unchanged(batch, rng):
+    return batch
+
+
 def overlaps(timeline):
     return any(a < d and c < b for a, b in timeline["read"] for c, d in timeline["compute"])
 
 
+@pytest.mark.slow
 def test_only_the_queued_strategies_read_during_a_step(tmp_path, in_this_process):
     workload = of_files(shards(tmp_path, [10] * 80), batch_size=10)
     found = compare(workload, batches=8, step_ms=5, latency_ms=5)
@@ -68,6 +79,7 @@ def test_different_batches_are_noticed(tmp_path, monkeypatch):
     assert "DIFFERENT" in run("compare", tmp_path, "--shuffle", *QUICK, code=1).stdout
 
 
+@pytest.mark.slow
 def test_damage_met_during_the_race_is_a_data_error(tmp_path):
     paths = shards(tmp_path, [100])
     paths[0].write_bytes(paths[0].read_bytes()[:-1])
@@ -95,9 +107,44 @@ def test_the_start_is_left_out_of_the_figures(tmp_path, monkeypatch, in_this_pro
     assert (serial.first_batch_seconds, serial.seconds, serial.wait_share) == (100, 32, 0.75)
     assert found.measurements["serial"].timeline["compute"][0] == (3, 4)
     assert "75% of its time" in found.explanation and "is transform" in found.explanation
-    [note] = found.notes
-    assert "Raise --batches" in note
-    assert "the step took 1000 ms" in found._replace(step_ms=500).notes[0]
+    assert "Raise --batches to time reading" in notes_on(found)[-1]
+    assert "under serial" not in "".join(notes_on(found))
+    assert "it waited 88% under serial" in notes_on(found._replace(step_ms=500))[0]
+
+
+def test_a_tiny_run_says_why_its_figures_mislead(tmp_path, monkeypatch, in_this_process):
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "perf_counter", lambda: next(ticks) / 1e6)
+    found = compare(of_files(shards(tmp_path, [3])), batches=2, step_ms=0)
+    too_short, too_small = notes_on(found)
+    assert "too short to trust" in too_short and "batch size was 3, not 32" in too_small
+    assert [result.wait_share for result in found.results] == [1] * 3
+
+
+def test_records_that_are_not_examples_are_read_as_payloads(tmp_path):
+    path = write_file(tmp_path / "text", [b"not an Example"] * 3)
+    assert of_files([path]).options.features == {"data": Payload()}
+    path.write_bytes(flipped(path.read_bytes(), 14))
+    assert "CRC" in run("compare", path, *QUICK, code=1).stderr
+
+
+def test_ctrl_c_ends_a_trial_in_silence_even_while_it_imports(tmp_path):
+    (tmp_path / "prefetchd.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    done = subprocess.run([sys.executable, "-c", trial._PROGRAM], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
+
+
+@pytest.mark.slow
+def test_the_warm_up_covers_what_processes_make_at_once(tmp_path, monkeypatch):
+    options = of_files(shards(tmp_path, [9]), batch_size=1).options
+    plain = FilesWorkload(options)  # for the trials, which would each start processes
+    monkeypatch.setattr(
+        comparison, "measure_in_new_process", lambda each: measure(each._replace(workload=plain))
+    )
+    options = dataclasses.replace(options, transform=unchanged, workers=1, processes=2)
+    found = compare(FilesWorkload(options), batches=2, step_ms=0)
+    assert found.warm_up_batches == 5
+    assert "leaves out the transform's processes" in notes_on(found)[-1]
 
 
 def test_the_plot_shows_steps_at_the_usual_pace():
@@ -157,7 +204,7 @@ def test_any_source_of_tfrecord_files_can_be_slowed(tmp_path, monkeypatch):
 
 def test_a_stream_keeps_its_options_unless_a_flag_is_given(tmp_path, in_this_process):
     [path] = shards(tmp_path, [6])
-    path.write_bytes(flipped(path.read_bytes(), path.stat().st_size - 1))
+    path.write_bytes(flipped(path.read_bytes(), -1))
     features = {"n": {"type": "fixed", "dtype": "int32", "key": "id"}}
     stream = {"source": path.name, "batch_size": 2, "max_skipped": 1, "features": features}
     config = write_config(tmp_path, {"only": stream})
@@ -169,7 +216,8 @@ def test_a_stream_keeps_its_options_unless_a_flag_is_given(tmp_path, in_this_pro
 
 
 @pytest.mark.slow
-def test_a_transform_may_print_draw_its_own_numbers_and_not_pickle(tmp_path):
+def test_a_transform_may_print_draw_its_own_numbers_and_not_pickle(tmp_path, monkeypatch, capfd):
+    monkeypatch.syspath_prepend(tmp_path)  # so that it is taken off again
     tfds.write_episodes(tmp_path / "robot")
     (tmp_path / "noisy.py").write_text(
         "import numpy\nprint('imported')\n"
@@ -179,12 +227,16 @@ def test_a_transform_may_print_draw_its_own_numbers_and_not_pickle(tmp_path):
     mix = {"type": "mix", "sources": [steps, steps], "weights": [1, 2]}
     stream = {"source": mix, "batch_size": 2, "shuffle": True, "transform": "noisy:add"}
     config = write_config(tmp_path, {"other": stream | {"batch_size": 9}, "train": stream})
-    done = spawn("compare", config, "--stream", "train", "--json", *map(str, QUICK))
-    assert done.returncode == 0, done.stderr
-    found = strict_json(done.stdout)
-    assert found["transform"] == "noisy:<lambda>" and done.stderr.count(b"called") > 9
+    monkeypatch.setattr(comparison, "measure_in_new_process", measure)
+    found = report("compare", config, "--stream", "train", *QUICK)
+    assert found["transform"] == "noisy:<lambda>" and found["same_batches"]
     assert found["features"]["steps/action"]["type"] == "window"
     assert [each["records"] for each in found["strategies"]] == [6] * 3
+    apart = measure_in_new_process(
+        Trial(of_stream(str(config), "train"), "serial", 0, found["warm_up_batches"], 3)
+    )
+    assert apart.digest == found["strategies"][0]["digest"]
+    assert capfd.readouterr().err.count("called") > 3
 
 
 def test_the_released_json_keys_stay(tmp_path, in_this_process):
@@ -209,8 +261,12 @@ def test_the_command_prints_the_features_a_table_and_advice_and_draws(photos, in
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("00000.tfrecord --step-ms nan", "step_ms must be"),
+        ("00000.tfrecord --step-ms nan", "--step-ms must be"),
         ("00000.tfrecord --plot race.docx", "must end in"),
+        ("00000.tfrecord --plot nowhere/race.png", "No such file or directory: nowhere\n"),
+        ("00000.tfrecord --stream fails", "is for a config"),
+        ("00000.tfrecord sidecar.toml", "Give one config"),
+        ("empty", "too few records for a batch"),
         ("missing", "missing"),
         ("00000.tfrecord --image-size 8", "none were found"),
         ("00000.tfrecord --image-size 8 --no-decode", "needs decoding"),
@@ -227,6 +283,7 @@ def test_bad_usage_exits_2(tmp_path, monkeypatch, line, message):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)  # so that it is taken off again
     [path] = shards(tmp_path, [5])
+    write_file(tmp_path / "empty", [])
     streams = {
         "absent": {"source": "absent"},
         "fails": {"source": path.name, "transform": "operator:getitem"},

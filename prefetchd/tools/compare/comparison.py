@@ -1,13 +1,14 @@
 """Chooses the length of a comparison, and runs each strategy's trial."""
 
 import contextlib
+import dataclasses
 from typing import NamedTuple
 
-from ...arguments import whole_number
 from ...codec.specs import Features
 from ...pipeline.explain import explain
 from ...pipeline.options import STRATEGIES, Options
 from ...pipeline.pipeline import Pipeline
+from ...pipeline.schedule import BATCHES_A_PROCESS
 from ..common.progress import ProgressCallback, ProgressCounter
 from .slow_storage import SlowStorage
 from .trial import Measurement, Trial, batches_of, endless, measure_in_new_process
@@ -18,8 +19,6 @@ _TRIAL_SECONDS, _LEAST_BATCHES, _MOST_BATCHES = 2.0, 20, 2000
 _CALIBRATION_SECONDS, _CALIBRATION_WARM_UP = 0.5, 2
 _TIMED_BATCHES_A_WARM_UP_BATCH = 4
 _MOST_STEP_MS = 60_000
-# A sleep that lasts longer than this was held up by other threads.
-_LATE_STEP_FACTOR, _LATE_STEP_MS = 1.2, 0.5
 
 
 class StrategyResult(NamedTuple):
@@ -75,31 +74,6 @@ class Comparison(NamedTuple):
         """`explain()`, of the timed batches of the workload's own strategy."""
         return explain(self.measurements[self.options.strategy].stats, self.features)
 
-    @property
-    def notes(self) -> list[str]:
-        """What the figures leave out."""
-        serial, notes = self.measurements["serial"], []
-        own = self.measurements[self.options.strategy].stats
-        slept_ms = 1000 * own["compute_loop"]["work_seconds"] / own["batches"]
-        if self.step_ms and slept_ms > _LATE_STEP_FACTOR * self.step_ms + _LATE_STEP_MS:
-            notes.append(
-                f"Under {self.options.strategy} the step took {slept_ms:.4g} ms, since it woke "
-                "late for want of a core or the GIL. That time does not count as waiting."
-            )
-        if names := ", ".join(map(repr, serial.encoded_columns)):
-            notes.append(
-                f"The images in {names} were not decoded. "
-                "A pipeline that decodes them will wait longer."
-            )
-        if not serial.stats["producers"]["reads"]:
-            notes.append(
-                "The timed batches had all been read during the warm-up. "
-                "Raise --batches to time reading too."
-            )
-        if skipped := serial.stats["skipped"]:
-            notes.append(f"Skips of damaged records, which max_skipped allows: {skipped:,}.")
-        return notes
-
 
 def compare(
     workload: Workload,
@@ -110,23 +84,21 @@ def compare(
     progress: ProgressCallback | None = None,
 ) -> Comparison:
     """With no `step_ms`, the step lasts as long as "serial" takes to make a batch."""
-    for name, value in (("step_ms", step_ms or 0), ("latency_ms", latency_ms)):
+    for name, value in (("--step-ms", step_ms or 0), ("--latency-ms", latency_ms)):
         if not 0 <= value <= _MOST_STEP_MS:
-            raise ValueError(f"{name} must be from 0 to {_MOST_STEP_MS}, not {value}")
-    if batches is not None:
-        whole_number(batches, "batches", 1)
+            raise ValueError(f"{name} must be from 0 to {_MOST_STEP_MS}, not {value:g}")
     options = workload.options
     with workload.naming_errors():
-        features, workers = _try_first_batch(options, latency_ms)
+        features, at_once = _try_first_batch(options, latency_ms)
     counter = ProgressCounter(progress, 1 + len(STRATEGIES))
     if step_ms is None or batches is None:
         batch_seconds = _serial_batch_seconds(workload, latency_ms, batches or _MOST_BATCHES)
         step_ms = round(1000 * batch_seconds, 2) if step_ms is None else step_ms
         fitting = round(_TRIAL_SECONDS / (batch_seconds + step_ms / 1000))
-        batches = batches or max(_LEAST_BATCHES, 2 * workers, min(fitting, _MOST_BATCHES))
+        batches = batches or max(_LEAST_BATCHES, 2 * at_once, min(fitting, _MOST_BATCHES))
     counter.add(1)
     # The workers' first batches all come at once, and would pass for speed.
-    warm_up = max(batches // _TIMED_BATCHES_A_WARM_UP_BATCH, workers + 1)
+    warm_up = max(batches // _TIMED_BATCHES_A_WARM_UP_BATCH, at_once + 1)
     measurements = {}
     for strategy in STRATEGIES:
         trial = Trial(workload, strategy, latency_ms, warm_up, batches, step_ms)
@@ -136,11 +108,17 @@ def compare(
 
 
 def _try_first_batch(options: Options, latency_ms: float) -> tuple[Features, int]:
-    """So that a mistake raises its own error, in this process. Gives the features and workers."""
+    """So that a mistake raises its own error, in this process.
+
+    Gives the features, and how many batches "file_queue" makes at once.
+    """
     storage = SlowStorage(options.storage_options) if latency_ms else None
-    with contextlib.closing(Pipeline(endless(options, "serial", storage))) as pipeline:
-        next(batches_of(pipeline))
-        return pipeline.features, pipeline.stats()["workers"]
+    one_epoch = dataclasses.replace(endless(options, "serial", storage), epochs=1)
+    with contextlib.closing(Pipeline(one_epoch)) as pipeline:
+        if next(batches_of(pipeline), None) is None:
+            raise ValueError("there is nothing to time: the data has too few records for a batch")
+        processes = options.processes if options.transform else 0
+        return pipeline.features, max(pipeline.stats()["workers"], BATCHES_A_PROCESS * processes)
 
 
 def _serial_batch_seconds(workload: Workload, latency_ms: float, batches: int) -> float:

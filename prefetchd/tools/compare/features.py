@@ -3,7 +3,17 @@
 import dataclasses
 
 from ...codec.columns.names import with_distinct_names
-from ...codec.specs import Boxes, EncodedImage, EncodedMask, FeatureList, Features, Fixed, Spec
+from ...codec.specs import (
+    Boxes,
+    EncodedImage,
+    EncodedMask,
+    FeatureList,
+    Features,
+    Fixed,
+    Payload,
+    Spec,
+)
+from ...errors import DataError
 from ...storage.sources.inference import settle_features
 from ..common.inputs import Inputs
 from ..common.tfds import TFDSInputs
@@ -11,12 +21,8 @@ from ..inspect.inspection import examine
 
 
 def choose_features(inputs: Inputs, decode: bool, image_size: int | None) -> Features:
-    if isinstance(inputs, TFDSInputs) and inputs.features:
-        features = inputs.features
-    else:
-        features = settle_features([inputs], None)[0]
-        if decode and features:
-            features = _with_suggested_images(features, examine(inputs).features)
+    stated = inputs.features if isinstance(inputs, TFDSInputs) else None
+    features = stated or _found_in(inputs, decode)
     if not decode:
         return {name: _undecoded(spec) for name, spec in features.items()}
     if image_size is None:
@@ -24,6 +30,20 @@ def choose_features(inputs: Inputs, decode: bool, image_size: int | None) -> Fea
     if not any(map(_decodes_images, features.values())):
         raise ValueError("--image-size is for encoded images, and none were found to decode")
     return {name: _resized(spec, image_size) for name, spec in features.items()}
+
+
+def _found_in(inputs: Inputs, decode: bool) -> Features:
+    try:
+        features = settle_features([inputs], None)[0]
+    except DataError:
+        # A Loader asks for `Payload` if the records are no Examples, and no flag can give it.
+        suggested = examine(inputs).features
+        if not any(isinstance(spec, Payload) for spec in suggested.values()):
+            raise
+        return suggested
+    if decode and features:
+        return _with_suggested_images(features, examine(inputs).features)
+    return features
 
 
 def _with_suggested_images(features: Features, suggested: Features) -> Features:

@@ -1,5 +1,7 @@
 """Draws a comparison's timelines, so that the overlap of reading and computing can be seen."""
 
+import errno
+import os
 from typing import Any
 
 from .comparison import Comparison
@@ -10,7 +12,7 @@ _STEPS_SHOWN = 40
 
 
 def new_figure(path: str) -> Any:
-    """Call it before the comparison, so that a missing extra or a wrong extension shows at once."""
+    """Call it before the comparison, so that a missing extra or a wrong path shows at once."""
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -19,6 +21,8 @@ def new_figure(path: str) -> Any:
     formats = figure.canvas.get_supported_filetypes()
     if path.rpartition(".")[2].lower() not in formats:
         raise ValueError(f"{path} must end in one of .{', .'.join(sorted(formats))}")
+    if not os.path.isdir(folder := os.path.dirname(path) or "."):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), folder)
     return figure
 
 

@@ -34,6 +34,13 @@ Interval = tuple[float, float]
 
 # The stats that only grow, besides those in seconds.
 _COUNTS = ("batches", "records", "reads", "listed", "bytes")
+# Ctrl-C reaches a trial too. It is to end in silence, even while it imports.
+_PROGRAM = f"""\
+import signal
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+import {__name__} as trial
+trial.main()
+"""
 
 
 class Trial(NamedTuple):
@@ -60,7 +67,7 @@ class Measurement(NamedTuple):
 
 def measure_in_new_process(trial: Trial) -> Measurement:
     done = subprocess.run(
-        [sys.executable, "-P", "-c", f"import {__name__} as trial; trial.main()"],
+        [sys.executable, "-P", "-c", _PROGRAM],
         input=pickle.dumps(trial),  # on stdin, where other users cannot see the storage options
         stdout=subprocess.PIPE,
         env=os.environ | {"PREFETCHD_NATIVE": str(int(native.enabled()))},  # it has warned here
@@ -86,8 +93,6 @@ def main() -> None:
             outcome = error
         except (OSError, ValueError) as error:
             outcome = OSError(f"the {trial.strategy} run failed: {error}")
-        except KeyboardInterrupt:
-            sys.exit(130)
         pickle.dump(outcome, parent)
 
 
@@ -128,7 +133,7 @@ def measure(trial: Trial) -> Measurement:
             computing.timed(_step, trial.step_ms)
         seconds, after = time.perf_counter() - start, pipeline.stats()
     return Measurement(
-        stats=_steady_stats(before, after, seconds, computing.seconds),
+        stats=_steady_stats(before, after, seconds, computing.seconds if trial.step_ms else 0.0),
         first_batch_seconds=meters.compute_loop.first_batch_seconds,
         record_bytes=meters.bytes_read / max(1, meters.records_read),
         peak_memory_bytes=peak_memory(),
