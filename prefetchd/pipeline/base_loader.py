@@ -15,7 +15,7 @@ from ..codec.routes import Routes
 from ..codec.specs import Features
 from ..errors import DataError
 from ..order.state import MAX_EPOCH, Description, ResumePoint, from_state, to_state
-from ..threads import in_thread
+from ..threads import abandon_when, in_thread
 from .delivery import Run
 from .explain import explain
 from .iteration import DeferredIteration, Iteration
@@ -174,6 +174,8 @@ class BaseLoader(ABC):
 
     def _open_once(self) -> None:
         self._process = os.getpid()
+        if not self._is_closed:  # one that is closed may still be opened, for its state
+            abandon_when(lambda: self._is_closed)
         with self._opening:
             if self._pipeline is None:
                 pipeline = self._open()

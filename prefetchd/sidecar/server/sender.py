@@ -16,7 +16,7 @@ from ...pipeline.delivery import Delivery, Run
 from ...pipeline.explain import explain, slow_stage
 from ...pipeline.options import Options
 from ...pipeline.pipeline import Pipeline
-from ...threads import in_thread
+from ...threads import abandon_when, in_thread
 from .. import column_bytes, opened_features
 from ..protocol import Message, error_to_dict
 from .counters import StreamCounters
@@ -66,7 +66,8 @@ class Sender:
         self._sending: asyncio.Task[None] | None = None
         self._flushed_at = 0.0
         self._has_room = asyncio.Event()
-        self._opening = in_thread(open_pipeline, self._pipeline_options(), self.ring)
+        self._is_closed = False
+        self._opening = in_thread(self._open, self._pipeline_options())
 
     async def welcome(self, session: Session) -> None:
         """Tells the session when the pipeline is open, or why it is not."""
@@ -139,8 +140,13 @@ class Sender:
 
     def close(self) -> Future[None]:
         """Returns at once, as opening or a read may be stuck."""
+        self._is_closed = True
         self._end_run()
         return in_thread(self._shut)
+
+    def _open(self, options: Options) -> tuple[Pipeline, Limits]:
+        abandon_when(lambda: self._is_closed)
+        return open_pipeline(options, self.ring)
 
     def _shut(self) -> None:
         with contextlib.closing(self.ring):

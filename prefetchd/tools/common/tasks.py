@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from ...machine import usable_cores
-from ...threads import ThreadPool
+from ...threads import ThreadPool, abandon_when
 from . import ray_cluster
 from .progress import ProgressCounter
 
@@ -73,7 +73,11 @@ class TaskRunner:
                 raise _Abandoned
             self.progress.add(amount)
 
-        pool = ThreadPool(self._workers or usable_cores(), functools.partial(_listen_with, listen))
+        def prepare() -> None:
+            _listen_with(listen)
+            abandon_when(is_over.is_set)
+
+        pool = ThreadPool(self._workers or usable_cores(), prepare)
         try:
             yield from pool.map_lazily(function, tasks, _TASKS_AHEAD * pool.size)
         finally:

@@ -20,20 +20,22 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-@pytest.mark.parametrize("has_memfd", [True, False])
-def test_children_and_grandchildren_of_a_fork_can_read(s3, folder, has_memfd):
+@pytest.mark.parametrize(
+    ("site", "has_memfd"), [("s3", True), ("s3", False), ("web", True)], indirect=["site"]
+)
+def test_children_and_grandchildren_of_a_fork_can_read(site, folder, has_memfd):
     write_records(folder / "a.tfrecord", 9)
     process = start(f"""
 import os, signal, warnings, prefetchd
 warnings.filterwarnings("ignore", ".*is multi-threaded")
 if not {has_memfd}:
     vars(os).pop("memfd_create", None)
-data = prefetchd.RandomAccess("{s3}/a.tfrecord", features={{"data": prefetchd.Payload()}})
+data = prefetchd.RandomAccess("{site}/a.tfrecord", features={{"data": prefetchd.Payload()}})
 records = list(prefetchd.read_records({str(folder)!r}))
 
 def check(depth):
     signal.alarm(60)
-    assert data[3]["data"] == records[3] and list(prefetchd.read_records("{s3}/a*")) == records
+    assert data[3]["data"] == records[3] and list(prefetchd.read_records("{site}/a*")) == records
     if depth:
         if (child := os.fork()) == 0:
             check(depth - 1)

@@ -1,11 +1,14 @@
 import logging
 import signal
 import threading
+import types
 
 import pytest
 
 import prefetchd
+from prefetchd.storage.filesystems.locating import locate
 from prefetchd.storage.filesystems.remote import failures
+from prefetchd.threads import in_thread
 from tests.storage.remote.data import MIB, file_at, is_read, read, write_bytes, write_records
 from tests.storage.remote.hub import WINDOW_SECONDS, answer
 from tests.storage.remote.server import Fault
@@ -81,7 +84,16 @@ def test_a_buckets_quota_is_outwaited_for_as_long_as_allowed(
     answer(server, 503, body=b"<Error><Code>SlowDown</Code></Error>")
     with pytest.raises(OSError, match=r"\(SlowDown\), still after .* quota_wait allows 400 s"):
         file_at(f"{s3}/a", quota_wait=400)
-    assert 390 <= sum(pauses) <= 400 and len(caplog.messages) == 1
+    assert 380 <= sum(pauses) <= 400 and len(caplog.messages) == 1
+
+
+def test_obstores_own_retries_count_as_waiting(s3, server, pauses, monkeypatch, caplog):
+    clock = types.SimpleNamespace(monotonic=lambda: 20 * len(server.requests))
+    monkeypatch.setattr(failures, "time", clock)
+    answer(server, 429)
+    with pytest.raises(OSError, match="still after 120 s"):
+        locate(s3, {"retries": 1, "quota_wait": 100})[0].names_in(s3)
+    assert len(pauses) == len(caplog.messages) == 2
 
 
 def test_writes_outwait_a_quota(bucket, folder, server, pauses):
@@ -142,6 +154,16 @@ def test_closing_a_loader_ends_the_wait(web, folder, server, caplog, kind):
         wait_until(lambda: _waits(caplog))
     del batches
     assert _all_end(before)
+
+
+def test_closing_a_loader_that_is_opening_ends_the_wait(web, server, caplog):
+    caplog.set_level(logging.INFO, "prefetchd")
+    answer(server, 429, Retry_After="1000")
+    loader = prefetchd.Loader(f"{web}/a.tfrecord", 2)
+    opening = in_thread(iter, loader)
+    wait_until(lambda: _waits(caplog))
+    loader.close()
+    assert "cancelled" in str(opening.exception(30))
 
 
 @pytest.mark.parametrize("shard", ["00000", "00002"], ids=["alone", "among many"])

@@ -101,6 +101,12 @@ def test_a_proxy(web, server, hub, monkeypatch, variable):
     assert sent == {(f"{web}/a?b=%2f", login)} and not server.requests
 
 
+def test_a_proxy_that_is_reached_by_https(web, secure, certificate):
+    answer(secure, 200, body=b"proxied")
+    assert file_at(f"{web}/a", proxy_url=secure.url, ca_bundle=certificate).read(0, 9) == b"proxied"
+    assert secure.requests[0].target == f"{web}/a"
+
+
 @pytest.mark.parametrize("exempt", ["127.0.0.1", "example.invalid, 127.0.0.0/8", "*"])
 def test_no_proxy(web, folder, hub, monkeypatch, exempt):
     write_bytes(folder / "a", 9)

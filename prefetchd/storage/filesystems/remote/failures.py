@@ -23,6 +23,8 @@ FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 10.0
 MOST_STALLS = 3
 # An address that has never answered is more likely mistyped than busy.
 _RETRIES_OF_A_STRANGER = 3
+# A longer wait gets a warning.
+_LONG_SECONDS = 0.8
 # How soon a pause ends once its loader has closed.
 _NOTICE_SECONDS = 0.05
 # Every request under way meets a quota at once, and one warning does for them all.
@@ -169,7 +171,7 @@ def retried(
                 raise failure.as_error(name, more) from None
             stop_if_cancelled(cancelled, name)
             pause = _backoff(failures)
-            level = logging.WARNING if pause > 0.8 or stalls else logging.INFO
+            level = logging.WARNING if pause > _LONG_SECONDS or stalls else logging.INFO
             logger.log(level, "%s: %s; trying again in %.1f s", printable(name), failure, pause)
         _pause(pause, name, cancelled)
 
@@ -178,7 +180,7 @@ def outwaited(
     request: Callable[[], T], name: str, settings: Settings, cancelled: threading.Event
 ) -> T:
     """Tries again for as long as a quota is spent. Time ends that, and no number of tries does."""
-    refusals, waited = 0, 0.0
+    refusals, waited, began = 0, 0.0, time.monotonic()
     while True:
         try:
             return request()
@@ -187,12 +189,14 @@ def outwaited(
                 raise
             refusals += 1
             pause = asked + _backoff(refusals)
+            waited = max(waited, time.monotonic() - began)  # obstore may have retried too
             if waited + pause > settings.quota_wait:
                 more = f", still after {waited:.0f} s" * (waited >= 1)
                 more += f", and wants a pause of {asked:.0f} s" * (asked >= 1)
                 more += f"; the storage option quota_wait allows {settings.quota_wait:g} s"
                 raise failure.as_error(name, more) from None
-            level = logging.WARNING if pause > 0.8 and _is_news(name, asked) else logging.INFO
+            is_long = waited + pause > _LONG_SECONDS
+            level = logging.WARNING if is_long and _is_news(name, asked) else logging.INFO
             text = "%s: %s; waiting for its quota, and trying again in %.1f s"
             logger.log(level, text, printable(name), failure, pause)
         _pause(pause, name, cancelled)

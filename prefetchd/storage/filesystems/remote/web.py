@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import hashlib
 import html.parser
+import itertools
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -120,7 +121,7 @@ class WebStore(RemoteStore):
         if not is_page or self.split(path)[1].lower().endswith((".html", ".htm")):
             return False
         # Some servers call whatever they do not know HTML.
-        start = next(reply.stream(min_chunk_size=16), b"")[:16]
+        start = bytes(itertools.islice(itertools.chain.from_iterable(reply.stream(1)), 16))
         return start.lstrip().startswith(b"<") and b"\0" not in start
 
     def _list(self, folder: str) -> Listing:

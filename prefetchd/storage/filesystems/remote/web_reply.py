@@ -41,7 +41,7 @@ class WebReply:
             self._chunks = iter([first_bytes(response, stop - start)])
 
     def stream(self, min_chunk_size: int) -> Iterator[bytes]:
-        """Only a short body is sure to come in one chunk."""
+        """The chunks come as they arrive, however small."""
         return self._chunks
 
 
