@@ -120,9 +120,14 @@ typedef struct {
 static void release_reader(reader *from) { free(from->memory.data); }
 #define READER(name) reader name __attribute__((cleanup(release_reader))) = {0}
 
+/* An empty value may come before the arena has any memory. */
+INLINE const uint8_t *held_at(const reader *from, size_t start) {
+    return from->memory.data ? from->memory.data + start : (const uint8_t *)"";
+}
+
 INLINE value value_of(const reader *from, const reading *read) {
     value given = read->given;
-    if (!given.data && given.form != FORM_NOTHING) given.data = from->memory.data + read->start;
+    if (!given.data && given.form != FORM_NOTHING) given.data = held_at(from, read->start);
     return given;
 }
 
@@ -649,7 +654,7 @@ PyObject *py_encode_rows(PyObject *self, PyObject *args) {
     for (size_t i = 0; i < count; i++) { /* the arena no longer moves */
         value *values = (value *)all.columns[i].rows;
         for (size_t row = 0; values && row < rows; row++)
-            if (!values[row].data) values[row].data = from.memory.data + all.memory[i].starts[row];
+            if (!values[row].data) values[row].data = held_at(&from, all.memory[i].starts[row]);
     }
     cursor out = {data.buf, (uint8_t *)data.buf + data.len};
     RELEASE_GIL_IF(data.len > BRIEF_BYTES);
