@@ -67,16 +67,22 @@ class Model:
 
     def step(self, inputs: Array, labels: Array) -> tuple[float, float]:
         """Returns the loss and the accuracy before the update."""
-        hidden = np.maximum(inputs @ self._first, 0)
-        scores = hidden @ self._second
+        hidden = np.maximum(_product(inputs, self._first), 0)
+        scores = _product(hidden, self._second)
         chances = np.exp(scores - scores.max(1, keepdims=True))
         chances /= chances.sum(1, keepdims=True)
         truth = np.eye(len(SHAPES))[labels]
         error = (chances - truth) * _LEARNING_RATE / len(labels)
-        self._first -= inputs.T @ (error @ self._second.T * (hidden > 0))
-        self._second -= hidden.T @ error
+        self._first -= _product(inputs.T, _product(error, self._second.T) * (hidden > 0))
+        self._second -= _product(hidden.T, error)
         loss = -np.log((chances * truth).sum(1)).mean()
         return float(loss), float((scores.argmax(1) == labels).mean())
+
+
+def _product(left: Array, right: Array) -> Array:
+    """Not `@`, whose BLAS threads spin, and make the demo crawl on a busy machine."""
+    product: Array = np.einsum("ij,jk->ik", left, right)
+    return product
 
 
 def shrink(batch: Batch, rng: np.random.Generator) -> Batch:

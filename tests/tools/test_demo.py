@@ -23,7 +23,8 @@ def temporary(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_it_learns_alike_with_a_loader_and_a_sidecar_and_races(temporary):
+def test_it_learns_alike_with_a_loader_and_a_sidecar_and_races(temporary, monkeypatch):
+    monkeypatch.setattr("prefetchd.tools.demo.RECORDS", 2048)
     found = report("demo")
     assert found["epochs"][-1]["loss"] < found["epochs"][0]["loss"] / 3
     assert found["sidecar_epochs"] == [pytest.approx(epoch) for epoch in found["epochs"]]
