@@ -1,14 +1,14 @@
 """A loader for Lightning's `Trainer`, from either `lightning` or `pytorch_lightning`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
 from ..pipeline.base_loader import BaseLoader
 from .torch import TorchDataset
-from .torch.seeking import seek, steps_of_one_epoch
+from .torch.seeking import FinishedSteps, next_step, seek, steps_of_one_epoch
 
 __all__ = ["LightningLoader"]
 
@@ -29,6 +29,7 @@ class LightningLoader(TorchDataset):
             raise TypeError(f"trainer must be Lightning's Trainer, not {trainer!r:.80}")
         super().__init__(loader, pin_memory=pin_memory)
         self._trainer = trainer
+        self._finished_steps = FinishedSteps()
 
     def __len__(self) -> int:
         return steps_of_one_epoch(self.loader)
@@ -40,15 +41,35 @@ class LightningLoader(TorchDataset):
         trainer, steps = self._trainer, len(self)
         if not trainer.training or not steps:
             seek(self, 0, 0)
-        elif (step := _batches_begun(trainer)) >= trainer.num_training_batches:
+        elif (step := _batch_progress(trainer).current.ready) >= trainer.num_training_batches:
             seek(self, trainer.current_epoch, step)
             return  # under max_steps, Lightning resumes an epoch that is over
         else:
             # Beside a longer loader, Lightning goes through this one several times an epoch.
             cycles = math.ceil(trainer.num_training_batches / steps)
             seek(self, trainer.current_epoch * cycles + step // steps, step % steps)
-        yield from super().__iter__()
+        batches = super().__iter__()
+        yield from self._finished_steps.follow(self.loader, batches, self._batches_processed)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._finished_steps.state_dict(self.loader, self._batches_processed())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Recounts Lightning's batches in this loader's, or it would end the epoch too soon."""
+        super().load_state_dict(state)
+        combined, progress = self._trainer.fit_loop._combined_loader, _batch_progress(self._trainer)
+        if not self.loader._progress.upcoming().history or combined is None:
+            return
+        if combined.flattened == [self]:  # several loaders could each need another count
+            [limit], counted = combined.limits, progress.current
+            is_over = progress.is_last_batch and counted.processed == counted.ready
+            step = limit if is_over else min(limit, next_step(self.loader))
+            counted.increment_by(step - counted.processed)
+            progress.is_last_batch = step == limit
+
+    def _batches_processed(self) -> int:
+        return int(_batch_progress(self._trainer).total.processed)
 
 
-def _batches_begun(trainer: Any) -> int:
-    return int(trainer.fit_loop.epoch_loop.batch_progress.current.ready)
+def _batch_progress(trainer: Any) -> Any:
+    return trainer.fit_loop.epoch_loop.batch_progress

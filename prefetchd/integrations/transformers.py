@@ -1,18 +1,21 @@
 """Hugging Face's `Trainer`, taking loaders as its data sets."""
 
+import math
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from accelerate.utils import recursively_apply
+from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_pt_utils import find_batch_size
 
 from ..pipeline.base_loader import BaseLoader
 from .accelerate import ActiveDataLoader
 from .torch import TorchDataset
-from .torch.seeking import seek, steps_of_one_epoch
+from .torch.seeking import FinishedSteps, next_step, seek, steps_of_one_epoch
 
 __all__ = ["Trainer"]
 
@@ -27,6 +30,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
     that of the arguments. Other data sets are read as usual. To combine it with a subclass, put it
     first: `class Mine(Trainer, Seq2SeqTrainer)`.
     """
+
+    _resumed_state: Any = None  # the checkpoint's TrainerState, if the data goes on from it
+    _resumed_place: tuple[int, int] | None = None  # an epoch, and the batches of it to skip
 
     def _get_dataloader(
         self, dataset: Any, *args: Any, is_training: bool = False, **options: Any
@@ -44,10 +50,44 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
             self._train_batch_size = batches.description.batch_size
         return batches
 
+    def _inner_training_loop(self, *args: Any, **options: Any) -> Any:
+        self._resumed_state = self._resumed_place = None
+        if (folder := options.get("resume_from_checkpoint")) and not self.args.ignore_data_skip:
+            path = str(Path(folder, TRAINER_STATE_NAME))
+            self._resumed_state = transformers.TrainerState.load_from_json(path)
+        return super()._inner_training_loop(*args, **options)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """Trainer works out its place and its end as if all updates had been of today's size."""
+        values = super().set_initial_training_values(args, dataloader)
+        saved = self._resumed_state and self._resumed_state.stateful_callbacks.get(_STATE_KEY)
+        if not saved or not isinstance(dataloader, _TrainingBatches):
+            return values
+        epochs, epoch_updates, *others, max_steps = values
+        epoch, step = dataloader.resume(saved)
+        accumulation = args.gradient_accumulation_steps
+        self._resumed_place = epoch, step - step % accumulation
+        updates_left = math.ceil((len(dataloader) - step) / accumulation)
+        surplus = self._resumed_state.global_step + updates_left - (epoch + 1) * epoch_updates
+        if args.max_steps > 0:
+            epochs = math.ceil((max_steps - surplus) / epoch_updates)
+        else:
+            max_steps += surplus
+        return epochs, epoch_updates, *others, max_steps
+
+    def _init_training_state(self, *args: Any, **options: Any) -> Any:
+        counted_place = super()._init_training_state(*args, **options)
+        return self._resumed_place or counted_place
+
+    def _load_callback_state(self) -> None:
+        self.state.stateful_callbacks.pop(_STATE_KEY, None)  # or it is reported as a lost callback
+        super()._load_callback_state()
+
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, _TrainingBatches):
             return super().get_resumed_dataloader(dataloader, num_batches)
-        dataloader.first_step = num_batches
+        if not self._resumed_place:  # the checkpoint is from other data
+            dataloader.first_step = num_batches
         return dataloader
 
     def num_examples(self, dataloader: Any) -> Any:
@@ -70,8 +110,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
         )
 
     def _save_checkpoint(self, *args: Any, **options: Any) -> None:
-        if isinstance(self.train_dataset, BaseLoader | TorchDataset):
-            self.state.stateful_callbacks[_STATE_KEY] = self.train_dataset.state_dict()
+        if isinstance(batches := self.callback_handler.train_dataloader, _TrainingBatches):
+            self.state.stateful_callbacks[_STATE_KEY] = batches.state_dict()
         super()._save_checkpoint(*args, **options)
 
 
@@ -106,21 +146,32 @@ class _Batches:
 
 
 class _TrainingBatches(_Batches):
-    first_step = 0
-    _epoch = 0
-    _has_begun = False
+    def __init__(self, data: TorchDataset, columns: list[str] | None, trainer: Trainer) -> None:
+        super().__init__(data, columns, trainer)
+        self.first_step = 0
+        self._epoch = 0
+        self._finished_steps = FinishedSteps()
+
+    def resume(self, state: Mapping[str, Any]) -> tuple[int, int]:
+        """The epoch and the step that come next."""
+        self._data.load_state_dict(state)  # it refuses other data, or another order
+        later_epochs, self.first_step = divmod(next_step(self._data.loader), self._steps)
+        return self._data.epoch + later_epochs, self.first_step
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._finished_steps.state_dict(self._data.loader, self._updates())
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
 
     def __iter__(self) -> Iterator[Any]:
-        trainer, step, self.first_step = self._trainer, self.first_step, 0
-        saved = trainer.state.stateful_callbacks.get(_STATE_KEY)
-        if saved and not trainer.args.ignore_data_skip and not self._has_begun:
-            self._data.load_state_dict(saved)  # it refuses other data, or another order
-        self._has_begun = True
+        step, self.first_step = self.first_step, 0
         seek(self._data, self._epoch, step)
-        return map(self._for_model, self._data)
+        batches = self._finished_steps.follow(self._data.loader, iter(self._data), self._updates)
+        return map(self._for_model, batches)
+
+    def _updates(self) -> int:
+        return int(self._trainer.state.global_step)
 
 
 class _EvaluationBatches(_Batches):

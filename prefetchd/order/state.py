@@ -57,13 +57,16 @@ class Description(NamedTuple):
     remainder: str
     records: int | None  # in an epoch, if that is known without a scan
 
+    @property
+    def batching(self) -> Batching:
+        return Batching(self.world_size, self.batch_size, self.remainder)
+
     def steps_left(self, point: ResumePoint) -> int | None:
         """In the point's epoch. Raises if the ranks could not stay in step."""
         if self.records is None:
             return None
-        batching = Batching(self.world_size, self.batch_size, self.remainder)
-        history, steps = point.split_history(batching)
-        return max(0, batching.steps(records_left(self.records, history)) - steps)
+        history, steps = point.split_history(self.batching)
+        return max(0, self.batching.steps(records_left(self.records, history)) - steps)
 
 
 def to_state(point: ResumePoint, description: Description) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from ..codec.specs import Features
 from ..errors import DataError
 from ..order.state import MAX_EPOCH, Description, ResumePoint, from_state, to_state
 from ..threads import abandon_when, in_thread
+from . import trainer_misuse
 from .delivery import Run
 from .explain import explain
 from .iteration import DeferredIteration, Iteration
@@ -59,6 +60,7 @@ class BaseLoader(ABC):
         self._opening = threading.Lock()
         self._process: int | None = None
         self._is_closed = False
+        self._fix_for_reading_ahead: str | None = None
 
     @abstractmethod
     def _open(self) -> OpenPipeline:
@@ -93,6 +95,8 @@ class BaseLoader(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that describes what was delivered, the same on every rank."""
+        if self._fix_for_reading_ahead and self._progress.point.history:
+            trainer_misuse.check_state_read_ahead(self._fix_for_reading_ahead)
         return to_state(self._progress.point, self._opened().description)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -196,6 +200,7 @@ class BaseLoader(ABC):
         self._check_open()
         pipeline = self._opened()
         self._ranks.confirm()
+        self._check_trainer(pipeline.description)
         self._stop_run()
         point = self._progress.begin(self._ends_its_epoch)
         run = pipeline.start(point)
@@ -207,6 +212,13 @@ class BaseLoader(ABC):
         iteration = Iteration(run, self._progress, self.skipped, self._end_epoch(point), check)
         _when_collected(iteration, run.stop)
         return iteration
+
+    def _check_trainer(self, description: Description) -> None:
+        start, epochs = self._progress.upcoming(), description.epochs
+        trainer_misuse.check_lightning(
+            start, epochs, bool(description.shuffle), description.batching
+        )
+        self._fix_for_reading_ahead = trainer_misuse.fix_for_reading_ahead(epochs)
 
     def _end_epoch(self, start: ResumePoint) -> int | None:
         """The epoch that a `for` from `start` ends before, if that is known."""

@@ -7,7 +7,7 @@ import torch
 
 from ...pipeline.base_loader import BaseLoader
 from ...pipeline.loader import Loader
-from . import misuse
+from ...pipeline.trainer_misuse import check_accelerate
 from .tensors import DeviceRun, TensorRun, can_pin, converter_for
 from .worker_run import WorkerRun
 from .workers import WorkerStarts
@@ -38,7 +38,6 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
         self._pin_memory = pin_memory
         self._device = None if device is None else torch.device(device)
         self._starts = WorkerStarts(loader) if isinstance(loader, Loader) else None
-        self._fix_for_reading_ahead: str | None = None
         # Only in a worker: its latest `for`, and the state loaded for its next.
         self._worker_run: WorkerRun | None = None
         self._worker_state: Mapping[str, Any] | None = None
@@ -56,9 +55,6 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
         self._catch_up()
         self.loader._check_open()
         as_tensors = converter_for(self.loader.features)
-        description, start = self.loader._opened().description, self.loader._progress.upcoming()
-        misuse.check_lightning(start, description.epochs, bool(description.shuffle))
-        self._fix_for_reading_ahead = misuse.fix_for_reading_ahead(description.epochs)
         if moves:
             iteration = self.loader._begin(lambda run: DeviceRun(run, as_tensors, self._device))
         else:
@@ -78,7 +74,7 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
 
     def set_epoch(self, epoch: int) -> None:
         """Starts the next `for` at `epoch`, in DataLoader's workers too."""
-        misuse.check_accelerate(self.loader, epoch, self.epoch)
+        check_accelerate(lambda: self.loader._opened().description, epoch, self.epoch)
         self._catch_up()
         self.loader.set_epoch(epoch)
         if self._starts:
@@ -97,8 +93,6 @@ class TorchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, type
                 "use num_workers=0, as the loader has threads of its own, or the state_dict() of "
                 "torchdata's StatefulDataLoader"
             )
-        if self._fix_for_reading_ahead and self.loader._progress.point.history:
-            misuse.check_state_read_ahead(self._fix_for_reading_ahead)
         return self.loader.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

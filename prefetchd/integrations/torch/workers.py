@@ -15,7 +15,7 @@ import torch
 from ...order.state import ResumePoint, checked_resume_point
 from ...pipeline.loader import Loader
 from ...pipeline.options import Options
-from .misuse import check_lightning
+from ...pipeline.trainer_misuse import check_lightning
 from .worker_run import WorkerRun
 
 _JSON_BYTES = 64 << 10

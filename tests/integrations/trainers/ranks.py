@@ -125,6 +125,12 @@ def assert_each_record_once_in_new_orders(seen):
     assert len(set(orders)) == EPOCHS and seen == own_batches()
 
 
+def assert_each_record_once(*epochs):
+    """Each is this rank's batches of one epoch."""
+    for batches in epochs:
+        assert sorted(sum(sum(from_both(batches), []), [])) == list(range(RECORDS))
+
+
 def assert_resumes(resumed, whole, batches_before):
     assert resumed.seen == whole.seen[batches_before:], (resumed.seen, whole.seen, batches_before)
     assert resumed.weights() == whole.weights()

@@ -64,8 +64,8 @@ def check_a_client():
 
 def check_another_batch_size():
     rest = train(training(3), resume="whole/batch=10", epochs=2)
-    epoch = sum(sum(ranks.from_both(whole().seen[6:10] + rest.seen), []), [])
-    assert sorted(epoch) == list(range(ranks.RECORDS)) and rest.updated_after == [3]
+    ranks.assert_each_record_once(whole().seen[6:10] + rest.seen)
+    assert rest.updated_after == [3]
 
 
 def check_which_batch_is_the_last():

@@ -6,6 +6,7 @@ import pickle
 import lightning
 import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import default_convert
 
 from prefetchd.integrations.lightning import LightningLoader
 from prefetchd.integrations.torch import TorchDataset
@@ -62,9 +63,8 @@ def fit(train_data, save=None, resume=None, **options):
         enable_progress_bar=False,
         enable_model_summary=False,
         enable_checkpointing=bool(save),
-        callbacks=callbacks if save else None,
         accumulate_grad_batches=ranks.ACCUMULATION,
-        **{"max_epochs": EPOCHS} | options,
+        **{"max_epochs": EPOCHS, "callbacks": callbacks if save else None} | options,
     )
     module = Module(train_data)
     trainer.fit(module, ckpt_path=resume and f"{resume}.ckpt")
@@ -113,21 +113,33 @@ def check_fewer_batches_an_epoch():
 
 
 def check_a_shorter_loader_beside_a_longer():
-    def both(trainer):
-        return [LightningLoader(training(size), trainer) for size in (2, 4)]
+    def both(trainer, sizes=(2, 4)):
+        return [LightningLoader(training(size), trainer) for size in sizes]
 
     cycled = fit(both, save="cycled", max_epochs=2)
     assert cycled.seen[1::2] == ranks.own_batches(4)
     assert_resumes(fit(both, resume="cycled/step=5", max_epochs=2), cycled, 2 * (12 + 8))
+    with pytest.warns(UserWarning, match="skip or repeat"):
+        fit(functools.partial(both, sizes=(2, 5)), resume="cycled/step=5", max_epochs=2)
 
 
 def check_another_batch_size():
-    smaller = fit(adapted(batch_size=2), resume="whole/step=3", max_epochs=2)
-    assert sorted(sum(sum(ranks.from_both(whole().seen[6:10] + smaller.seen), []), [])) == list(
-        range(ranks.RECORDS)
-    )
-    with pytest.warns(UserWarning, match="skip or repeat"):
-        fit(adapted(batch_size=5), resume="whole/step=3", max_epochs=2)
+    for size, steps_left in ((2, 4), (5, 2), (20, 1)):
+        rest = fit(adapted(batch_size=size), save=f"size={size}", resume="whole/step=3").seen
+        ranks.assert_each_record_once(whole().seen[6:10] + rest[:steps_left], rest[steps_left:])
+    ranks.assert_each_record_once(fit(adapted(batch_size=2), resume="whole/step=4").seen)
+    ranks.assert_each_record_once(fit(adapted(), resume="size=2/step=4").seen)
+
+
+def check_a_checkpoint_inside_a_step():
+    class Saver(lightning.Callback):
+        def on_train_batch_start(self, trainer, module, batch, index):
+            if len(module.model.seen) == 10:
+                trainer.save_checkpoint("inside.ckpt")
+
+    fit(adapted(), callbacks=[Saver()], max_epochs=2)
+    rest = fit(adapted(batch_size=5), resume="inside", max_epochs=2)
+    ranks.assert_each_record_once(whole().seen[6:10] + rest.seen)
 
 
 def check_refusals():
@@ -145,9 +157,13 @@ def check_that_it_can_be_sent_to_a_spawned_rank():
     assert data._trainer is trainer and len(data) == STEPS
 
 
-def check_a_plain_dataset():
+def check_with_no_adapter():
     def plain(trainer, **options):
         return TorchDataset(training(**options))
+
+    def bare(trainer, **options):
+        next(iter(training(**options)))  # a look at the data, which deserves no warning
+        return training(transform=lambda batch, rng: default_convert(batch), **options)
 
     assert_resumes(fit(plain, save="plain"), whole(), 0)
     assert_resumes(fit(plain, resume="plain/step=3"), whole(), 10)
@@ -158,8 +174,13 @@ def check_a_plain_dataset():
     ):
         with pytest.warns(UserWarning, match=f"{message}.*LightningLoader"):
             assert fit(plain, **options).weights() != whole().weights()
+    assert_resumes(fit(bare, resume="plain/step=3"), whole(), 10)
+    with pytest.warns(UserWarning, match="earlier orders would repeat.*LightningLoader"):
+        fit(bare, resume="plain/epoch=1")
+    with pytest.warns(UserWarning, match="may end this epoch early.*LightningLoader"):
+        fit(functools.partial(bare, batch_size=5), resume="plain/step=3", max_epochs=2)
     with pytest.warns(UserWarning, match="reads ahead.*LightningLoader"):
-        fit(functools.partial(plain, epochs=None), save="endless", max_steps=1)
+        fit(functools.partial(bare, epochs=None), save="endless", max_steps=1)
 
 
 def check_the_guide():

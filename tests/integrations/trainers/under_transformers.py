@@ -70,8 +70,27 @@ def check_other_data_at_a_resume():
         train(training(seed=1), "steps/checkpoint-3")
     other = train(training(seed=1), "steps/checkpoint-4", ignore_data_skip=True)
     assert other.seen == [batch["id"].tolist() for batch in training(seed=1, epochs=3)][12:]
-    with pytest.warns(UserWarning, match="skip or repeat"):
-        train(training(2), "steps/checkpoint-3")
+
+
+def check_another_batch_size_and_accumulation():
+    for size, accumulation, steps_left in ((2, 3, 4), (20, 1, 1)):
+        rest = train(training(size), "steps/checkpoint-3", gradient_accumulation_steps=accumulation)
+        first, second = rest.seen[:steps_left], rest.seen[steps_left:]
+        ranks.assert_each_record_once(whole().seen[6:10] + first, second)
+    shorter = train(training(2), "steps/checkpoint-4", gradient_accumulation_steps=1, max_steps=6)
+    assert shorter.seen == [batch["id"].tolist() for batch in training(2, epochs=3)][24:26]
+
+
+def check_a_checkpoint_inside_an_update():
+    class Saver(transformers.TrainerCallback):  # as `enable_jit_checkpoint` does on SIGTERM
+        def on_pre_optimizer_step(self, args, state, control, **_):
+            if state.global_step == 3:
+                trainer._save_checkpoint(trainer.model, trial=None)
+
+    trainer = trainer_for(training(), output_dir="inside")
+    trainer.add_callback(Saver())
+    trainer.train()
+    assert_resumes(train(training(), "inside/checkpoint-3"), whole(), 10)
 
 
 class Masking(Model):

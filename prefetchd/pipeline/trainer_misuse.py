@@ -1,4 +1,4 @@
-"""Notices a trainer that would lose or repeat a plain `TorchDataset`'s records.
+"""Notices a trainer that would lose or repeat the records of a loader with no adapter.
 
 Trainers tell a data set nothing of themselves, so they are found on the call stack. None is
 imported, and one whose functions have been renamed is not noticed.
@@ -6,11 +6,12 @@ imported, and one whose functions have been renamed is not noticed.
 
 import inspect
 import warnings
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ...order.state import ResumePoint
-from ...pipeline.base_loader import BaseLoader
+from ..order.batching import Batching
+from ..order.state import Description, ResumePoint
 
 _FOR_ACCELERATE = (
     "use prefetchd.integrations.accelerate.AccelerateLoader(loader, accelerator) in place of "
@@ -20,7 +21,7 @@ _FOR_LIGHTNING = "use prefetchd.integrations.lightning.LightningLoader(loader, t
 _FOR_TRANSFORMERS = "give the loader to prefetchd.integrations.transformers.Trainer"
 
 
-def check_accelerate(loader: BaseLoader, epoch: int, own_epoch: int) -> None:
+def check_accelerate(description: Callable[[], Description], epoch: int, own_epoch: int) -> None:
     """In `set_epoch`, which a prepared DataLoader calls in the main process before each `for`."""
     if (prepared := _prepared_dataloader()) is None:
         return
@@ -29,23 +30,25 @@ def check_accelerate(loader: BaseLoader, epoch: int, own_epoch: int) -> None:
         is not None
     )
     fix = _FOR_TRANSFORMERS if is_in_trainer else _FOR_ACCELERATE
-    description = loader._opened().description
+    world_size = description().world_size
     sharer = getattr(prepared, "state", prepared.dataset)  # a dispatcher's, or a shard's
-    if 1 < description.world_size == getattr(sharer, "num_processes", 1):
+    if 1 < world_size == getattr(sharer, "num_processes", 1):
         raise ValueError(
-            f"this loader reads one rank's share of {description.world_size}, and Accelerate "
+            f"this loader reads one rank's share of {world_size}, and Accelerate "
             f"would share that out again and lose the other ranks' records; {fix}"
         )
     if is_in_trainer and prepared.batch_size > 1:
         _warn(f"Trainer collates {prepared.batch_size} of the loader's batches into one; {fix}")
-    elif epoch < own_epoch and description.shuffle:
+    elif epoch < own_epoch and description().shuffle:
         _warn(
             f"Accelerate counts epochs itself, and takes the loader back from epoch {own_epoch} "
             f"to the order of epoch {epoch}; {fix}"
         )
 
 
-def check_lightning(start: ResumePoint, epochs: int | None, is_shuffled: bool) -> None:
+def check_lightning(
+    start: ResumePoint, epochs: int | None, is_shuffled: bool, batching: Batching | None = None
+) -> None:
     """At the start of a `for`."""
     if epochs is None or (fit_loop := _lightning_fit_loop()) is None:
         return
@@ -56,6 +59,11 @@ def check_lightning(start: ResumePoint, epochs: int | None, is_shuffled: bool) -
             _warn(
                 "Lightning resumes from an epoch's last batch by starting the next epoch, which "
                 f"would get no batch from this loader; {_FOR_LIGHTNING}"
+            )
+        elif batching and start.history[-1].batching != batching:
+            _warn(
+                "the checkpoint was saved with another world size, batch size or remainder, and "
+                f"Lightning's count of batches may end this epoch early; {_FOR_LIGHTNING}"
             )
     elif own_epoch < epoch and is_shuffled:
         _warn(
@@ -88,9 +96,9 @@ def _prepared_dataloader() -> Any:
 
 
 def _lightning_fit_loop() -> Any:
-    """None too in Lightning's trial of `iter`, which comes before it loads a state."""
-    is_trial = _frame_of(".data_connector", "_check_dataloader_iterable")
-    return None if is_trial else _caller(".loops.fit_loop", "_FitLoop.setup_data")
+    """None too in `train_dataloader()` and in Lightning's trial of `iter`, which train nothing."""
+    is_early = _frame_of(".data_connector", "_request_dataloader", "_check_dataloader_iterable")
+    return None if is_early else _caller(".loops.fit_loop", "_FitLoop.setup_data")
 
 
 def _caller(module_ending: str, *methods: str) -> Any:
