@@ -8,7 +8,7 @@ import pytest
 import prefetchd
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -17,13 +17,13 @@ PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
         ("README.md", False),
         ("docs/features.md", False),
         ("docs/episodes.md", False),
-        ("docs/guarantees.md", False),
+        ("docs/reference/guarantees.md", False),
         ("docs/packing.md", False),
-        ("docs/reference.md", False),
+        ("docs/reference/loader.md", False),
         ("docs/subsets.md", False),
         ("docs/transforms.md", False),
         pytest.param("docs/packing.md", True, marks=pytest.mark.peers),
-        pytest.param("docs/reference.md", True, marks=pytest.mark.peers),
+        pytest.param("docs/reference/loader.md", True, marks=pytest.mark.peers),
     ],
 )
 def test_the_examples_hold(page, with_torch, tmp_path, monkeypatch):
@@ -51,6 +51,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_guarantees_name_real_tests():
-    named = re.findall(r"`([\w/]+\.py)`", (PROJECT / "docs/guarantees.md").read_text())
+    named = re.findall(r"`([\w/]+\.py)`", (PROJECT / "docs/reference/guarantees.md").read_text())
     folders = PROJECT, PROJECT / "tests/pipeline"
     assert named and all(any((folder / name).exists() for folder in folders) for name in named)

@@ -1,4 +1,4 @@
-"""The messages on the sidecar's socket, as docs/protocol.md sets them out. No I/O."""
+"""The messages on the sidecar's socket, as docs/contributing/protocol.md sets them out. No I/O."""
 
 import builtins
 import json
