@@ -1,4 +1,7 @@
-"""The index format: a Writer's metadata and the cache's entries. `docs/contributing/formats.md` defines it."""
+"""The index format: a Writer's metadata and the cache's entries.
+
+`docs/contributing/formats.md` defines it.
+"""
 
 import json
 import mmap

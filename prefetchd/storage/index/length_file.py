@@ -1,4 +1,7 @@
-"""The cache's entries for lengths, and for values derived from them. See `docs/contributing/formats.md`."""
+"""The cache's entries for lengths, and for values derived from them.
+
+See `docs/contributing/formats.md`.
+"""
 
 import json
 from collections.abc import Iterator
