@@ -17,8 +17,8 @@ from prefetchd.storage.tfrecord.metadata_names import metadata_names, own_metada
 from prefetchd.storage.tfrecord.publish import Target
 from prefetchd.threads import in_thread
 from tests.pictures import write_pets
-from tests.storage import kills
-from tests.storage.kills import AGAIN, NAME, NEW, OLD, contents, visible, write_layout
+from tests.storage.tfrecord import kills
+from tests.storage.tfrecord.kills import AGAIN, NAME, NEW, OLD, contents, visible, write_layout
 from tests.support import failing, framed, write, write_file
 
 MATRIX = [{"m": np.ones((2, 3), np.uint8)}]

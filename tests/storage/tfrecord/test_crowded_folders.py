@@ -8,8 +8,8 @@ import pytest
 from prefetchd import read_records
 from prefetchd.storage.filesystems.local import LocalStore
 from prefetchd.storage.tfrecord import recent_listings
-from tests.storage import kills
-from tests.storage.kills import AGAIN, NEW, OLD, contents, visible, write_layout
+from tests.storage.tfrecord import kills
+from tests.storage.tfrecord.kills import AGAIN, NEW, OLD, contents, visible, write_layout
 from tests.support import write, write_file
 
 SHARD = "t-00000-of-00001.tfrecord"
