@@ -132,6 +132,8 @@ class Recipe:
             return column, cut(values, steps)
         if column.kind != encoding.OBJECTS and not self.below(4):
             column = column._replace(missing=np.frombuffer(self.take(rows), "u1") % 3 == 0)
+            # As `Column` asks, what stands in for a missing value could itself be stored.
+            array[np.repeat(column.missing, 1 if offsets is None else np.diff(offsets))] = 1
             values = [None if gone else v for gone, v in zip(column.missing, values, strict=True)]
         return column, values
 

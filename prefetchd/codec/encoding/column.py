@@ -20,6 +20,7 @@ class Column(NamedTuple):
     and FLOAT it is an array of numbers, of any dtype and strides. Under BYTES it is an array too,
     which is stored as one string: its bytes as `raw_dtype`, if that is given. Under OBJECTS it is
     anything that `write` takes; in a feature list without `steps`, that is a whole row's steps.
+    A `missing` row's place in `values` is checked like any other, so it needs a harmless filler.
     """
 
     name: StoredName

@@ -101,7 +101,7 @@ def _from_pandas(name: StoredName, array: Any, offsets: Array | None) -> Column:
 
 
 class _PandasValues:
-    """Converts a slice at a time. What it gives for a missing value means nothing."""
+    """Converts a slice at a time. For a missing number it gives 0 or NaN."""
 
     def __init__(self, array: Any, dtype: np.dtype[Any]) -> None:
         self._array = array
