@@ -1,41 +1,12 @@
-"""The code on the general pages runs, and every page's links and tests exist."""
+"""Every page's links lead somewhere. `tests/docs/` runs the pages' examples."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-import prefetchd
-
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
-
-
-@pytest.mark.parametrize(
-    ("page", "with_torch"),
-    [
-        ("README.md", False),
-        ("docs/features.md", False),
-        ("docs/episodes.md", False),
-        ("docs/reference/guarantees.md", False),
-        ("docs/packing.md", False),
-        ("docs/reference/loader.md", False),
-        ("docs/subsets.md", False),
-        ("docs/transforms.md", False),
-        pytest.param("docs/packing.md", True, marks=pytest.mark.peers),
-        pytest.param("docs/reference/loader.md", True, marks=pytest.mark.peers),
-    ],
-)
-def test_the_examples_hold(page, with_torch, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with prefetchd.Writer("data/train.tfrecord", shard_bytes="20kB") as writer:
-        for number in range(1000):
-            writer.write({"id": number, "tokens": [7] * (1 + number % 30)})
-    variables = {}
-    for code in re.findall(r"^```python\n(.*?)^```", (PROJECT / page).read_text(), re.M | re.S):
-        if with_torch or "import torch" not in code:
-            exec(compile(code, page, "exec"), variables)
-    assert "batch" in variables
 
 
 def anchors(page):

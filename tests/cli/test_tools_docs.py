@@ -1,6 +1,6 @@
 from prefetchd import pack
+from tests.docs.runner import run_page
 from tests.pictures import write_pets
-from tests.test_image_docs import run_page
 
 
 def test_the_page_about_the_tools_runs(tmp_path, monkeypatch):

@@ -13,9 +13,9 @@ from prefetchd import DataError, EncodedImage, Fixed, Key, Loader, Padded, Raw, 
 from prefetchd.tools.common.progress import ProgressCounter
 from prefetchd.tools.common.tasks import TaskRunner, advance
 from tests.commands import files_in, spawn
+from tests.docs.runner import run_page
 from tests.pictures import encoded, noise, write_pets
 from tests.support import flipped, framed, numbered, offsets_of, write, write_file
-from tests.test_image_docs import run_page
 from tests.varying import FEATURES, assert_is_row, write_varying
 
 pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("ray")]

@@ -7,9 +7,9 @@ import pytest
 from prefetchd import TFDS, Loader, verify
 from prefetchd.sidecar import config
 from tests.commands import report, run, strict_json
+from tests.docs.runner import run_page
 from tests.pictures import encoded, noise
 from tests.support import ints, numbered, strings, write_file
-from tests.test_image_docs import run_page
 from tests.tfds import (
     PETS,
     edit_split,
