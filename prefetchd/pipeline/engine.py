@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import aiofiles.os
 import uvloop
 
-from ..threads import ThreadPool, abandon_when
+from ..threads import IS_FREE_THREADED, ThreadPool, abandon_when
 from .stats import Stopwatch
 
 T = TypeVar("T")
@@ -27,6 +27,11 @@ _BLOCKED, _BUSY = 0.4, 0.6
 
 _timed_in_thread = aiofiles.os.wrap(Stopwatch.timed)
 _running: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    """With no GIL, uvloop crashes if a thread calls on a loop that is closing."""
+    return asyncio.SelectorEventLoop() if IS_FREE_THREADED else uvloop.new_event_loop()
 
 
 class Engine:
@@ -42,7 +47,7 @@ class Engine:
         self._least_threads = threads
         self._clocks: list[int] = []  # of each worker's CPU time
         self._is_under_review = False
-        self._loop = uvloop.new_event_loop()
+        self._loop = new_loop()
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="prefetchd-loop", daemon=True)
         self._thread.start()

@@ -13,12 +13,11 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
-import uvloop
-
 from ... import __version__
 from ...arguments import nearest
 from ...errors import DataError, SidecarError, printable
 from ...order.state import checked_resume_point
+from ...pipeline.engine import new_loop
 from ...pipeline.options import Options
 from ...pipeline.ranks import checked_ranks
 from ...threads import in_thread
@@ -42,7 +41,8 @@ _CLOSING_SECONDS = 1.0
 def serve(config: Config, on_ready: Callable[[], None] = lambda: None) -> None:
     """Serves until SIGTERM or SIGINT. It must be called on the main thread."""
     gc.freeze()  # so that a collection takes no time over the modules
-    uvloop.run(Server(config, on_ready).run())
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(Server(config, on_ready).run())
 
 
 class _Subscription(NamedTuple):
