@@ -3,7 +3,7 @@
 
 #include "bytes.h"
 
-/* Twins of the functions in `pipeline/randomness.py`, which define them. */
+/* Twins of the functions in `order/permutations.py`, which define them. */
 void shuffle_refs(record_ref *refs, size_t count, uint64_t key);
 void permute_positions(int64_t *positions, size_t count, uint64_t total, uint64_t side,
                        uint64_t key);

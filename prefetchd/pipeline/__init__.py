@@ -1,4 +1,7 @@
-"""The pipeline: filename queue, producers, record queue, consumers, hand-off, compute loop.
+"""The pipeline, and the `Loader` that a user holds.
 
-`stages.py` connects those stages for one `for`, and is the place to start reading.
+    filename queue -> producers -> record queue -> consumers -> hand-off   ->   for, async for
+    `stages/`                                                                   `compute_loop/`
+
+`stages/wiring.py` connects the stages for one `for`, and is the place to start reading.
 """

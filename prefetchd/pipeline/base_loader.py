@@ -17,10 +17,10 @@ from ..errors import DataError
 from ..order.state import MAX_EPOCH, Description, ResumePoint, from_state, to_state
 from ..threads import abandon_when, in_thread
 from . import trainer_misuse
-from .delivery import Run
+from .compute_loop.delivery import Run
+from .compute_loop.iteration import DeferredIteration, Iteration
+from .compute_loop.progress import Progress
 from .explain import explain
-from .iteration import DeferredIteration, Iteration
-from .progress import Progress
 from .ranks import RankChoice
 
 _runs: "weakref.WeakSet[Run]" = weakref.WeakSet()

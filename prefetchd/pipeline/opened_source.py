@@ -18,8 +18,8 @@ from ..storage.sources.in_memory import InMemory
 from ..storage.sources.inference import Renaming, settle_features
 from ..storage.sources.mix import Mix, Source
 from ..storage.sources.opening import SourceOpener
+from .budget.survey import Survey
 from .options import Options
-from .survey import Survey
 
 logger = logging.getLogger("prefetchd")
 

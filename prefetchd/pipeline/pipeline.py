@@ -11,16 +11,16 @@ from ..codec.specs import Features
 from ..ipc import shared_memory
 from ..order.state import Description, ResumePoint
 from ..storage.tfrecord.reader import ReadOptions
-from .demand import estimate_demand
+from .budget.demand import estimate_demand
+from .budget.memory import MemoryBudget
+from .budget.schedule import schedule_for
+from .compute_loop.run import PipelineRun
 from .engine import Engine
-from .jobs import Stride
-from .memory import MemoryBudget
 from .opened_source import OpenedSource
 from .options import Options
-from .run import PipelineRun
-from .schedule import schedule_for
-from .shuffle_check import ShuffleCheck
-from .stages import Resources
+from .stages.jobs import Stride
+from .stages.shuffle_check import ShuffleCheck
+from .stages.wiring import Resources
 from .stats import Stats
 from .transform.transformer import Finish, Transformer
 

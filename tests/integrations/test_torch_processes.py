@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from tests.pipeline.helpers import loader, shards
-from tests.pipeline.transforms import as_tensors, augment, draw_one
+from tests.pipeline.transform.transforms import as_tensors, augment, draw_one
 
 pytestmark = pytest.mark.peers
 

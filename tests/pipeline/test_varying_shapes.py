@@ -12,7 +12,7 @@ from prefetchd import FeatureList, Files, Fixed, Loader, RandomAccess, Raw, Seri
 from prefetchd.codec import tensors
 from prefetchd.codec.arrays import batch_bytes
 from prefetchd.codec.decoder import Decoder
-from prefetchd.pipeline.survey import Survey
+from prefetchd.pipeline.budget.survey import Survey
 from tests.support import decode, example, field, floats, ints, open_files, strings, write_file
 from tests.varying import FEATURES, assert_is_row, rows_in, write_varying
 

@@ -12,7 +12,7 @@ import torch
 
 from ...codec.arrays import holds_arrays, is_bfloat16
 from ...codec.specs import STORED, EncodedMask, FeatureList, Features, Spec, Window, is_fixed
-from ...pipeline.delivery import Delivery, Run
+from ...pipeline.compute_loop.delivery import Delivery, Run
 
 Converter = Callable[[Any], Any]
 
@@ -75,7 +75,7 @@ def _has_torch_type(array: Any) -> bool:
 class TensorRun(Run):
     """Another run's batches, converted one at a time as they are asked for.
 
-    `delivery.py` says why a batch moves on in plain statements, after all the calls.
+    `compute_loop/delivery.py` says why a batch moves on in plain statements, after all the calls.
     """
 
     def __init__(self, inner: Run, as_tensors: Converter, pins: bool) -> None:

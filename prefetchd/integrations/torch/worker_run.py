@@ -8,9 +8,9 @@ from typing import Any
 
 from ...arguments import whole_number
 from ...order.state import ResumePoint, from_state, to_state
-from ...pipeline.jobs import Stride
 from ...pipeline.options import Options
 from ...pipeline.pipeline import Pipeline
+from ...pipeline.stages.jobs import Stride
 from .tensors import converter_for
 
 logger = logging.getLogger("prefetchd")

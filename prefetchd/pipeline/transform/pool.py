@@ -13,8 +13,8 @@ import numpy as np
 from ...codec.arrays import Allocator, Array, Batch
 from ...ipc.channel import Channel, packed
 from ...ipc.ring import CompactRing
-from ..handoff import Handoff
-from ..schedule import BATCHES_A_PROCESS
+from ..budget.schedule import BATCHES_A_PROCESS
+from ..stages.handoff import Handoff
 from ..stats import ProcessTotals
 from .calling import Transform
 from .messages import Reply, Request, ring_refusal

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ...codec.arrays import Allocator, Batch
+from ..budget.schedule import Schedule
 from ..engine import Engine
-from ..handoff import Handoff
 from ..options import Options
-from ..schedule import Schedule
+from ..stages.handoff import Handoff
 from ..stats import Stats, Stopwatch
 from .calling import call_transform
 

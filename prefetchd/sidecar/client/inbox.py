@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from ...order.batching import StepsTaken
 from ...order.state import ResumePoint
-from ...pipeline.delivery import Delivery, deliveries_of
+from ...pipeline.compute_loop.delivery import Delivery, deliveries_of
 from ...pipeline.stats import ComputeLoop
 from .. import protocol
 from ..protocol import Ack, Message

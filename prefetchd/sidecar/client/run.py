@@ -5,7 +5,7 @@ import time
 import warnings
 
 from ...order.state import ResumePoint
-from ...pipeline.delivery import Delivery, Run
+from ...pipeline.compute_loop.delivery import Delivery, Run
 from .. import protocol
 from ..protocol import Message, Seek, Start, Stop
 from .inbox import Inbox

@@ -12,7 +12,7 @@ from ...codec.arrays import Batch
 from ...ipc import shared_memory
 from ...ipc.ring import Ring
 from ...order.state import ResumePoint
-from ...pipeline.delivery import Delivery, Run
+from ...pipeline.compute_loop.delivery import Delivery, Run
 from ...pipeline.explain import explain, slow_stage
 from ...pipeline.options import Options
 from ...pipeline.pipeline import Pipeline

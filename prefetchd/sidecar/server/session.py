@@ -4,7 +4,7 @@ import secrets
 from typing import Any, NamedTuple
 
 from ...ipc.ring import Ring, Segment
-from ...pipeline.delivery import Delivery
+from ...pipeline.compute_loop.delivery import Delivery
 from .. import protocol
 from ..column_bytes import Schema, dtype_name
 from ..protocol import Ack, Message, ProtocolError

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import NamedTuple
 
 from ...order.state import ResumePoint
-from ...pipeline.delivery import Run
+from ...pipeline.compute_loop.delivery import Run
 from ...pipeline.options import Options
 from ..protocol import Message, error_to_dict
 from .counters import StreamCounters

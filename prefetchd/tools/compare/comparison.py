@@ -5,10 +5,10 @@ import dataclasses
 from typing import NamedTuple
 
 from ...codec.specs import Features
+from ...pipeline.budget.schedule import BATCHES_A_PROCESS
 from ...pipeline.explain import explain
 from ...pipeline.options import STRATEGIES, Options
 from ...pipeline.pipeline import Pipeline
-from ...pipeline.schedule import BATCHES_A_PROCESS
 from ..common.progress import ProgressCallback, ProgressCounter
 from .slow_storage import SlowStorage
 from .trial import Measurement, Trial, batches_of, endless, measure_in_new_process

@@ -13,7 +13,7 @@ import pytest
 import prefetchd
 from prefetchd.pipeline import opened_source
 from prefetchd.storage.filesystems.remote import clients
-from tests.pipeline.advice_trial import Case, advice
+from tests.pipeline.budget.advice_trial import Case, advice
 from tests.storage.remote.data import MIB, is_read, write_records
 from tests.storage.remote.server import Fault
 

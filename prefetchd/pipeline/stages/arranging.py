@@ -12,15 +12,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import numpy as np
 
-from ..codec.arrays import Array
-from ..codec.records import Backlog, Records, woven
-from ..order.bookmarks import Bookmarks
-from ..order.buckets import BucketWindows
-from ..order.epoch import Epoch, Segment
-from ..order.mix import MixOrder
-from ..order.passes import SpanPass
-from ..order.shuffle import ShuffleWindows, quotas
-from .memory import BUCKETS, MemoryBudget
+from ...codec.arrays import Array
+from ...codec.records import Backlog, Records, woven
+from ...order.bookmarks import Bookmarks
+from ...order.buckets import BucketWindows
+from ...order.epoch import Epoch, Segment
+from ...order.mix import MixOrder
+from ...order.passes import SpanPass
+from ...order.shuffle import ShuffleWindows, quotas
+from ..budget.memory import BUCKETS, MemoryBudget
 from .record_queue import Lane, QueuedPass, RecordQueue
 
 Chunks = AsyncIterator[Records]

@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..codec.records import Records
-from ..order.epoch import Epoch
-from ..order.state import ResumePoint
+from ...codec.records import Records
+from ...order.epoch import Epoch
+from ...order.state import ResumePoint
+from ..budget.memory import MemoryBudget
+from ..stats import Stats
 from .arranging import Arranger, Intake
 from .handoff import Handoff, Ticket
-from .memory import MemoryBudget
-from .stats import Stats
 
 
 class Job(NamedTuple):

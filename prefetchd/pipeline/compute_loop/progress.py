@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..order.state import ResumePoint
+from ...order.state import ResumePoint
 
 
 class _Standing(NamedTuple):

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..order.epoch import Epoch
-from ..order.mix import Draws
-from ..order.passes import NumberedPass, Pass, SpanPass
-from ..order.spans import Span
-from .memory import MemoryBudget
+from ...order.epoch import Epoch
+from ...order.mix import Draws
+from ...order.passes import NumberedPass, Pass, SpanPass
+from ...order.spans import Span
+from ..budget.memory import MemoryBudget
 
 
 class NumberedSpan(NamedTuple):

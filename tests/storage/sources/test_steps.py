@@ -24,7 +24,7 @@ from prefetchd import (
 )
 from prefetchd.codec.episodes import locating
 from prefetchd.order.spans import Span
-from prefetchd.pipeline import memory
+from prefetchd.pipeline.budget import memory
 from prefetchd.storage.sources.opening import open_source
 from prefetchd.storage.tfrecord.reader import ReadOptions
 from tests import tfds

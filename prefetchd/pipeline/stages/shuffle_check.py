@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..codec import sortedness
-from ..codec.arrays import Batch
-from ..codec.decoder import Decoded
-from ..codec.specs import Features, Fixed, Raw, Spec
-from .options import Options
+from ...codec import sortedness
+from ...codec.arrays import Batch
+from ...codec.decoder import Decoded
+from ...codec.specs import Features, Fixed, Raw, Spec
+from ..options import Options
 
 logger = logging.getLogger("prefetchd")
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
-from ..errors import DataError
+from ...errors import DataError
 from .delivery import Delivery, Run
 from .progress import Progress
 

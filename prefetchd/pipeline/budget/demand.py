@@ -7,19 +7,19 @@ import sys
 
 import numpy as np
 
-from ..codec.arrays import Array, batch_bytes
-from ..codec.decoder import Decoder
-from ..codec.records import RECORD_OVERHEAD
-from ..errors import DataError
-from ..order.buckets import LARGEST_WINDOW_BATCHES
-from ..order.plan import Plan
-from ..order.spans import Span
-from ..storage.sources.base import RecordSource
-from ..storage.tfrecord.reader import ReadOptions
+from ...codec.arrays import Array, batch_bytes
+from ...codec.decoder import Decoder
+from ...codec.records import RECORD_OVERHEAD
+from ...errors import DataError
+from ...order.buckets import LARGEST_WINDOW_BATCHES
+from ...order.plan import Plan
+from ...order.spans import Span
+from ...storage.sources.base import RecordSource
+from ...storage.tfrecord.reader import ReadOptions
+from ..opened_source import OpenedSource
+from ..options import Options
 from . import bounds
 from .memory import BUCKETS, Demand
-from .opened_source import OpenedSource
-from .options import Options
 from .survey import Survey
 
 # A shuffled run outgrows its survey once in this many at most. An endless one counts as so long.

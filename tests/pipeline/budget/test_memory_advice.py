@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from prefetchd import EncodedImage, Files, Fixed, Loader, Padded, Ragged, Slices
-from prefetchd.pipeline import opened_source, survey
+from prefetchd.pipeline import opened_source
+from prefetchd.pipeline.budget import survey
 from tests.pictures import encoded
-from tests.pipeline.advice_trial import Case, advice, make_case
+from tests.pipeline.budget.advice_trial import Case, advice, make_case
 from tests.pipeline.helpers import flat, ids_of, loader
 from tests.support import on_path, write
 

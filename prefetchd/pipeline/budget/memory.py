@@ -6,9 +6,9 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from ..codec.sizes import format_bytes
-from ..machine import local_ranks, usable_memory_bytes
-from ..storage.sources.base import ReadCosts
+from ...codec.sizes import format_bytes
+from ...machine import local_ranks, usable_memory_bytes
+from ...storage.sources.base import ReadCosts
 from .schedule import BATCHES_A_PROCESS, Schedule
 
 DEFAULT_BYTES = 256_000_000

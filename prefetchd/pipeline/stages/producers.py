@@ -4,18 +4,18 @@ import asyncio
 import dataclasses
 from collections.abc import Sequence
 
-from ..codec.records import NO_RECORDS, Records
-from ..order.bookmarks import Bookmark
-from ..order.passes import SpanPass
-from ..order.spans import Span
-from ..storage.sources.base import BlockReader, RecordSource
-from ..storage.tfrecord.reader import ReadOptions
-from .engine import Engine
+from ...codec.records import NO_RECORDS, Records
+from ...order.bookmarks import Bookmark
+from ...order.passes import SpanPass
+from ...order.spans import Span
+from ...storage.sources.base import BlockReader, RecordSource
+from ...storage.tfrecord.reader import ReadOptions
+from ..budget.memory import MemoryBudget
+from ..engine import Engine
+from ..stats import Stats
 from .filename_queue import FilenameQueue, LaneSpans, NumberedSpan
-from .memory import MemoryBudget
 from .numbered_reader import NumberedReader
 from .record_queue import Lane, RecordQueue, SpanBuffer
-from .stats import Stats
 
 
 class Producers:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..machine import cores_of_this_rank
-from .opened_source import OpenedSource
-from .options import Options
+from ...machine import cores_of_this_rank
+from ..opened_source import OpenedSource
+from ..options import Options
 
 # A second one is always waiting, so that the process never waits for the trainer's GIL.
 BATCHES_A_PROCESS = 2

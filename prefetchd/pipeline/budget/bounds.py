@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..codec.arrays import Array
+from ...codec.arrays import Array
 
 
 def heaviest(weights: Array, count: int) -> float:

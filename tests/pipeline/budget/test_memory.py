@@ -13,7 +13,7 @@ import pytest
 import prefetchd
 from prefetchd import Fixed, Loader, Raw
 from prefetchd.codec import arrays
-from prefetchd.pipeline import memory
+from prefetchd.pipeline.budget import memory
 from tests.pipeline.helpers import IDS, TOKENS, eventually, flat, ids_of, loader, run_script, shards
 
 BYTES = {**IDS, "data": Fixed("bytes")}

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..codec.arrays import Array
-from ..codec.records import NO_RECORDS, Records, woven
-from ..errors import DataError
-from ..order.mix import Draws
-from ..storage.sources.base import RecordSource
-from ..storage.tfrecord.reader import ReadOptions
+from ...codec.arrays import Array
+from ...codec.records import NO_RECORDS, Records, woven
+from ...errors import DataError
+from ...order.mix import Draws
+from ...storage.sources.base import RecordSource
+from ...storage.tfrecord.reader import ReadOptions
+from ..budget.memory import MemoryBudget
 from .filename_queue import NumberedSpan
-from .memory import MemoryBudget
 
 
 class NumberedReader:

@@ -1,6 +1,6 @@
 """Seeded cases that start with too little `memory`, and follow the refusal's advice once.
 
-`python -m tests.pipeline.advice_trial CASES MEGABYTES` also measures each run's peak, on Linux.
+`python -m tests.pipeline.budget.advice_trial CASES MEGABYTES` also measures peaks, on Linux.
 """
 
 import pickle
@@ -132,7 +132,7 @@ def measure(case, megabytes, folder):
         import pickle, re, sys, isal.isal_zlib, PIL.JpegImagePlugin
         from prefetchd.codec.images import jpeg
         jpeg.simplejpeg()
-        from tests.pipeline.advice_trial import Case, advice
+        from tests.pipeline.budget.advice_trial import Case, advice
         from prefetchd.codec import example
         def status(name):
             return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024

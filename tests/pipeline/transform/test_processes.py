@@ -25,13 +25,13 @@ from tests.pipeline.helpers import (
     pipeline_threads,
     shards,
 )
-from tests.pipeline.transforms import Refusal, Switch, augment
+from tests.pipeline.transform.transforms import Refusal, Switch, augment
 from tests.sidecar.harness import linux_only, resources
 from tests.support import comparable, flipped
 
 # Large enough to be decoded into shared memory.
 WIDE = {**IDS, "tokens": Padded("int64", 1000)}
-PROJECT = str(Path(__file__).resolve().parents[2])
+PROJECT = str(Path(__file__).resolve().parents[3])
 
 
 @pytest.fixture(scope="module")
@@ -357,7 +357,7 @@ def test_a_script_goes_on_through_a_fork_and_a_signal_until_ctrl_c(tmp_path, pat
 @pytest.mark.slow
 def test_a_kill_of_the_trainer_ends_a_process_that_holds_its_gil(tmp_path, paths):
     code = """
-        from tests.pipeline.transforms import Switch
+        from tests.pipeline.transform.transforms import Switch
         switch = Switch("stick")
         switch.marker = os.path.join(sys.path[0], "stuck")
         stream = iter(prefetchd.Loader(sys.argv[1], 8, transform=switch, processes=1))

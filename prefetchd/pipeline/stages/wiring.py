@@ -10,26 +10,26 @@ import itertools
 from collections.abc import Awaitable, Coroutine
 from typing import Any
 
-from ..codec.arrays import Allocator, Array
-from ..codec.records import Records
-from ..order.plan import Plan
-from ..order.state import ResumePoint
-from ..storage.tfrecord.reader import ReadOptions
+from ...codec.arrays import Allocator, Array
+from ...codec.records import Records
+from ...order.plan import Plan
+from ...order.state import ResumePoint
+from ...storage.tfrecord.reader import ReadOptions
+from ..budget.memory import MemoryBudget
+from ..budget.schedule import Schedule
+from ..engine import Engine
+from ..opened_source import OpenedSource
+from ..options import Options
+from ..stats import Stats
+from ..transform.transformer import Transformer
 from .arranging import Arranger
 from .consumers import Consumers
-from .engine import Engine
 from .filename_queue import FilenameQueue
 from .handoff import END, Handoff, Outcome
 from .jobs import Job, JobCutter, Stride
-from .memory import MemoryBudget
-from .opened_source import OpenedSource
-from .options import Options
 from .producers import Producers
 from .record_queue import RecordQueue
-from .schedule import Schedule
 from .shuffle_check import ShuffleCheck
-from .stats import Stats
-from .transform.transformer import Transformer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

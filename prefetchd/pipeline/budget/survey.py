@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..codec.arrays import Array, BufferPool
-from ..codec.columns.base import Column, Sizes
-from ..codec.columns.cells import CellFinder
-from ..codec.columns.sizes import sizes_of_cells, sizes_of_outline
-from ..codec.example import StoredName
-from ..codec.framing import FRAME_BYTES
-from ..codec.outline import Outline, outline
-from ..codec.records import RECORD_OVERHEAD, SIZE, Records
-from ..errors import DataError
-from ..order.spans import Span
-from ..storage.sources.base import RecordSource
-from ..storage.tfrecord.reader import ReadOptions, is_skimmed
+from ...codec.arrays import Array, BufferPool
+from ...codec.columns.base import Column, Sizes
+from ...codec.columns.cells import CellFinder
+from ...codec.columns.sizes import sizes_of_cells, sizes_of_outline
+from ...codec.example import StoredName
+from ...codec.framing import FRAME_BYTES
+from ...codec.outline import Outline, outline
+from ...codec.records import RECORD_OVERHEAD, SIZE, Records
+from ...errors import DataError
+from ...order.spans import Span
+from ...storage.sources.base import RecordSource
+from ...storage.tfrecord.reader import ReadOptions, is_skimmed
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 256 << 10, 2 << 20
 _MOST_KEPT_RECORDS, _STRETCH_RECORDS = 1 << 17, 512

@@ -11,9 +11,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import DataError
-from ..order.state import ResumePoint
-from .stats import ComputeLoop
+from ...errors import DataError
+from ...order.state import ResumePoint
+from ..stats import ComputeLoop
 
 
 class Delivery(NamedTuple):

@@ -5,19 +5,19 @@ import functools
 import traceback
 from collections.abc import Iterator
 
-from ..codec.arrays import Allocator, batch_bytes
-from ..codec.hashing import derive
-from ..order.frozen import IMAGES, TRANSFORM
-from .delivery import Delivery, deliveries_of, one_for_each_record
-from .engine import Engine
+from ...codec.arrays import Allocator, batch_bytes
+from ...codec.hashing import derive
+from ...order.frozen import IMAGES, TRANSFORM
+from ..budget.memory import MemoryBudget
+from ..compute_loop.delivery import Delivery, deliveries_of, one_for_each_record
+from ..engine import Engine
+from ..opened_source import OpenedSource
+from ..options import Options
+from ..stats import Stats
+from ..transform.transformer import Transformer
 from .handoff import Handoff, Outcome
 from .jobs import Job
-from .memory import MemoryBudget
-from .opened_source import OpenedSource
-from .options import Options
 from .shuffle_check import ShuffleCheck
-from .stats import Stats
-from .transform.transformer import Transformer
 
 
 class Consumers:

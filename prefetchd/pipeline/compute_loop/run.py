@@ -3,12 +3,12 @@
 import threading
 from typing import NamedTuple
 
-from ..order.state import ResumePoint
+from ...order.state import ResumePoint
+from ..budget.memory import MemoryBudget
+from ..stages.handoff import END, Outcome
+from ..stages.jobs import Stride
+from ..stages.wiring import Resources, Stages
 from .delivery import Delivery, RecordName, Run, one_for_each_record
-from .handoff import END, Outcome
-from .jobs import Stride
-from .memory import MemoryBudget
-from .stages import Resources, Stages
 
 
 class _Skips(NamedTuple):

@@ -10,10 +10,10 @@ import itertools
 import sys
 from typing import NamedTuple
 
-from ..codec.records import NO_RECORDS, Records
-from ..order.bookmarks import Bookmark
-from ..order.passes import Pass, SpanPass
-from .memory import MemoryBudget
+from ...codec.records import NO_RECORDS, Records
+from ...order.bookmarks import Bookmark
+from ...order.passes import Pass, SpanPass
+from ..budget.memory import MemoryBudget
 
 # What a read's records cost besides their bytes, so that tiny files are bounded too.
 _READ_OVERHEAD_BYTES = 1024

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .delivery import Delivery
-from .engine import Engine
-from .memory import MemoryBudget
-from .stats import Stats
+from ..budget.memory import MemoryBudget
+from ..compute_loop.delivery import Delivery
+from ..engine import Engine
+from ..stats import Stats
 
 
 class Outcome(NamedTuple):

@@ -1,0 +1,1 @@
+"""How many threads and bytes each stage gets. It never changes a batch."""
