@@ -115,8 +115,7 @@ class IndexCache:
             if seen.stamp == file.stamp:
                 return seen
             if seen.may_be_of(file) and seen.samples == sightings.digest_of_samples(file, False):
-                # This spares others the reads, and one chmod must not excuse a later write.
-                self._note(file, seen._replace(stamp=file.stamp))
+                self._note(file, seen._replace(stamp=file.stamp))  # to spare others the reads
                 return seen
         except (BadIndex, DataError, OSError):
             pass

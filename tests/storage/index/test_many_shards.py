@@ -78,7 +78,7 @@ def test_a_harmed_index_costs_a_scan_and_no_record(
 ):
     monkeypatch.setattr(extents, "_MOST_KEPT_BYTES", kept_bytes)
     dataset, expected = open_files(folder), list(read_records(folder))
-    cached = Path(os.environ["PREFETCHD_CACHE_DIR"]).glob("*/*.prefetchd")
+    cached = Path(os.environ["PREFETCHD_CACHE_DIR"]).glob("index-v1/*.prefetchd")
     index = next(folder.glob("*.prefetchd"), None) or next(cached)
     if harm == "flip":
         index.write_bytes(flipped(index.read_bytes(), index.stat().st_size - 16))
