@@ -16,10 +16,7 @@ from prefetchd.codec.summary import Summary
 
 NAN = float("nan")
 
-
-@pytest.fixture(autouse=True, params=["native", "portable"])
-def _each_path(request, monkeypatch):
-    monkeypatch.setenv("PREFETCHD_NATIVE", str(int(request.param == "native")))
+pytestmark = pytest.mark.usefixtures("path_kind")
 
 
 def as_batch(*batches):
@@ -56,6 +53,10 @@ def test_protobuf_reads_integers_of_every_size():
         (pd.array([7, None], "UInt8"), [7, None]),
         (pd.array([True, None], "boolean"), [True, None]),
         (pd.array([1.5, None], "Float64"), [1.5, None]),
+        # What lies under a mask, or in an unused category, need not fit.
+        (pd.arrays.FloatingArray(np.array([1e300, 1.5]), np.array([True, False])), [None, 1.5]),
+        (pd.arrays.IntegerArray(np.array([2**63, 1], "u8"), np.array([True, False])), [None, 1]),
+        (pd.Categorical.from_codes([-1, 1], np.array([2**63, 1, 2**63 + 1], "u8")), [None, 1]),
         (pd.array([None, "é"], "string[python]"), [None, "é"]),
         (pd.Series([None, "a"]), [None, "a"]),
         (pd.Series([NAN, pd.NA, pd.NaT, None, b"a"], dtype=object), [None] * 4 + [b"a"]),
