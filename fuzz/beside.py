@@ -6,6 +6,7 @@ import shutil
 
 from prefetchd import DataError
 from prefetchd.codec.decoder import Decoder
+from prefetchd.codec.specs import step_of
 from prefetchd.storage.tfrecord.reader import ShardSpan
 from tests.support import environment, numbered, open_files, picked, read_span, write_file
 
@@ -42,7 +43,7 @@ def check_beside(target, name, content):
 
 
 def _check_usable(features):
-    shapes = (getattr(getattr(spec, "spec", spec), "shape", ()) for spec in features.values())
+    shapes = (getattr(step_of(spec), "shape", ()) for spec in features.values())
     if any(math.prod(n for n in shape or () if isinstance(n, int)) > 1 << 20 for shape in shapes):
         return  # allowed, but its default would take gigabytes
     try:

@@ -5,10 +5,10 @@ import struct
 import zlib
 
 from prefetchd import FeatureList, Fixed, Ragged, Raw, SerializedTensor
+from prefetchd.codec.example import BYTES, FLOAT, INT
 from prefetchd.codec.tensors import usual_prefix
 from tests.support import varint
 
-BYTES, FLOAT, INT = 1, 2, 3
 _ODD_SIZES = [-1, 0, 2**31, 2**62, -(2**63)]
 
 

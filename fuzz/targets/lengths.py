@@ -5,9 +5,7 @@ An input is a whole entry, or else a header and a table, which are given the rig
 
 import contextlib
 import functools
-import struct
 
-import crc32c
 import numpy as np
 
 from prefetchd import DataError
@@ -15,9 +13,9 @@ from prefetchd.storage.sources.lengths import open_lengths
 from prefetchd.storage.sources.opening import SourceOpener
 from tests.support import environment, example, ints, write_file
 
+from ..forging import forged, recipe_for
 from ..scratch import put, scratch
 
-_CRC_PLACE = b'"of the table"'
 _SIZES = [3, 0, -1, 200, 1]
 
 
@@ -26,15 +24,12 @@ def seeds(rng):
     yield from (entry for entry in entries.values() if not entry.startswith(b"PFDINDEX"))
     [entry] = [entry for entry in entries.values() if entry.startswith(b"PFDLENGS")]
     header, table = entry[24 : -4 * len(_SIZES)], entry[-4 * len(_SIZES) :]
-    yield header.replace(b"%d" % crc32c.crc32c(table), _CRC_PLACE) + b"\n" + table
+    yield recipe_for(header, table)
 
 
 def check(data):
     if is_forged := not data.startswith(b"PFD"):
-        header, _, table = data.partition(b"\n")
-        header = header.replace(_CRC_PLACE, b"%d" % crc32c.crc32c(table))
-        preamble = struct.pack("<8sIII4x", b"PFDLENGS", 1, len(header), crc32c.crc32c(header))
-        data = preamble + header + table
+        data = forged(b"PFDLENGS", data)
     magic = b"PFDDERIV" if data.startswith(b"PFDD") else b"PFDLENGS"
     for path, entry in _sound_entries().items():
         put(path, data if entry.startswith(magic) else entry)

@@ -6,6 +6,7 @@ import math
 from prefetchd import TFDS, DataError, RandomAccess
 from prefetchd.codec import spec_dicts
 from prefetchd.codec.columns.names import with_distinct_names
+from prefetchd.codec.specs import step_of
 from prefetchd.storage.sources.opening import open_source
 from tests.support import environment, ints, strings
 from tests.tfds import (
@@ -65,6 +66,6 @@ def check(data):
 
 
 def _values(spec):
-    step = getattr(spec, "spec", spec)
+    step = step_of(spec)
     shape = getattr(step, "shape", None) or getattr(step, "size", None) or ()
     return math.prod(size or 1 for size in shape if isinstance(size, int))

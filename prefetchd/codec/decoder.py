@@ -14,14 +14,13 @@ from . import example
 from .arrays import Allocator, Array, Batch
 from .columns.base import MISSING, Column, Mapper, Rows, Unfit, filled
 from .columns.by_spec import column_for
-from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, cell_field
+from .columns.cells import CELL_WIDTH, NO_CELLS, CellFinder, Cells, NativeCells, native_field
 from .columns.names import check_names
 from .example import StoredName
 from .records import SIZE, Records
 from .specs import Features, as_source
 from .summary import widened
 
-_NO_CELLS = PortableCells([])
 _BOOL = np.dtype(bool)
 _PLAIN_AS_STEPS = (
     "without FeatureList, as it is a plain feature, or cut it into steps with a FeatureList "
@@ -83,7 +82,7 @@ class Decoder:
         if native.enabled() and readers:
             fields = [direct.field for direct in self._direct.values()]
             self._schema = native.ext.compile(
-                (*fields, *map(cell_field, self._cell_stored_names)), False
+                (*fields, *map(native_field, self._cell_stored_names)), False
             )
         # Whether records can go from the file to the batch without a stop in memory.
         self.is_direct = self._schema is not None and not others
@@ -208,7 +207,7 @@ class Decoder:
             try:
                 batch.update(
                     column.build(
-                        cells[column.stored_name] if column.stored_name else _NO_CELLS, rows
+                        cells[column.stored_name] if column.stored_name else NO_CELLS, rows
                     )
                 )
             except Unfit as unfit:

@@ -10,7 +10,7 @@ from .. import native
 from ..errors import DataError
 from .arrays import Allocator, Array, BufferPool
 from .columns.base import Column
-from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, cell_field
+from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, native_field
 from .decoder import Decoded, Decoder
 from .episodes.decoder import StepDecoder
 from .example import NOTHING, StoredName
@@ -118,7 +118,7 @@ class MixedDecoder(_SourceParts):
     def _schema_of(self, number: int) -> tuple[object, list[int]]:
         """It comes with the output that each of ours is copied from, since two may share one."""
         fields = [self._parts[number]._direct[name].field for name in self._direct]
-        wanted = [cell_field(self._names[number][name]) for name in self._cell_stored_names]
+        wanted = [native_field(self._names[number][name]) for name in self._cell_stored_names]
         places = {field: len(fields) + at for at, field in enumerate(dict.fromkeys(wanted))}
         schema = self._schema and native.ext.compile((*fields, *places), False)
         return schema, [*range(len(fields)), *(places[field] for field in wanted)]

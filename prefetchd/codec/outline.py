@@ -39,7 +39,7 @@ def outline(size: int, pieces: Iterable[memoryview]) -> dict[StoredName, Outline
     return _walk(_Wire(pieces), size, {1: _feature, 2: _steps})
 
 
-def slots_in(payload: memoryview) -> list[StoredName]:
+def stored_names_in(payload: memoryview) -> list[StoredName]:
     readers = dict.fromkeys((1, 2), lambda wire, end: Outline())
     return list(_walk(_Wire([payload]), len(payload), readers) or ())
 

@@ -73,7 +73,7 @@ class RowPacker:
                     present = parse_all(next(sound[row : row + 1].payloads())) or {}
                     cause = f"{MISSING}; {list_keys(name, present)}"
                 faults.setdefault(places.item(row), sound.error(row, cause, name.key))
-        locate = _locator(records, table[edges[:-1], RECORD])
+        locate = records[table[edges[:-1], RECORD]].locator()  # a row is known by its first record
         if faults:
             among_sound = np.full(len(records), PADDING)
             among_sound[places] = np.arange(len(places))
@@ -170,14 +170,3 @@ def _values(cell: Cells, kind: int) -> Array:
 
 def _zeros(count: int, kind: int) -> Array:
     return object_array([b""] * count) if kind == BYTES else np.zeros(count, DTYPE_OF_KIND[kind])
-
-
-def _locator(records: Records, firsts: Array) -> Callable[[int, int], Origin]:
-    """A row is known by its first record. This keeps none of the records' bytes alive."""
-    locators, refs = [block.locate for block in records.blocks], records.refs[firsts]
-
-    def locate(row: int, _: int) -> Origin:
-        block, start, _, block_row = refs[row].tolist()
-        return locators[int(block)](block_row, start)
-
-    return locate

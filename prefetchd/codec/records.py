@@ -154,6 +154,16 @@ class Records:
         block, start, _, block_row = self.refs[row].tolist()
         return self.blocks[int(block)].locate(block_row, start)
 
+    def locator(self) -> Callable[[int, int], Origin]:
+        """`locate` for a block with a row for each record. It keeps none of their bytes alive."""
+        locators, refs = [block.locate for block in self.blocks], self.refs
+
+        def locate(row: int, _: int) -> Origin:
+            block, start, _, block_row = refs[row].tolist()
+            return locators[int(block)](block_row, start)
+
+        return locate
+
     def error(self, row: int, cause: str, feature: str | None = None) -> DataError:
         return DataError(cause, *self.origin(row), feature)
 

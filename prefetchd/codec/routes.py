@@ -4,7 +4,7 @@ import sys
 
 from .. import native
 from ..threads import IS_FREE_THREADED
-from .specs import EncodedImage, EncodedMask, Features, Spec
+from .specs import EncodedImage, EncodedMask, Features, step_of
 
 # What is done, and how, both in words for people.
 Routes = dict[str, str]
@@ -23,11 +23,7 @@ def routes_in_use(with_jpeg: bool) -> Routes:
 
 
 def has_images(features: Features) -> bool:
-    return any(isinstance(_innermost(s), EncodedImage | EncodedMask) for s in features.values())
-
-
-def _innermost(spec: Spec) -> Spec:
-    return _innermost(spec.spec) if hasattr(spec, "spec") else spec
+    return any(isinstance(step_of(s), EncodedImage | EncodedMask) for s in features.values())
 
 
 def _is_native() -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..arguments import nearest
 from . import specs
-from .specs import Features, Spec
+from .specs import Features, Spec, step_of
 
 # A column's name, or that of a feature that a shape is read from, and what one source calls it.
 # `Boxes` may have four names.
@@ -23,7 +23,8 @@ def as_stored(features: Features, keys: Keys, source: int = 0) -> Features:
             raise ValueError(f"{what} name {name!r}, which is no column; {nearest(name, features)}")
         if isinstance(spec, specs.Key | specs.Payload):
             raise ValueError(f"{what} name {name!r}, but {spec!r} reads no feature")
-        needs_four = isinstance(spec, specs.Boxes) and not isinstance(spec.key, str)
+        step = spec and step_of(spec)
+        needs_four = isinstance(step, specs.Boxes) and not isinstance(step.key, str)
         if needs_four == isinstance(key, str):
             wanted = "four names, as its Boxes has" if needs_four else "one name"
             raise ValueError(f"{what} must give {name!r} {wanted}, not {key!r}")
@@ -39,12 +40,13 @@ def as_columns(features: Features, keys: Keys, source: int) -> Features:
     stored |= {name: name for name, spec in features.items() if spec.key is None}
     check_present(keys, stored, source)
     columns: dict[Any, Any] = {key: name for name, key in keys.items()}
+    new_names = {stored[str(key)]: name for name, key in keys.items()}
     found: Features = {}
     for own, spec in features.items():
-        if (like := getattr(spec, "like", None)) in columns:
-            spec = dataclasses.replace(spec, **{"like": columns[like]})
+        spec = _following(spec, new_names)
         if names := [name for name, key in keys.items() if stored[str(key)] == own]:
-            found |= dict.fromkeys(names, _renamed(spec, None, columns))
+            needs_key = isinstance(step_of(spec), specs.Boxes)
+            found |= {name: _renamed(spec, name if needs_key else None, columns) for name in names}
         elif own not in keys:
             found[own] = _renamed(spec, spec.key, columns)
     return found
@@ -68,15 +70,26 @@ def _keys_of(source: int) -> str:
 
 
 def _shape_keys(spec: Spec) -> tuple[str, ...]:
-    while isinstance(inner := getattr(spec, "spec", None), Spec):
-        spec = inner
-    return spec.shape_keys if isinstance(spec, specs.Raw) else ()
+    return step.shape_keys if isinstance(step := step_of(spec), specs.Raw) else ()
+
+
+def _following(spec: Spec, new_names: Mapping[str, str]) -> Spec:
+    """With the new name of the column that it is `like`."""
+    if isinstance(spec, specs.FeatureList | specs.Window):
+        return dataclasses.replace(spec, spec=_following(spec.spec, new_names))
+    if isinstance(spec, specs.EncodedMask | specs.Boxes) and spec.like is not None:
+        return dataclasses.replace(spec, like=new_names.get(spec.like, spec.like))
+    return spec
 
 
 def _renamed(spec: Spec, key: Any, shape_keys: Mapping[Any, Any]) -> Spec:
     changes = {} if key == spec.key else {"key": key}
-    if isinstance(inner := getattr(spec, "spec", None), Spec):
-        changes["spec"] = _renamed(inner, None if changes else inner.key, shape_keys)
+    step = step_of(spec)
+    if step is not spec and changes and isinstance(step, specs.Boxes):
+        # `Boxes` cannot be without a key, and the spec around it inherits that.
+        changes = {"key": None, "spec": _renamed(step, key, shape_keys)}
+    elif step is not spec:
+        changes["spec"] = _renamed(step, None if changes else step.key, shape_keys)
     elif isinstance(spec, specs.Raw) and isinstance(spec.shape, str):
         changes["shape"] = shape_keys.get(spec.shape, spec.shape)
     elif isinstance(spec, specs.Raw) and spec.shape_keys:

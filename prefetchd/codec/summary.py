@@ -8,13 +8,13 @@ import numpy as np
 
 from .. import native
 from . import example, framing
-from .columns.cells import CELL_WIDTH, Cells, NativeCells, cell_field
+from .columns.cells import CELL_WIDTH, Cells, NativeCells, native_field
 from .encoding import CheckedBatch, Encoded, assemble, encode_features
 from .encoding.familiar import packed_tally, special_objects, take_records
 from .example import ABSENT, BYTES, DTYPE_OF_KIND, STEPS, UNSET, Stored, StoredName
 from .records import SIZE, Records
 from .specs import MAX_FEATURES, FeatureList, Features, Fixed, Ragged
-from .tally import Tally as Tally
+from .tally import Tally
 
 _MOST_CELLS = 1 << 18
 
@@ -147,7 +147,7 @@ class Summary:
 
     def _add_natively(self, records: Records) -> list[int]:
         """Takes in the records that have only known keys. Returns the others' rows."""
-        schema = native.ext.compile(tuple(map(cell_field, self.tallies)), True)
+        schema = native.ext.compile(tuple(map(native_field, self.tallies)), True)
         tables = np.empty((len(self.tallies), len(records), CELL_WIDTH), np.int64)
         buffers = records.buffers()
         irregular = native.ext.parse(schema, buffers, records.refs, list(tables))

@@ -4,7 +4,18 @@ import pickle
 import numpy as np
 import pytest
 
-from prefetchd import FeatureList, Fixed, Key, Padded, Payload, Ragged, Raw, SerializedTensor
+from prefetchd import (
+    Boxes,
+    FeatureList,
+    Fixed,
+    Key,
+    Padded,
+    Payload,
+    Ragged,
+    Raw,
+    SerializedTensor,
+    Window,
+)
 from prefetchd.codec.spec_dicts import from_dict, to_dict
 from prefetchd.codec.specs import MAX_FEATURES, checked_features
 
@@ -82,3 +93,9 @@ def test_a_spec_survives_repr_pickle_and_json(spec):
 def test_bad_arguments(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+@pytest.mark.parametrize("around", [FeatureList, Window])
+def test_a_key_cannot_replace_the_four_of_boxes(around):
+    with pytest.raises(ValueError, match="name their four features"):
+        around(Boxes(list("abcd")), key="boxes")

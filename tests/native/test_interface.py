@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from prefetchd import Fixed, Ragged
-from prefetchd.codec.columns.cells import cell_field
+from prefetchd.codec.columns.cells import native_field
 from prefetchd.codec.example import INT, StoredName
 from prefetchd.native import ext
 from tests.support import decode, example, framed, in_block, ints, numbered
@@ -22,7 +22,7 @@ def table(*row):
 
 
 def parse(ref, out):
-    return ext.parse(ext.compile((cell_field(StoredName("a")),), False), [PAYLOAD], ref, [out])
+    return ext.parse(ext.compile((native_field(StoredName("a")),), False), [PAYLOAD], ref, [out])
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_advice_on_a_record_outside_its_files(ref):
 def test_calls_keep_no_references_or_memory():
     payloads, content = numbered(20), framed(*numbered(20))
     features = {"id": Fixed("int64"), "text": Ragged("bytes")}
-    records, schema = in_block(payloads), ext.compile((cell_field(StoredName("id")),), False)
+    records, schema = in_block(payloads), ext.compile((native_field(StoredName("id")),), False)
     block, out = records.blocks[0].data, np.empty((20, 5), np.int64)
 
     def work():

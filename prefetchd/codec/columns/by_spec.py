@@ -53,11 +53,9 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
         case specs.Text():
             return TextColumn(name, stored_name)
         case specs.FeatureList():
-            step = spec.spec if spec.key is None else dataclasses.replace(spec.spec, key=spec.key)
-            return ListColumn(name, spec, column_for(name, step, in_lists=True))
+            return ListColumn(name, spec, column_for(name, _keyed_step(spec), in_lists=True))
         case specs.Window():
-            step = dataclasses.replace(spec.spec, key=spec.key or spec.spec.key)
-            if isinstance(step, specs.Ragged):
+            if isinstance(step := _keyed_step(spec), specs.Ragged):
                 step = specs.Padded(step.dtype, wrap=step.wrap, key=step.key)
             return WindowColumn(name, spec, column_for(name, step))
         case specs.Key():
@@ -65,6 +63,10 @@ def column_for(name: str, spec: specs.Spec, in_lists: bool = False) -> Column:
         case specs.Payload():
             return PayloadColumn(name)
     raise TypeError(f"{spec!r} is not a spec that prefetchd knows")
+
+
+def _keyed_step(spec: specs.FeatureList | specs.Window) -> specs.Spec:
+    return spec.spec if spec.key is None else dataclasses.replace(spec.spec, key=spec.key)
 
 
 class KeyColumn(Column):

@@ -142,6 +142,9 @@ class PortableCells:
         return PortableCells([theirs if is_masked else ours for is_masked, theirs, ours in rows])
 
 
+NO_CELLS = PortableCells([])
+
+
 def _steps_of(cell: Stored, width: int) -> Iterable[Stored]:
     if cell.kind == STEPS:
         return cell.values
@@ -157,17 +160,18 @@ def _string_bytes(cell: Stored) -> int:
     return sum(map(len, cell.values)) if cell.kind == BYTES else 0
 
 
-def cell_field(stored_name: StoredName) -> NativeField:
-    return (
-        stored_name.key.encode("utf-8", "surrogatepass"),
-        stored_name.in_lists,
-        0,
-        0,
-        1,
-        False,
-        b"",
-        None,
-    )
+def native_field(
+    stored_name: StoredName,
+    kind: int = ABSENT,
+    count: int = 0,
+    item_bytes: int = 1,
+    is_signed: bool = False,
+    prefix: bytes = b"",
+    default: bytes | None = None,
+) -> NativeField:
+    """What the C parser is to make of a feature: a row of `kind`, or with none a cell."""
+    key = stored_name.key.encode("utf-8", "surrogatepass")
+    return key, stored_name.in_lists, kind, count, item_bytes, is_signed, prefix, default
 
 
 class CellFinder:
@@ -178,7 +182,7 @@ class CellFinder:
         self._with_lists = any(stored_name.in_lists for stored_name in stored_names)
         self._schema = None
         if native.enabled():
-            self._schema = native.ext.compile(tuple(map(cell_field, stored_names)), False)
+            self._schema = native.ext.compile(tuple(map(native_field, stored_names)), False)
 
     def find(self, records: Records) -> tuple[dict[StoredName, Cells], list[int]]:
         """Each name's cells, and the rows that are not Examples, whose cells are empty."""

@@ -6,7 +6,7 @@ from ..arrays import Batch
 from ..example import StoredName
 from ..specs import Features, Fixed, Ragged
 from .base import Column, Direct, Rows
-from .cells import Cells, cell_field
+from .cells import Cells, native_field
 from .values import FixedColumn
 
 # Each has its kind of field in `native/example.h`.
@@ -34,8 +34,7 @@ class SegmentColumn(Column):
         super().__init__(name, stored_name := StoredName(name))
         self._row_length = row_length
         self.row_bytes = row_length * _INT32.itemsize
-        layout = (SEGMENT_COLUMNS[name], row_length, _INT32.itemsize, True)
-        field = (*cell_field(stored_name)[:2], *layout, b"", None)
+        field = native_field(stored_name, SEGMENT_COLUMNS[name], row_length, _INT32.itemsize, True)
         self.direct = Direct(field, (row_length,), _INT32)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:

@@ -13,7 +13,7 @@ from ..sniffing import recognise
 from ..specs import Raw, SerializedTensor
 from ..specs.checks import numpy_dtype
 from .base import Column, Direct, Rows, check_one_string, for_each_row, refuse
-from .cells import Cells, cell_field
+from .cells import Cells, native_field
 from .typed_arrays import as_raw_bytes
 
 _LIKELY_DTYPES = {1: "uint8", 2: "float16", 4: "float32", 8: "float64"}
@@ -30,7 +30,7 @@ class RawColumn(Column):
         self.is_slow = self.expands = spec.compression is not None
         self.row_bytes = math.prod(spec.shape) * self._stored.itemsize
         if self._stored.isnative and self._stored.kind in "biufc" and not spec.compression:
-            field = (*cell_field(stored_name)[:2], BYTES, self.row_bytes, 1, False, b"", None)
+            field = native_field(stored_name, BYTES, self.row_bytes)
             self.direct = Direct(field, spec.shape, self._stored)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
@@ -108,15 +108,7 @@ class TensorColumn(Column):
             self.blanks[name] = b""
         else:
             self._prefix = tensors.usual_prefix(spec.dtype, spec.shape)
-            field = (
-                *cell_field(stored_name)[:2],
-                BYTES,
-                self.row_bytes,
-                1,
-                False,
-                self._prefix,
-                None,
-            )
+            field = native_field(stored_name, BYTES, self.row_bytes, prefix=self._prefix)
             self.direct = Direct(field, spec.shape, self._dtype)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:

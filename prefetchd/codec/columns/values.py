@@ -11,7 +11,7 @@ from ..arrays import Allocator, Array, Batch, object_array
 from ..example import BYTES, FLOAT, INT, StoredName
 from ..specs import Fixed, Padded, Ragged, fitted
 from .base import Column, Direct, Rows, Sizes, Weight, check_kinds, filled, refuse
-from .cells import Cells, cell_field
+from .cells import Cells, native_field
 from .typed_arrays import ExactCells, as_numbers
 
 INT64 = np.dtype(np.int64)
@@ -113,9 +113,8 @@ class FixedColumn(ValueColumn):
             default = None if self._default is None else _period(self._default, spec.shape)
             is_signed = self.dtype.kind == "i" or spec.wrap
             layout = (self.kind, self._count, self.dtype.itemsize, is_signed)
-            self.direct = Direct(
-                (*cell_field(stored_name)[:2], *layout, b"", default), spec.shape, self.dtype
-            )
+            field = native_field(stored_name, *layout, default=default)
+            self.direct = Direct(field, spec.shape, self.dtype)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
         cells, empty = self.checked(cells)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import specs, tensors
-from ..arrays import Array, object_array
+from ..arrays import Array, byte_view, object_array
 from ..example import BYTES, FLOAT, INT
 from ..images.encoding import as_bytes, in_file_order, png_of
 from ..inflating import MAX_EXPANDED_BYTES, PAST_THE_LIMIT
@@ -220,7 +220,7 @@ def _strings(cells: Array) -> Array:
 
 
 def _bytes_of(cells: Array) -> Array:
-    flat = np.ascontiguousarray(cells).reshape(-1).view(np.uint8)
+    flat = byte_view(np.ascontiguousarray(cells))
     return flat.reshape(len(cells), math.prod(cells.shape[1:]) * cells.itemsize)
 
 

@@ -8,7 +8,7 @@ from ...errors import DataError
 from ..arrays import Allocator, Array, Batch, object_array
 from ..columns.base import Column, Mapper, Rows, Unfit
 from ..columns.by_spec import PayloadColumn
-from ..columns.cells import CellFinder, Cells, PortableCells
+from ..columns.cells import NO_CELLS, CellFinder, Cells
 from ..columns.windows import WindowColumn
 from ..decoder import Decoded, Decoder
 from ..example import StoredName
@@ -17,7 +17,6 @@ from ..specs import Features
 from .blocks import StepBlock, StepRows
 from .locating import StepLocator
 
-_NO_CELLS = PortableCells([])
 _NEEDS_WINDOW = "it holds all {} steps of the episode; Window(spec) reads the row's own"
 
 
@@ -101,7 +100,7 @@ def _built(column: Column, found: StepRows, rows: Rows) -> Batch:
     if isinstance(column, PayloadColumn):
         return {column.name: object_array(found.of_episodes((column.name, 0)).strings())}
     cells = _cells_of(column, found)
-    own = cells[column.stored_name] if column.stored_name else _NO_CELLS
+    own = cells[column.stored_name] if column.stored_name else NO_CELLS
     try:
         return column.build(own, rows._replace(cells=cells))
     except Unfit as unfit:

@@ -1,6 +1,6 @@
 """Finds the steps of episodes, with one parse for each, and keeps what the wanted rows need."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ..columns.steps import StepTables
 from ..columns.windows import WindowColumn
 from ..decoder import list_keys
 from ..example import ABSENT, BYTES, Stored, StoredName
-from ..records import BLOCK, ROW, SIZE, START, Origin, Records
+from ..records import ROW, SIZE, Records
 from .blocks import ENTRY, Slot, StepBlock
 
 Found = Mapping[StoredName, Cells]
@@ -69,7 +69,8 @@ class StepLocator:
         lost = np.flatnonzero(~is_sound)
         causes = dict(zip(lost.tolist(), map(faults.__getitem__, episodes[lost]), strict=True))
         kept_cells = dict(zip(cells, copies, strict=True))
-        block = StepBlock(kept_cells, index, _origins(records, episodes), causes)
+        locate = records.locator()
+        block = StepBlock(kept_cells, index, lambda row, at: locate(episodes[row], at), causes)
         return Records([block], refs)
 
     def _fitting(
@@ -174,14 +175,3 @@ def _explained(record: Records, column: Column, cause: str) -> DataError:
         present = example.parse_all(next(record.payloads())) or {}
         cause += f"; {list_keys(column.stored_name, present, 'Window or FeatureList')}"
     return record.error(0, cause, column.stored_name.key)
-
-
-def _origins(records: Records, episodes: Array) -> Callable[[int, int], Origin]:
-    """It must not keep the records' bytes alive."""
-    locators, refs = [block.locate for block in records.blocks], records.refs
-
-    def locate(row: int, start: int) -> Origin:
-        ref = refs[episodes[row]].tolist()
-        return locators[int(ref[BLOCK])](ref[ROW], ref[START])
-
-    return locate

@@ -5,6 +5,7 @@ from .base import Features as Features
 from .base import Spec as Spec
 from .base import as_source as as_source
 from .base import checked_features as checked_features
+from .base import step_of as step_of
 from .checks import fitted as fitted
 from .checks import is_fixed as is_fixed
 from .images import MAX_IMAGE_PIXELS as MAX_IMAGE_PIXELS

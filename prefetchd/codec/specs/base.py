@@ -51,6 +51,11 @@ class Spec:
 Features = dict[str, Spec]
 
 
+def step_of(spec: Spec) -> Spec:
+    """The spec inside a `FeatureList` or a `Window`. Any other is its own."""
+    return getattr(spec, "spec", spec)
+
+
 def checked_features(features: object) -> Features:
     if not isinstance(features, Mapping):
         raise TypeError(f"features must map names to specs, not be a {type(features).__name__}")

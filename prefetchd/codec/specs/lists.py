@@ -42,9 +42,14 @@ class FeatureList(Spec):
             raise ValueError(f'start must be "first", "center" or "random", not {start!r}')
         if steps is None and (stride, start) != (1, "first"):
             raise ValueError("stride and start describe a clip, so they need steps=")
-        key = self.spec.key if self.key is None else self.key
-        if isinstance(self.spec, Boxes) and len(self.spec.stored_keys) > 1:
-            if self.key is not None:
-                raise ValueError("these Boxes name their four features, so leave out key")
-            key = None
+        key = key_around(self.spec, self.key)
         return {"key": key, "steps": steps, "stride": stride, "start": start}
+
+
+def key_around(step: Spec, key: str | None) -> str | None:
+    """For the spec that holds `step`: its own `key`, or else the step's, if that is one name."""
+    if not isinstance(step, Boxes) or len(step.stored_keys) == 1:
+        return step.key if key is None else key
+    if key is not None:
+        raise ValueError("these Boxes name their four features, so leave out key")
+    return None

@@ -14,6 +14,7 @@ from .checks import (
     checked_shape,
     checked_wrap,
     fitted,
+    is_fixed,
     means_bytes,
     numpy_dtype,
     value_dtype,
@@ -129,7 +130,7 @@ class Raw(Spec):
         if numpy_dtype(self.dtype).kind not in "biuf":
             raise ValueError(f'a default needs an integer or float dtype, or "bool", not {dtype}')
         values = fitted(self.default, dtype, "default")
-        varies = isinstance(shape, str) or not all(isinstance(axis, int) for axis in shape)
+        varies = not is_fixed(shape)
         if values.shape != ((0,) if varies else ()):
             wanted = "(), since the shape varies" if varies else "one number"
             raise ValueError(f"default must be {wanted}, not {self.default!r:.80}")

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, ClassVar
 
 from .base import Spec
-from .lists import FeatureList
+from .lists import FeatureList, key_around
 from .whole_records import Key, Payload
 
 _MOST_OFFSETS = 1 << 16
@@ -38,10 +38,8 @@ class Window(Spec):
             raise TypeError(f"Window needs the spec of one step, not {self.spec!r}")
         if self.allow_missing not in (True, False):
             raise TypeError(f"allow_missing must be True or False, not {self.allow_missing!r}")
-        # `Boxes` may have four keys, which stay with it.
-        is_inherited = self.key is None and isinstance(self.spec.key, str)
         return {
-            "key": self.spec.key if is_inherited else self.key,
+            "key": key_around(self.spec, self.key),
             "offsets": _checked_offsets(self.offsets),
             "allow_missing": bool(self.allow_missing),
         }

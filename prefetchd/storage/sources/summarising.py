@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from ...codec.example import StoredName
-from ...codec.outline import Outline, outline, slots_in
+from ...codec.outline import Outline, outline, stored_names_in
 from ...codec.records import NO_RECORDS, SIZE, Records
 from ...codec.specs import MAX_FEATURES
-from ...codec.summary import Summary, Tally
+from ...codec.summary import Summary
+from ...codec.tally import Tally
 from ..tfrecord.reader import is_skimmed
 
 # Protobuf takes up to 30 times a record's size, so a larger one is kept from it if possible.
@@ -38,7 +39,7 @@ class Summariser:
         tallies, expected = summary.tallies, list[StoredName]()
         large = records.refs[records.refs[:, SIZE] > _LARGEST_PARSED_BYTES]
         for _, start, size, _ in large.tolist():
-            for stored_name in slots_in(records.blocks[0].data[start : start + size]):
+            for stored_name in stored_names_in(records.blocks[0].data[start : start + size]):
                 if stored_name not in tallies and len(tallies) < MAX_FEATURES:
                     tallies[stored_name] = Tally()
                     expected.append(stored_name)

@@ -12,7 +12,8 @@ from ...codec.arrays import Array, Batch, object_array
 from ...codec.columns.cells import CellFinder, Cells
 from ...codec.example import ABSENT, BYTES, DTYPE_OF_KIND, FLOAT, INT, STEPS, StoredName
 from ...codec.records import Records
-from ...codec.summary import Summary, Tally
+from ...codec.summary import Summary
+from ...codec.tally import Tally
 from .boxes import may_be_side
 from .guess import Guess
 from .stated_shapes import MOST_AXES, may_state_axes, stated_shapes

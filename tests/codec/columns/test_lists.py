@@ -7,6 +7,7 @@ from prefetchd import EncodedImage, FeatureList, Fixed, Loader, Padded, Raw, Sli
 from prefetchd.codec.arrays import BufferPool
 from prefetchd.codec.decoder import Decoder
 from prefetchd.codec.images.encoding import png_of
+from tests.codec.columns.helpers import cause_of
 from tests.support import (
     comparable,
     decode,
@@ -24,10 +25,6 @@ pytestmark = pytest.mark.usefixtures("path_kind")
 
 def frame(value):
     return png_of(np.full((2, 2, 3), value, np.uint8))
-
-
-def cause_of(record, spec):
-    return decode([record], {"a": spec})[1][0].cause
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 from prefetchd import FeatureList, Fixed, Key, Padded, Payload, Ragged
 from prefetchd.codec.arrays import BufferPool
 from prefetchd.codec.decoder import Decoder
+from tests.codec.columns.helpers import cause_of
 from tests.support import decode, example, floats, in_block, ints, numbered, steps, strings
 
 pytestmark = pytest.mark.usefixtures("path_kind")
@@ -16,12 +17,6 @@ def columns(payloads, **features):
     assert not faults
     assert all(array.flags.writeable and array.flags.c_contiguous for array in batch.values())
     return {name: array.tolist() for name, array in batch.items()}
-
-
-def cause(payload, spec):
-    batch, (fault,) = decode([payload], {"a": spec})
-    assert (len(batch["a"]), fault.record, fault.feature) == (0, 0, "a")
-    return fault.cause
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "float16", "float32", "float64"])
@@ -70,7 +65,7 @@ def test_a_default_stands_in_for_no_key_and_no_kind():
     ],
 )
 def test_a_record_that_does_not_fit(stored, spec, message):
-    assert message in cause(example(a=stored), spec)
+    assert message in cause_of(example(a=stored), spec)
 
 
 def test_a_misspelt_key_lists_those_that_exist():
@@ -143,9 +138,12 @@ def test_feature_lists():
 
 def test_feature_list_errors():
     spec = FeatureList(Fixed("int64"))
-    assert cause(example({"a": steps(ints(1), ints(1, 2))}), spec).startswith("step 1: it holds 2")
-    assert "read 'a' with FeatureList" in cause(example({"a": steps()}), Fixed("int64"))
-    assert "no such feature; its keys are 'b'" in cause(example(b=ints(1)), spec)
+    uneven = example({"a": steps(ints(1), ints(1, 2))})
+    assert cause_of(uneven, spec).startswith(
+        "step 1: it holds 2"
+    )
+    assert "read 'a' with FeatureList" in cause_of(example({"a": steps()}), Fixed("int64"))
+    assert "no such feature; its keys are 'b'" in cause_of(example(b=ints(1)), spec)
     assert columns([example()], a=FeatureList(Fixed("int64"), allow_missing=True))["a_length"] == [
         0
     ]

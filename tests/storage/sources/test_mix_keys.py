@@ -163,6 +163,41 @@ def test_features_are_found_under_the_columns_names(tmp_path, kind):
         batches(Mix(sources, [1, 1], keys=[{}, {"id": "nn"}]))
 
 
+@pytest.mark.parametrize("around", [FeatureList, Window])
+@pytest.mark.parametrize(("key", "other"), [("box", "b"), (CORNERS, tuple("abcd"))])
+def test_boxes_in_steps_read_each_sources_own_names(tmp_path, path_kind, around, key, other):
+    def source(name, key):
+        sides = np.arange(8).reshape(2, 1, 4) / 8
+        lists = {key: sides} if isinstance(key, str) else dict(zip(key, sides.T[:, 0], strict=True))
+        with prefetchd.Writer(path := tmp_path / name) as writer:
+            writer.write({"steps/is_first": [1, 0]}, lists)
+        return Steps(path) if around is Window else path
+
+    first, features = source("first", key), {"boxes": around(Boxes(key))}
+    mix = Mix([first, source("second", other)], [1, 1], keys=[{}, {"boxes": other}])
+    assert batches(mix, features=features) == batches(Mix([first] * 2, [1, 1]), features=features)
+
+
+@pytest.mark.parametrize("around", [lambda spec: spec, FeatureList], ids=["plain", "lists"])
+def test_stored_boxes_and_masks_follow_a_renamed_image(tmp_path, around):
+    def source(name, image, boxes, key=None):
+        features = {
+            image: EncodedImage(4, flip=True, key=key),
+            "mask": EncodedMask(like=image),
+            boxes: Boxes(boxes, like=image),
+        }
+        file = png(noise(4, 4, 1))
+        record = {key or image: file, "mask": file, boxes: np.array([[0, 0, 0.5, 0.25]])}
+        if around is FeatureList:
+            record = {name: [value] for name, value in record.items()}
+        features = {name: around(spec) for name, spec in features.items()}
+        return write(tmp_path / name, [record] * 4, features=features).paths
+
+    first, second = source("a", "image", "boxes"), source("b", "photo", "b", key="rgb")
+    mix = Mix([first, second], [1, 1], keys=[{}, {"image": "rgb", "boxes": "b"}])
+    assert batches(mix) == batches(Mix([first] * 2, [1, 1]))
+
+
 def write_episodes(path, first, image, action, **more):
     episodes = [
         {
