@@ -139,9 +139,7 @@ def test_feature_lists():
 def test_feature_list_errors():
     spec = FeatureList(Fixed("int64"))
     uneven = example({"a": steps(ints(1), ints(1, 2))})
-    assert cause_of(uneven, spec).startswith(
-        "step 1: it holds 2"
-    )
+    assert cause_of(uneven, spec).startswith("step 1: it holds 2")
     assert "read 'a' with FeatureList" in cause_of(example({"a": steps()}), Fixed("int64"))
     assert "no such feature; its keys are 'b'" in cause_of(example(b=ints(1)), spec)
     assert columns([example()], a=FeatureList(Fixed("int64"), allow_missing=True))["a_length"] == [
