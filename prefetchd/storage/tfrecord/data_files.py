@@ -1,4 +1,4 @@
-"""The rule that says which files are data. `docs/contributing/formats.md` states it."""
+"""The rule that says which files are data. `docs/reference/files.md` states it."""
 
 import enum
 import re
