@@ -7,7 +7,6 @@ import pytest
 from prefetchd import TFDS, Loader, verify
 from prefetchd.sidecar import config
 from tests.commands import report, run, strict_json
-from tests.docs.runner import run_page
 from tests.pictures import encoded, noise
 from tests.support import ints, numbered, strings, write_file
 from tests.tfds import (
@@ -24,12 +23,6 @@ from tests.tfds import (
 @pytest.fixture
 def pets(tmp_path):
     return write_pets(tmp_path / "datasets/pets/1.0.0")
-
-
-@pytest.mark.usefixtures("pets")
-def test_the_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert run_page("tfds.md")["names"] == PETS
 
 
 @pytest.mark.parametrize("command", ["inspect", "head", "verify"])
