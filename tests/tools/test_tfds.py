@@ -10,7 +10,6 @@ from tests.commands import report, run, strict_json
 from tests.pictures import encoded, noise
 from tests.support import ints, numbered, strings, write_file
 from tests.tfds import (
-    PETS,
     edit_split,
     image,
     tensor,
