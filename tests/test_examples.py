@@ -3,7 +3,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,20 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.pipeline.helpers import flat
+from tests.programs import output_of, torchrun
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-RAISE_LOOPBACK = """
-import fcntl, os, socket, struct, sys
-SIOCSIFFLAGS, UP = 0x8914, 1
-fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", UP))
-os.execv(sys.argv[1], sys.argv[1:])
-"""
-
-
-def output_of(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_the_async_driver_learns_and_resumes(tmp_path):
@@ -70,20 +58,8 @@ def test_the_jax_loop_learns():
     assert len(losses) == 4 and losses[-1] < losses[0] < 0.5
 
 
-def loopback_only():
-    """torch's store listens on every interface and asks DNS, so give it a network of its own."""
-    prefix = ["unshare", "--map-root-user", "--net", sys.executable, "-c", RAISE_LOOPBACK]
-    if shutil.which("unshare") and not subprocess.run([*prefix, "/bin/true"]).returncode:
-        return prefix
-    return []
-
-
-def torchrun(processes, folder, *arguments):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = f"-m torch.distributed.run --master-addr 127.0.0.1 --master-port {port}".split()
-    job = [f"--nproc-per-node={processes}", EXAMPLES / "torchrun_job.py", folder, *arguments]
-    return [*loopback_only(), sys.executable, *launcher, *map(str, job)]
+def job_on(processes, *arguments):
+    return torchrun(f"--nproc-per-node={processes}", EXAMPLES / "torchrun_job.py", *arguments)
 
 
 def ids_by_step(printed, epoch):
@@ -98,11 +74,11 @@ def test_a_killed_torchrun_job_resumes_exactly_and_on_three_processes(tmp_path, 
     import torch
 
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    whole = output_of(*torchrun(2, tmp_path / "whole"))
+    whole = output_of(*job_on(2, tmp_path / "whole"))
     steps = ids_by_step(whole, 0)
     assert len(steps) == 13 and sorted(flat(steps)) == list(range(197))
 
-    command = torchrun(2, tmp_path / "killed", "--pause", 0.5)
+    command = job_on(2, tmp_path / "killed", "--pause", 0.5)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
         for _ in range(10):
             assert "epoch 0" in job.stdout.readline()
@@ -114,12 +90,17 @@ def test_a_killed_torchrun_job_resumes_exactly_and_on_three_processes(tmp_path, 
     assert 0 < done < 13
     shutil.copytree(tmp_path / "killed", tmp_path / "three")
 
-    output_of(*torchrun(2, tmp_path / "killed"))
+    output_of(*job_on(2, tmp_path / "killed"))
     unbroken, resumed = (
         torch.load(tmp_path / name / "checkpoint.pt")["model"] for name in ("whole", "killed")
     )
     assert all(torch.equal(unbroken[name], resumed[name]) for name in ("weight", "bias"))
 
-    on_three = output_of(*torchrun(3, tmp_path / "three"))
+    on_three = output_of(*job_on(3, tmp_path / "three"))
     assert sorted(flat(ids_by_step(on_three, 0))) == sorted(flat(steps[done:]))
     assert sorted(flat(ids_by_step(on_three, 1))) == list(range(197))
+
+
+def test_every_example_is_named_by_a_test():
+    tests = "".join(path.read_text() for path in Path(__file__).parent.rglob("test_*.py"))
+    assert [path.name for path in EXAMPLES.glob("*.py") if f'{path.name}"' not in tests] == []

@@ -1,8 +1,10 @@
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.docs.runner import run_page
+from tests.docs.runner import blocks, run_page
+from tests.programs import output_of
 
 
 def test_the_readme():
@@ -20,14 +22,18 @@ def test_the_tutorial_runs_on_real_photos(shared, with_torch):
     assert variables["weights"].any() and Path("sheet.png").exists()
 
 
-def test_from_tensorflow(pets):
-    assert "loader" in run_page("from-tensorflow.md")
+def test_from_tensorflow():
+    assert "cached" in run_page("from-tensorflow.md")
 
 
-@pytest.mark.parametrize("page", ["reference/guarantees.md", "reference/loader.md"])
-def test_the_reference(numbered, page, with_torch):
-    assert "batch" in run_page(page, with_torch)
+@pytest.mark.slow
+def test_transforms():
+    assert "batch" in run_page("transforms.md", variables={"__name__": "not the script"})
+    Path("count.py").write_text(blocks("transforms.md", "python")[-1])
+    assert output_of(sys.executable, "count.py") == "3000\n"
 
 
-def test_transforms(numbered):
-    assert "batch" in run_page("transforms.md", variables={"__name__": "reader"})
+@pytest.mark.slow
+def test_tuning(capsys):
+    run_page("tuning.md")
+    assert "waiting for data" in capsys.readouterr().out

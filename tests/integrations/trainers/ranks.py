@@ -1,9 +1,9 @@
 """Two real ranks, which meet through a file, and what each framework's scenarios share."""
 
+import contextlib
 import datetime
 import gc
 import os
-import re
 import subprocess
 import sys
 import warnings
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import prefetchd
+from tests.docs.runner import run_page
 
 PROJECT = Path(__file__).parents[3]
 # With batches of 4, the ranks' sixth and last batches have 3 and 2 records.
@@ -22,12 +23,12 @@ ACCUMULATION = 4  # which leaves 2 batches for each epoch's second update
 
 def write_data(folder):
     """`numbered` is the guide's `data`, with an `id` for each record."""
-    for name, records in (("train", RECORDS), ("validation", VALIDATION_RECORDS)):
-        ids = np.arange(records)
-        columns = {"x": np.sin(ids[:, None] * [1, 2, 3]).astype("float32"), "labels": ids % 2}
-        for top, extra in (("data", {}), ("numbered", {"id": ids})):
-            with prefetchd.Writer(folder / top / name / "all.tfrecord") as writer:
-                writer.write_batch(columns | extra)
+    with contextlib.chdir(folder):
+        run_page("trainers.md", section="Sample data")
+    for name in ("train", "validation"):
+        columns = prefetchd.read_columns(folder / "data" / name)
+        with prefetchd.Writer(folder / "numbered" / name / "all.tfrecord") as writer:
+            writer.write_batch(columns | {"id": np.arange(len(columns["x"]))})
 
 
 def run_on_two_ranks(module, folder):
@@ -80,12 +81,7 @@ def run_checks(module):
 
 def run_guide(heading):
     """The variables that the guide's opening and this section of it leave."""
-    opening, *sections = (PROJECT / "docs/trainers.md").read_text().split("\n## ")
-    [section] = [each for each in sections if each.startswith(f"{heading}\n")]
-    variables = {"__name__": "__main__"}
-    for code in re.findall(r"^```python\n(.*?)^```", opening + section, re.M | re.S):
-        exec(compile(code, "docs/trainers.md", "exec"), variables)
-    return variables
+    return run_page("trainers.md", with_torch=True, section=heading)
 
 
 def training(batch_size=4, **options):
