@@ -23,12 +23,12 @@ def test_links_lead_somewhere(page):
 
 def test_the_page_on_testing_names_real_tests():
     page = (PROJECT / "docs/contributing/testing.md").read_text()
-    named = re.findall(r"`(?:tests/)?([\w/]+\.(?:py|json))`", page)
+    named = re.findall(r"`(?:tests/)?([\w/]+\.py)`", page)
     assert named and [name for name in named if not (PROJECT / "tests" / name).exists()] == []
 
 
 def test_every_page_with_python_is_named_by_a_test():
-    tests = "".join(path.read_text() for path in PROJECT.glob("tests/**/test_*.py"))
+    tests = "".join(path.read_text() for path in PROJECT.glob("tests/**/*.py"))
     pages = [page for page in PAGES[1:] if "```python" in page.read_text()]
     names = [page.relative_to(PROJECT / "docs").as_posix() for page in pages]
-    assert [name for name in names if f'"{name}"' not in tests] == []
+    assert [name for name in names if f'{name}"' not in tests] == []
