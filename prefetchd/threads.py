@@ -7,7 +7,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -155,6 +155,21 @@ def in_thread(function: Callable[..., R], *args: Any) -> Future[R]:
     return future
 
 
+@contextlib.contextmanager
+def awaited(function: Callable[[], R]) -> Iterator[Future[R]]:
+    """`in_thread`, for a call that is abandoned once the block is left, as by Ctrl-C."""
+    left = threading.Event()
+
+    def call() -> R:
+        abandon_when(left.is_set)
+        return function()
+
+    try:
+        yield in_thread(call)
+    finally:
+        left.set()
+
+
 def parallel_map(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
     """`ThreadPool.map`, on threads that end with it."""
     if threads < 2 or len(items) < 2:
@@ -172,7 +187,7 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], threads: int) -
 
 def abandon_when(*signs: Callable[[], bool]) -> None:
     """Once one holds, nobody wants the work of this thread, or of its `parallel_map`."""
-    _this_thread.signs = signs
+    _this_thread.signs = (*getattr(_this_thread, "signs", ()), *signs)
 
 
 def is_abandoned() -> bool:

@@ -7,7 +7,6 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
-from concurrent.futures import Future
 from typing import Any, Protocol, Self
 
 from ..arguments import whole_number
@@ -15,7 +14,7 @@ from ..codec.routes import Routes
 from ..codec.specs import Features
 from ..errors import DataError
 from ..order.state import MAX_EPOCH, Description, ResumePoint, from_state, to_state
-from ..threads import abandon_when, in_thread
+from ..threads import abandon_when, awaited, in_thread, is_abandoned
 from . import trainer_misuse
 from .compute_loop.delivery import Run
 from .compute_loop.iteration import DeferredIteration, Iteration
@@ -135,7 +134,7 @@ class BaseLoader(ABC):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        (await asyncio.wrap_future(_in_own_thread(self.close))).join()
+        (await asyncio.wrap_future(in_thread(_giving_thread(self.close)))).join()
 
     def __iter__(self) -> Iteration:
         return self._begin()
@@ -168,13 +167,15 @@ class BaseLoader(ABC):
         """It is opened on another thread, so that a signal handler can wait for that too."""
         self._check_process()
         while (pipeline := self._pipeline) is None:
-            _in_own_thread(self._open_once).result().join()
+            with awaited(_giving_thread(self._open_once)) as opening:
+                opening.result().join()
         return pipeline
 
     async def _open_off_the_loop(self) -> None:
         self._check_process()
         if self._pipeline is None:
-            (await asyncio.wrap_future(_in_own_thread(self._open_once))).join()
+            with awaited(_giving_thread(self._open_once)) as opening:
+                (await asyncio.wrap_future(opening)).join()
 
     def _open_once(self) -> None:
         self._process = os.getpid()
@@ -183,6 +184,9 @@ class BaseLoader(ABC):
         with self._opening:
             if self._pipeline is None:
                 pipeline = self._open()
+                if is_abandoned() and not self._is_closed:  # it may have done without some reads
+                    pipeline.close()
+                    return
                 self._closer = _when_collected(self, _close_forgotten, pipeline)
                 self._pipeline = pipeline
                 if self._is_closed:
@@ -244,14 +248,14 @@ class BaseLoader(ABC):
             run.stop()
 
 
-def _in_own_thread(function: Callable[[], object]) -> Future[threading.Thread]:
-    """Gives the thread, which then has only to end: none may outlive `with`."""
+def _giving_thread(function: Callable[[], object]) -> Callable[[], threading.Thread]:
+    """The call gives its thread, which then has only to end: none may outlive `with`."""
 
     def call() -> threading.Thread:
         function()
         return threading.current_thread()
 
-    return in_thread(call)
+    return call
 
 
 def is_on_event_loop() -> bool:

@@ -12,7 +12,7 @@ from ..errors import DataError
 from ..storage.sources.base import Opener, RecordSource, SourceRecipe
 from ..storage.sources.mix import Mix, Source
 from ..storage.sources.subset import Subset
-from ..threads import in_thread
+from ..threads import awaited
 from .loader import Loader
 from .opened_source import open_all
 from .options import checked_options
@@ -54,7 +54,8 @@ def read_columns(
         return mix, _batch_size(itertools.compress(opened, mix.weights)), mix.epoch_size
 
     # As a Loader does, so that neither a signal handler nor an event loop is in the way.
-    source, batch_size, rows = in_thread(open_and_size).result()
+    with awaited(open_and_size) as opening:
+        source, batch_size, rows = opening.result()
     with Loader(source, batch_size, **arguments) as loader:
         joiner = BatchJoiner(cast(Pipeline, loader._opened()).decoder, rows or 0)
         try:

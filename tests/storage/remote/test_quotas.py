@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import signal
 import threading
@@ -166,8 +167,32 @@ def test_closing_a_loader_that_is_opening_ends_the_wait(web, server, caplog):
     assert "cancelled" in str(opening.exception(30))
 
 
+@pytest.mark.parametrize("name", ["a.tfrecord", ".prefetchd"], ids=["data", "metadata"])
+def test_a_loader_opens_anew_after_a_cancelled_opening(web, folder, server, caplog, name):
+    caplog.set_level(logging.INFO, "prefetchd")
+    write_records(folder / "a.tfrecord", 4)
+    answer(server, 429, lambda request: request.path.endswith(name), 1, Retry_After="1000")
+    loader = prefetchd.Loader(f"{web}/a.tfrecord", 2, features=FEATURES)
+
+    async def cancel():
+        opening = asyncio.create_task(loader.__aenter__())
+        await asyncio.to_thread(wait_until, lambda: _waits(caplog))
+        opening.cancel()
+
+    before = set(threading.enumerate())
+    asyncio.run(cancel())
+    assert _all_end(before) and loader._pipeline is None
+    with loader:
+        assert sum(len(batch["data"]) for batch in loader) == 4
+
+
 @pytest.mark.parametrize("shard", ["00000", "00002"], ids=["alone", "among many"])
-def test_ctrl_c_ends_the_wait(web, folder, server, caplog, shard):
+@pytest.mark.parametrize(
+    "opening",
+    [read, prefetchd.read_columns, lambda source: prefetchd.Loader(source, 2).__enter__()],
+    ids=["read_records", "read_columns", "Loader"],
+)
+def test_ctrl_c_ends_the_wait(web, folder, server, caplog, shard, opening):
     caplog.set_level(logging.INFO, "prefetchd")
     for number in range(4):
         write_bytes(folder / f"a-{number:05}-of-00004.tfrecord", 0)
@@ -182,7 +207,7 @@ def test_ctrl_c_ends_the_wait(web, folder, server, caplog, shard):
     try:
         with pytest.raises(KeyboardInterrupt):
             threading.Thread(target=interrupt).start()
-            read(f"{web}/a@4.tfrecord")
+            opening(f"{web}/a@4.tfrecord")
     finally:
         signal.signal(signal.SIGINT, handler)
     assert _all_end(before)
