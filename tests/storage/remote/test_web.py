@@ -2,14 +2,17 @@ import base64
 import errno
 import resource
 import socket
+import ssl
 import subprocess
 import sys
 
 import pytest
 
-from prefetchd.storage.filesystems.remote import connections
+from prefetchd.storage.filesystems.remote import authorities, connections
+from prefetchd.storage.filesystems.remote.proxies import proxy_for
 from tests.storage.remote.data import file_at, read, write_bytes, write_records
 from tests.storage.remote.hub import add_headers, answer
+from tests.storage.remote.server import Server
 from tests.storage.remote.test_secrets import SECRET, told_by
 
 
@@ -113,6 +116,66 @@ def test_no_proxy(web, folder, hub, monkeypatch, exempt):
     monkeypatch.setenv("HTTP_PROXY", hub.url)
     monkeypatch.setenv("NO_PROXY", exempt)
     assert file_at(f"{web}/a").size == 9 and not hub.requests
+
+
+@pytest.mark.parametrize(
+    ("variables", "proxy"),
+    [
+        ({"HTTP_PROXY": "upper", "http_proxy": "lower"}, "upper"),
+        ({"HTTP_PROXY": "upper", "http_proxy": ""}, "upper"),
+        ({"HTTP_PROXY": "", "http_proxy": "lower"}, None),
+        ({"Http_Proxy": "mixed", "HTTPS_PROXY": "secure"}, None),
+        ({"HTTP_PROXY": "not a url"}, None),
+        ({"HTTP_PROXY": "ftp://old", "all_proxy": "http://all"}, "http://all"),
+        ({"ALL_PROXY": "socks5://all"}, "socks5://all"),
+        ({"HTTP_PROXY": "upper", "NO_PROXY": "127.0.0.2/8"}, None),
+        ({"HTTP_PROXY": "upper", "NO_PROXY": "a.test, *"}, None),
+        ({"HTTP_PROXY": "upper", "NO_PROXY": "127.0.0.1", "no_proxy": "a.test"}, None),
+    ],
+)
+def test_the_variables_name_the_proxy_that_obstore_takes(monkeypatch, variables, proxy):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert proxy_for("http://127.0.0.1:1") == proxy
+
+
+@pytest.mark.parametrize(("login", "sent"), [("me", "me:"), ("me:%E2%82%AC", "me:€")])
+def test_a_proxys_login(web, hub, login, sent):
+    answer(hub, 200, body=b"proxied")
+    file_at(f"{web}/a", proxy_url=hub.url.replace("://", f"://{login}@"))
+    assert base64.b64decode(hub.requests[0].headers["proxy-authorization"][6:]).decode() == sent
+
+
+def test_the_user_agent_goes_with_a_redirect(hub, folder):
+    write_bytes(folder / "a.tfrecord", 9)
+    file_at(f"{hub.url}/a.tfrecord", headers={"user-agent": "mine"})
+    assert {sent.headers["user-agent"] for sent in hub.requests + hub.cdn.requests} == {"mine"}
+
+
+@pytest.mark.parametrize("where", ["SSL_CERT_FILE", "SSL_CERT_DIR", "system"])
+def test_the_machines_authorities(secure, certificate, folder, monkeypatch, where):
+    write_bytes(folder / "a", 9)
+    for name, path in {"SSL_CERT_FILE": certificate, "SSL_CERT_DIR": certificate.parent}.items():
+        monkeypatch.setenv(name, str(path) if name == where else "")
+    if where == "system":
+        monkeypatch.setattr(authorities, "_SYSTEM_BUNDLES", ["missing.pem", certificate])
+    assert file_at(f"{secure.url}/bucket/a").size == 9
+
+
+def test_an_intermediate_authority_is_enough(certificate, tmp_path):
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    leaf = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false"
+    for name, more in [("root", ""), ("middle", "-CA root"), ("leaf", f"-CA middle {leaf}")]:
+        arguments = f"{command} -subj /CN={name} -keyout {name} -out {name} {more}".split()
+        subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "leaf")
+    write_bytes(tmp_path / "a", 9)
+    secure = Server(tmp_path, tls)
+    try:
+        assert file_at(f"{secure.url}/a", ca_bundle=tmp_path / "middle").size == 9
+    finally:
+        secure.stop()
 
 
 def test_a_tunnel_through_a_proxy(secure, certificate, folder, hub):

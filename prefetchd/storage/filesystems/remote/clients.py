@@ -50,7 +50,7 @@ def client_arguments(
 
     silence = settings.timeout * (WRITE_TIMEOUTS if operation == "write" else 1)
     options: dict[str, Any] = {
-        "connect_timeout": seconds(min(settings.timeout, 10)),
+        "connect_timeout": seconds(settings.connect_timeout),
         "read_timeout": seconds(silence),
         "timeout": datetime.timedelta(days=365),  # a slow transfer is no fault
         "default_headers": settings.headers,

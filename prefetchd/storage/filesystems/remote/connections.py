@@ -8,21 +8,21 @@ import contextlib
 import errno
 import functools
 import http.client
-import ipaddress
 import os
 import socket
 import ssl
 import threading
 import time
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import urllib3
 
+from .authorities import trusting
 from .failures import NO_DESCRIPTORS, Failure, Kind
-from .settings import Settings
+from .proxies import proxy_for
+from .settings import Settings, basic_login
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class _SecurePool(urllib3.HTTPSConnectionPool):
 
 class Connections:
     def __init__(self, settings: Settings) -> None:
-        self._timeout = urllib3.Timeout(connect=min(settings.timeout, 10), read=settings.timeout)
+        self._timeout = urllib3.Timeout(connect=settings.connect_timeout, read=settings.timeout)
         self._proxy_url, self._ca_bundle = settings.proxy_url, settings.ca_bundle
         self._lock = threading.Lock()
         self._managers: dict[tuple[str, str | None], urllib3.PoolManager] = {}
@@ -91,7 +91,7 @@ class Connections:
     def _manager(self, origin: str) -> urllib3.PoolManager:
         with self._lock:
             if origin not in self._by_origin:
-                way = origin.partition(":")[0], self._proxy_url or _proxy_for(origin)
+                way = origin.partition(":")[0], self._proxy_url or proxy_for(origin)
                 if way not in self._managers:
                     self._managers[way] = self._new_manager(*way)
                 self._by_origin[origin] = self._managers[way]
@@ -105,7 +105,7 @@ class Connections:
             proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
             login, _, host = proxy.netloc.rpartition("@")
             if login:
-                options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=unquote(login))
+                options["proxy_headers"] = {"Proxy-Authorization": basic_login(login)}
             if proxy.scheme == "https":
                 options["proxy_ssl_context" if scheme == "https" else "ssl_context"] = self._trust
         manager = (
@@ -118,13 +118,7 @@ class Connections:
 
     @functools.cached_property
     def _trust(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        if self._ca_bundle:
-            try:
-                context.load_verify_locations(self._ca_bundle)
-            except OSError:
-                raise Failure(Kind.OTHER, "ca_bundle is no readable PEM file") from None
-        return context
+        return trusting(self._ca_bundle)
 
 
 def chunks(response: urllib3.BaseHTTPResponse, most_bytes: int) -> Iterator[bytes]:
@@ -132,18 +126,6 @@ def chunks(response: urllib3.BaseHTTPResponse, most_bytes: int) -> Iterator[byte
     with contextlib.closing(response):
         while chunk := _guarded(lambda: response.read1(most_bytes)):
             yield chunk
-
-
-def _proxy_for(origin: str) -> str | None:
-    parts, proxies = urlsplit(origin), urllib.request.getproxies()
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(parts.netloc):
-        return None
-    for network in proxies.get("no", "").split(","):  # urllib knows names, but not 10.0.0.0/8
-        with contextlib.suppress(ValueError):
-            if ipaddress.ip_address(parts.hostname or "") in ipaddress.ip_network(network.strip()):
-                return None
-    return proxy
 
 
 def _guarded(call: Callable[[], T]) -> T:

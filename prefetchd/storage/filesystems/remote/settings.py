@@ -1,10 +1,12 @@
 """`storage_options`, checked: prefetchd's own keys, and the rest, which go to a store."""
 
+import base64
 import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from ....codec.sizes import parse_bytes
 from ....machine import cache_folder
@@ -36,6 +38,10 @@ class Settings:
     headers: dict[str, str] = field(default_factory=dict)
     for_store: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def connect_timeout(self) -> float:
+        return min(self.timeout, 10)
+
 
 def checked_settings(options: StorageOptions) -> Settings:
     given = _flattened(options)
@@ -64,6 +70,12 @@ def checked_settings(options: StorageOptions) -> Settings:
 
 def is_true(value: object) -> bool:
     return str(value).lower() in ("1", "true", "yes", "on")
+
+
+def basic_login(login: str) -> str:
+    """The header's value for the `user:password` of a URL."""
+    secret = base64.b64encode(unquote_to_bytes(login if ":" in login else f"{login}:"))
+    return f"Basic {secret.decode()}"
 
 
 def _flattened(options: StorageOptions) -> dict[str, Any]:

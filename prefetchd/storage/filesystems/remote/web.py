@@ -1,6 +1,5 @@
 """Files on a web server. A URL's query and password are sent, and never shown."""
 
-import base64
 import contextlib
 import dataclasses
 import hashlib
@@ -9,11 +8,12 @@ import itertools
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from ..base import Sink, StorageOptions
 from . import lazy_imports
 from .file import RemoteFile
+from .settings import basic_login
 from .store import Listing, RemoteStore
 
 if TYPE_CHECKING:
@@ -54,8 +54,7 @@ class WebStore(RemoteStore):
         login, _, host = root.partition("://")[2].rpartition("@")
         self._origin = f"{self.scheme}://{host}"
         if login:
-            secret = base64.b64encode(unquote_to_bytes(login if ":" in login else f"{login}:"))
-            headers = {"Authorization": f"Basic {secret.decode()}", **self.settings.headers}
+            headers = {"Authorization": basic_login(login), **self.settings.headers}
             self.settings = dataclasses.replace(self.settings, headers=headers)
 
     def has_wildcards(self, path: str) -> bool:

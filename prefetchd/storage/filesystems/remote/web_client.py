@@ -39,7 +39,7 @@ class _Route:
 
 
 class WebClient:
-    """The user's headers go to `origin` and to no other."""
+    """The user's headers go to `origin` and to no other, but for `User-Agent`."""
 
     def __init__(self, origin: str, settings: Settings) -> None:
         self._connections = Connections(settings)
@@ -164,7 +164,7 @@ class WebClient:
         raise Failure(Kind.OTHER, "The server redirects in a circle")
 
     def _send(self, address: _Address, extent: tuple[int, int] | None) -> BaseHTTPResponse:
-        headers = {"User-Agent": "prefetchd", "Accept": "*/*"}
+        headers = {"User-Agent": self._headers.get("User-Agent", "prefetchd"), "Accept": "*/*"}
         if address.origin in self._own_origins:
             headers |= self._headers
         if extent:
