@@ -1,5 +1,6 @@
 import datetime
 import itertools
+import socket
 
 import pytest
 
@@ -45,10 +46,25 @@ def test_a_virtual_host_keeps_the_bucket(places, monkeypatch):
     assert places() == {"localhost/bucket"}
     assert places(**{VIRTUAL: True}) == {"bucket.localhost"}
     assert places("bucket.localhost", **{VIRTUAL: True}) == {"bucket.localhost"}
-    with pytest.raises(ValueError, match="needs an endpoint with a host name"):
-        places("127.0.0.1", **{VIRTUAL: True})
     monkeypatch.setenv("AWS_VIRTUAL_HOSTED_STYLE_REQUEST", "true")
     assert places() == {"bucket.localhost"}
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "data.example.test"])
+def test_an_endpoint_with_no_hosts_for_buckets(virtual_profile, monkeypatch, caplog, host):
+    def look_up(name, _):
+        if name != "bucket.s3.example.test":
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    def place(host, **options):
+        config = config_of("s3", endpoint=f"http://{host}", anon=True, **options)
+        return config["endpoint"].removeprefix("http://"), config[VIRTUAL]
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    assert place("s3.example.test") == ("bucket.s3.example.test", True)
+    assert place(host) == (host, False) and not caplog.messages
+    assert place(host, **{VIRTUAL: True}) == (host, True)
+    assert f"http://{host} is taken for the bucket itself" in caplog.text
 
 
 def test_an_option_beats_a_variable(cloud, monkeypatch):
@@ -71,9 +87,11 @@ def test_an_option_beats_a_variable(cloud, monkeypatch):
         ("session_token", "needs its two keys"),
     ],
 )
-def test_a_login_that_would_be_ignored(s3, key, message):
-    with pytest.raises(ValueError, match=message):
-        config_of("s3", **{key: "dummy"})
+def test_a_login_that_is_not_used(s3, folder, caplog, key, message):
+    (folder / "a").write_text("content")
+    assert file_at(f"{s3}/a", **{key: "secret"}).size == 7
+    [warning] = caplog.messages
+    assert message in warning and "secret" not in warning
 
 
 @pytest.fixture

@@ -81,10 +81,19 @@ def test_the_portals_string_with_a_signature_has_no_account_name():
     assert config_of("az", connection_string=text)["account_name"] == "mine"
 
 
-def test_options_that_would_be_ignored(cloud, monkeypatch):
-    with pytest.raises(ValueError, match="connection_string names no account"):
-        config_of("az", connection_string="nonsense")
-    with pytest.raises(ValueError, match="ignores endpoint when it uses the emulator"):
-        config_of("az", use_emulator=True, endpoint=cloud.url)
+def test_options_that_are_not_used(login, cloud, monkeypatch, caplog):
+    place = {"account_name": "mine", "endpoint": cloud.url}
+    assert login(**place, account_key=KEY, connection_string="nonsense") == "SharedKey mine"
+    assert config_of("az", use_emulator=True, endpoint=cloud.url)["use_emulator"]
     monkeypatch.setenv("AZURITE_BLOB_STORAGE_URL", cloud.url)
     assert config_of("az", use_emulator=True, endpoint=f"{cloud.url}/account")["use_emulator"]
+    first, second = caplog.messages
+    assert "connection_string is not used" in first and "endpoint is not used" in second
+
+
+@pytest.mark.parametrize("text", ["UseDevelopmentStorage=true", "BlobEndpoint=http://127.0.0.1:1"])
+def test_a_variable_does_not_move_the_options_account(monkeypatch, text):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
+    config = config_of("az", account_name="mine", account_key=KEY)
+    assert not config.keys() & {"endpoint", "use_emulator"}
+    assert "use_emulator" not in config_of("az", anon=True, endpoint="http://127.0.0.1:2")

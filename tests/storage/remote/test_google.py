@@ -167,21 +167,41 @@ def test_another_stores_token_is_not_sent(bearer, monkeypatch, other):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"token": "browser"}, "gcloud auth application-default login"),
-        ({"token": "cache"}, "gcloud auth application-default login"),
         ({"token": "missing.json"}, "credentials in missing.json: No such file"),
         ({"token": '{"private_key": "hunter2'}, "they are not JSON"),
         ({"token": {"type": "new", "secret": "hunter2"}}, "of the type new"),
         ({"token": {"private_key": "hunter2"}}, "service_account: .*client_email"),
-        ({"token": 7}, "must be text, a path"),
-        ({"token": "a", "bearer_token": "b"}, "cannot go with another"),
         ({"service_account": '{"private_key": "hunter2"}'}, "given as text: No such file"),
     ],
 )
 def test_a_login_that_cannot_be_used(bearer, cloud, options, message):
-    with pytest.raises((ValueError, TypeError), match=message) as caught:
+    with pytest.raises(ValueError, match=message) as caught:
         bearer(**options)
     assert "hunter2" not in str(caught.value) and not cloud.requests
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"token": "browser"}, "gcloud auth application-default login"),
+        ({"token": "cache"}, "gcloud auth application-default login"),
+        ({"token": 7}, "must be text, a path"),
+        ({"token": "hunter2", "bearer_token": "usual"}, "another Google credential"),
+    ],
+)
+def test_a_token_that_is_not_used(bearer, monkeypatch, caplog, options, message):
+    monkeypatch.setenv("GOOGLE_BEARER_TOKEN", "usual")
+    assert bearer(**options) == "usual"
+    [warning] = caplog.messages
+    assert message in warning and "hunter2" not in warning
+
+
+@pytest.mark.parametrize("token", ["cloud", "google_default", "missing.json"])
+def test_an_emulator_and_public_data_need_no_token(bearer, cloud, monkeypatch, token):
+    assert bearer(token=token, anon=True) == ""
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", cloud.host)
+    assert file_at("gs://bucket/a", token=token).size == 7
+    assert "authorization" not in cloud.requests[-1].headers
 
 
 def test_a_refused_login_is_not_tried_again(bearer, cloud, federated):

@@ -1,11 +1,14 @@
 """How to reach one bucket, and the helpers with which each store's file works that out."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 Provider = Callable[[], dict[str, Any]]
+
+logger = logging.getLogger("prefetchd")
 
 
 class ListingRoute(NamedTuple):
@@ -29,6 +32,11 @@ def variable(*names: str) -> str | None:
 
 def fill(config: dict[str, Any], **defaults: Any) -> None:
     config.update({key: value for key, value in defaults.items() if value and key not in config})
+
+
+def warn_unused(option: str, reason: str) -> None:
+    """It is no error, since the data may well open without the option."""
+    logger.warning("the storage option %s is not used: %s", option, reason)
 
 
 def checked_endpoint(endpoint: object, root: str) -> str:

@@ -3,14 +3,19 @@
 import errno
 import functools
 import ipaddress
+import logging
+import socket
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from . import lazy_imports
-from .access import Access, ListingRoute, Provider, checked_endpoint, fill, variable
+from .access import Access, ListingRoute, Provider, checked_endpoint, fill, variable, warn_unused
+from .proxies import proxy_for
 from .renewal import Renewal, trusted_until
 from .settings import Settings, is_true
+
+logger = logging.getLogger("prefetchd")
 
 # obstore takes these, and would not use them beside botocore. Each has a variable that works.
 _LEFT_TO_BOTOCORE = {
@@ -47,7 +52,7 @@ def access(
         request_payer=variable("AWS_REQUEST_PAYER"),
     )
     config.setdefault("skip_signature", not has_login and is_true(variable("AWS_SKIP_SIGNATURE")))
-    bucket_url = _place_bucket(config, profile, root)
+    bucket_url = _place_bucket(config, profile, root, settings)
     # obstore would prefer this variable to an `endpoint` that it is given.
     fill(config, aws_endpoint_url_s3=config.get("endpoint"))
     if is_true(config["skip_signature"]):
@@ -63,15 +68,16 @@ def access(
 
 
 def _given_keys(config: dict[str, Any]) -> list[str | None]:
-    for key in config:
+    for key in list(config):
         if way := _LEFT_TO_BOTOCORE.get(key.removeprefix("aws_")):
-            raise ValueError(f"botocore logs in, and cannot take the option {key}; use {way}")
+            del config[key]
+            warn_unused(key, f"botocore logs in, and cannot take it; use {way}")
     keys = [config.pop(key, None) for key in ("access_key_id", "secret_access_key")]
     token = config.pop("session_token", None)
     if any(keys) != all(keys):
         raise ValueError("the storage options access_key_id and secret_access_key go together")
     if token and not any(keys):
-        raise ValueError("the storage option session_token needs its two keys as options too")
+        warn_unused("session_token", "it needs its two keys as options too")
     return [*keys, token] if any(keys) else []
 
 
@@ -85,13 +91,20 @@ def _profile(session: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     raise ValueError(problem)
 
 
-def _place_bucket(config: dict[str, Any], profile: Mapping[str, Any], root: str) -> str:
+def _place_bucket(
+    config: dict[str, Any], profile: Mapping[str, Any], root: str, settings: Settings
+) -> str:
     """Puts the bucket in the host or in the path, and returns its URL."""
     bucket = root.partition("://")[2]
     default = f"https://s3.{config.get('region', 'us-east-1')}.amazonaws.com"
     endpoint = checked_endpoint(config.get("endpoint", default), root)
     parts = urlsplit(endpoint)
     host = parts.hostname or ""
+    url = endpoint.replace("://", f"://{bucket}.", 1)
+
+    def has_own_host() -> bool:
+        return "endpoint" not in config or (not _is_address(host) and _may_exist(url, settings))
+
     asked = config.get(_VIRTUAL, variable("AWS_VIRTUAL_HOSTED_STYLE_REQUEST"))
     if asked is None:  # as in botocore, a bucket that cannot go in the host stays in the path
         s3 = profile.get("s3")
@@ -99,7 +112,7 @@ def _place_bucket(config: dict[str, Any], profile: Mapping[str, Any], root: str)
             isinstance(s3, Mapping)
             and s3.get("addressing_style") == "virtual"
             and lazy_imports.required("botocore.utils").check_dns_name(bucket)
-            and not _is_address(host)
+            and has_own_host()
         )
     if not is_true(config.get(_VIRTUAL, asked)):
         return f"{endpoint}/{bucket}"
@@ -107,9 +120,13 @@ def _place_bucket(config: dict[str, Any], profile: Mapping[str, Any], root: str)
     is_named = f"{host}.".startswith(f"{bucket}.") or parts.path.endswith(f"/{bucket}")
     if asked is not None and is_named and "endpoint" in config:
         return endpoint
-    if _is_address(host):
-        raise ValueError(f"{_VIRTUAL} needs an endpoint with a host name, and {host} is none")
-    url = endpoint.replace("://", f"://{bucket}.", 1)
+    if asked is not None and not has_own_host():
+        logger.warning(
+            "%s: there is no host %s, so %s is taken for the bucket itself; "
+            "if it has several, leave %s out",
+            *(root, f"{bucket}.{host}", endpoint, _VIRTUAL),
+        )
+        return endpoint
     if "endpoint" in config:
         config["endpoint"] = url
     return url
@@ -120,6 +137,16 @@ def _is_address(host: str) -> bool:
         ipaddress.ip_address(host)
     except ValueError:
         return False
+    return True
+
+
+def _may_exist(url: str, settings: Settings) -> bool:
+    """Only a proxy knows the names behind it."""
+    if not (settings.proxy_url or proxy_for(url)):
+        try:
+            socket.getaddrinfo(urlsplit(url).hostname, None)
+        except socket.gaierror as error:
+            return error.errno == socket.EAI_AGAIN
     return True
 
 

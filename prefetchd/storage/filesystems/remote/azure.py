@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from .access import Access, Provider, checked_endpoint, fill, variable
+from .access import Access, Provider, checked_endpoint, fill, variable, warn_unused
 from .settings import Settings, is_true
 
 # Each option, and obstore's name for its type, in the order in which obstore prefers them.
@@ -23,6 +23,7 @@ _TYPES = {
     "msi_resource_id": "managed_identity",
 }
 _CREDENTIAL_VARIABLE = re.compile(r"AZURE_.*(KEY|TOKEN|CLIENT_ID|CREDENTIAL_TYPE|EMULATOR)")
+_EMULATED_ACCOUNT = "devstoreaccount1"
 _CONNECTION_STRING = {
     "accountname": "account_name",
     "accountkey": "account_key",
@@ -52,7 +53,12 @@ def access(
         account = find("account") or variable("AZURE_STORAGE_ACCOUNT_NAME")
         ours = config.get("account_name", account if has_login() else None)
         parts = _connection(find("connection_string") or "")
-        is_another = ours and parts.get("account_name", ours) != ours
+        # A login for a named account must not be sent to a string's nameless one.
+        unnamed = _EMULATED_ACCOUNT if "use_emulator" in parts else None
+        theirs = parts.get("account_name", unnamed if has_login() else ours)
+        is_another = ours and theirs != ours
+        if has_login() and "endpoint" in config:
+            parts.pop("use_emulator", None)
         if not is_another and (has_secrets or has_login()):
             add_connection(parts)
         if has_secrets and not has_login():
@@ -61,7 +67,7 @@ def access(
 
     if text := config.pop("connection_string", None):
         if not (parts := _connection(text)):
-            raise ValueError("the storage option connection_string names no account or endpoint")
+            warn_unused("connection_string", "it names no account or endpoint")
         add_connection(parts)
     if has_login():
         _hold_against_variables(config)
@@ -77,10 +83,8 @@ def access(
     uses_emulator = is_true(config.get("use_emulator", variable("AZURE_STORAGE_USE_EMULATOR")))
     emulator = variable("AZURITE_BLOB_STORAGE_URL") or "http://127.0.0.1:10000"
     if uses_emulator and given_endpoint and _host(given_endpoint) != _host(emulator):
-        raise ValueError(
-            "obstore ignores endpoint when it uses the emulator; pass use_emulator=False, "
-            "or set AZURITE_BLOB_STORAGE_URL"
-        )
+        way = "pass use_emulator=False, or set AZURITE_BLOB_STORAGE_URL"
+        warn_unused("endpoint", f"obstore ignores it when it uses the emulator; {way}")
     return Access(config, provider)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ....errors import printable
 from . import lazy_imports
-from .access import Access, ListingRoute, Provider, checked_endpoint, fill, variable
+from .access import Access, ListingRoute, Provider, checked_endpoint, fill, variable, warn_unused
 from .renewal import Renewal, trusted_until
 from .settings import Settings, is_true
 from .token_session import new_session
@@ -45,15 +45,14 @@ def is_raw_token(token: object) -> bool:
 def access(
     config: dict[str, Any], provider: Provider | None, root: str, settings: Settings
 ) -> Access:
-    login = _given_login(config, provider)
-    is_anonymous = is_true(variable("GOOGLE_SKIP_SIGNATURE"))
     fill(config, base_url=config.pop("endpoint", None) or variable("GOOGLE_BASE_URL"))
     if "base_url" not in config and (emulator := variable("STORAGE_EMULATOR_HOST")):
         fill(config, base_url=emulator if "://" in emulator else f"http://{emulator}")
-        is_anonymous = True
+        fill(config, skip_signature=True)
+    login = _given_login(config, provider)
     if "base_url" in config:
         config["base_url"] = checked_endpoint(config["base_url"], root)
-    config.setdefault("skip_signature", is_anonymous and not login)
+    config.setdefault("skip_signature", is_true(variable("GOOGLE_SKIP_SIGNATURE")) and not login)
     # An account's file can name an emulator.
     account = _first(config, *_ACCOUNT_KEYS) or _first(_from_variables(), *_ACCOUNT_KEYS)
     described = _description(account) if account else {}
@@ -83,19 +82,19 @@ def access(
 
 def _given_login(config: dict[str, Any], provider: Provider | None) -> _Login | None:
     login = _Login("object", provider) if provider else _first(config, *_VARIABLES)
-    if (token := config.pop("token", None)) is None:
+    if (token := config.pop("token", None)) is None or is_true(config.get("skip_signature")):
         return login
     if login:
-        raise ValueError("the storage option token cannot go with another Google credential")
+        warn_unused("token", "another Google credential is among the options")
+        return login
     if isinstance(token, Mapping):
         return _Login("object", token)
     if is_raw_token(token):
         return _Login("bearer_token", token)
     if token in ("cache", "browser"):
-        raise ValueError(
-            f"token={token!r} is a login of gcsfs's own; "
-            "run `gcloud auth application-default login`, and leave token out"
-        )
+        way = "run `gcloud auth application-default login`, and leave token out"
+        warn_unused("token", f"{token!r} is a login of gcsfs's own; {way}")
+        return None
     if token == "anon":
         config["skip_signature"] = True
         return None
@@ -106,9 +105,8 @@ def _given_login(config: dict[str, Any], provider: Provider | None) -> _Login | 
     if isinstance(token, str | os.PathLike):
         return _Login("object", _description(_Login("service_account", os.path.expanduser(token))))
     if not hasattr(token, "refresh"):
-        raise TypeError(
-            "the storage option token must be text, a path, a dict or google-auth's Credentials"
-        )
+        warn_unused("token", "it must be text, a path, a dict or google-auth's Credentials")
+        return None
     return _Login("object", token)
 
 
