@@ -68,6 +68,7 @@ class Loader(BaseLoader):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(RankChoice(rank, world_size))
+        self._ranks.warn_if_unshared(stacklevel=3)
         self._options = checked_options(
             source,
             batch_size,

@@ -16,8 +16,7 @@ class RankChoice:
         self.rank, self.world_size = (0, 1) if self.is_auto else checked_ranks(rank, world_size)
         self._given_world_size = _size_beside_auto(world_size) if self.is_auto else None
         self._is_settled = not self.is_auto
-        self._has_warned = False
-        self._warn_if_unshared(stacklevel=4)
+        self.may_warn = self.is_unset
 
     def settle(self) -> tuple[int, int]:
         """The rank and the world size, at each opening."""
@@ -45,11 +44,11 @@ class RankChoice:
     def confirm(self) -> None:
         """At the start of each `for`, by when a launcher may have started more ranks."""
         self.current()
-        self._warn_if_unshared(stacklevel=5)
+        self.warn_if_unshared(stacklevel=5)
 
-    def _warn_if_unshared(self, stacklevel: int) -> None:
-        if self.is_unset and not self._has_warned and (sign := _sign_of_several_ranks()):
-            self._has_warned = True
+    def warn_if_unshared(self, stacklevel: int) -> None:
+        if self.may_warn and (sign := _sign_of_several_ranks()):
+            self.may_warn = False
             warnings.warn(
                 f"{sign}, but rank is unset, so every process reads all the data. Pass "
                 'rank="auto" to share it out (or rank="env" under torchrun), or rank=0, '

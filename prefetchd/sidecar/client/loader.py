@@ -73,7 +73,10 @@ class Client(BaseLoader):
     def _open(self) -> SidecarPipeline:
         ranks = (None, None) if self._ranks.is_unset else self._ranks.settle()
         request = Open(self._stream, *ranks)
-        return SidecarPipeline(self._path, request, self._timeout, self._give_up_if_closed)
+        pipeline = SidecarPipeline(self._path, request, self._timeout, self._give_up_if_closed)
+        if pipeline.fixes_rank:
+            self._ranks.may_warn = False
+        return pipeline
 
     def _give_up_if_closed(self) -> None:
         """Once for each `close`, since a `state_dict` after it needs an opening of its own."""

@@ -31,6 +31,8 @@ class SidecarPipeline:
             raise
         self.description = Description(**opened["description"])
         self.features = opened_features.from_fields(opened)
+        # An older sidecar does not say, but then a world size that nobody asked for shows it.
+        self.fixes_rank: bool = hello.get("fixes_rank", self.description.world_size > 1)
         self.inbox = Inbox(self._connection, opened)
         self._async_turn = asyncio.Lock()
         self._token: str = hello["session"]

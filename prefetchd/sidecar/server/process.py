@@ -179,7 +179,8 @@ class Server:
         session = Session(connection, sender.ring)
         self._subscriptions[connection] = _Subscription(stream.name, sender, session)
         sender.add(session)
-        connection.send({"type": "hello", "version": protocol.VERSION, "session": session.token})
+        hello = {"type": "hello", "version": protocol.VERSION, "session": session.token}
+        connection.send(hello | {"fixes_rank": bool(stream.fixed_ranks)})
         logger.info(
             "Stream %r: %s joined, as rank %d", stream.name, connection, sender.options.rank
         )
@@ -257,6 +258,5 @@ def _options_for(stream: StreamConfig, request: Open) -> Options:
         if ranks[name] not in (None, fixed):
             raise ValueError(f"stream {stream.name!r} has {name} = {fixed}, not {ranks[name]}")
         ranks[name] = fixed
-    world_size = 1 if ranks["world_size"] is None else ranks["world_size"]
-    rank, world_size = checked_ranks(ranks["rank"], world_size)
+    rank, world_size = checked_ranks(**ranks)
     return dataclasses.replace(stream.options, rank=rank, world_size=world_size)

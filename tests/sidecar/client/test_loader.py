@@ -87,6 +87,7 @@ def streams(folder):
         "kinds": stream(features=EVERY_KIND, batch_size=7, remainder="pad"),
         "inferred": {"source": "data", "batch_size": 64, "strategy": "serial"},
         "second": stream(rank=1, world_size=2),
+        "alone": stream(rank=0, world_size=1),
         "damaged": stream(source="damaged.tfrecord"),
         "skipping": stream(source="damaged.tfrecord", max_skipped=1, batch_size=1),
         "cut": {"source": "cut", "batch_size": 5},
@@ -232,6 +233,16 @@ def test_a_config_can_fix_the_rank(sidecar, local):
     assert_same(sidecar.connect("second"), local(rank=1, world_size=2))
     with pytest.raises(ValueError, match="has rank = 1, not 0"):
         len(sidecar.connect("second", rank=0, world_size=2))
+
+
+def test_an_unset_rank_warns_only_if_the_config_gives_none(sidecar, monkeypatch):
+    monkeypatch.setenv("RANK", "1"), monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.warns(UserWarning, match="rank is unset") as caught:
+        for name in ("second", "alone", "plain"):
+            assert not caught
+            with sidecar.connect(name) as client:
+                iter(client), iter(client)
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_bad_data_raises_as_in_process_and_stops_no_other_stream(sidecar, local):

@@ -1,5 +1,4 @@
 import pytest
-
 from tests.storage.test_lengths import listed, opened, write_files
 
 
