@@ -48,6 +48,8 @@ class OpenPipeline(Protocol):
 class BaseLoader(ABC):
     """The caller's thread takes no lock here, so a signal handler may call any of the methods."""
 
+    _is_in_sidecar = False  # whether its batches are made there
+
     def __init__(self, ranks: RankChoice) -> None:
         self.skipped: list[DataError] = []
         """The damaged records that `max_skipped` let pass."""
@@ -110,7 +112,8 @@ class BaseLoader(ABC):
 
     def explain(self) -> str:
         """Whether the compute loop is waiting, on which stage, what to change, and the routes."""
-        return explain(self.stats(), self.features, self._opened().routes())
+        routes = self._opened().routes()
+        return explain(self.stats(), self.features, routes, in_sidecar=self._is_in_sidecar)
 
     def close(self) -> None:
         """Ends every task and thread. The state and the stats can still be read."""

@@ -8,11 +8,12 @@ from ..codec.routes import Routes, has_images
 from ..codec.specs import Features
 
 _NEGLIGIBLE_WAIT = 0.05
-_BUSY = 0.9  # of the cores' time
+_BUSY, _CROWDED = 0.9, 0.5  # of the cores' time
+_NEGLIGIBLE_TRANSFORM = 0.1  # of the compute loop's time
 
 
 def slow_stage(stats: Mapping[str, Any]) -> str:
-    """ "reading", "decoding" or "transform" if the compute loop waits on it, else "compute"."""
+    """What the compute loop waits on: "reading", "decoding" or "transform", or else "compute"."""
     if stats["compute_loop"]["wait_share"] < _NEGLIGIBLE_WAIT:
         return "compute"
     producers, consumers = stats["producers"], stats["consumers"]
@@ -33,27 +34,53 @@ def _waits_for_reads(stats: Mapping[str, Any]) -> bool:
     return bool(reading > waited / 2 and decoding < _BUSY * stats["cores"] * stats["seconds"])
 
 
-def explain(stats: Mapping[str, Any], features: Features, routes: Routes | None = None) -> str:
+def explain(
+    stats: Mapping[str, Any],
+    features: Features,
+    routes: Routes | None = None,
+    *,
+    in_sidecar: bool = False,
+) -> str:
     """`routes` are those of the process that decodes. They come on a line of their own."""
-    diagnosis = _diagnosis(stats, has_images(features))
+    diagnosis = _diagnosis(stats, has_images(features), in_sidecar)
     if not routes:
         return diagnosis
     listed = "; ".join(f"{name}: {route}" for name, route in routes.items())
     return f"{diagnosis}\n{listed}."
 
 
-def _diagnosis(stats: Mapping[str, Any], decodes_images: bool) -> str:
-    if stats["batches"] < 2:
+def _diagnosis(stats: Mapping[str, Any], decodes_images: bool, in_sidecar: bool) -> str:
+    loop = stats["compute_loop"]
+    # The time is counted between the batches of one `for`.
+    if stats["batches"] < 2 or not (loop["work_seconds"] or loop["wait_seconds"]):
         return "Too few batches have been taken to tell. Iterate for a while, and ask again."
-    share, stage = stats["compute_loop"]["wait_share"], slow_stage(stats)
+    share, stage = loop["wait_share"], slow_stage(stats)
     pace = f"{stats['records_per_second']:,.0f} records/s"
     if stage == "compute":
         return (
             f"The compute loop is not waiting for data ({share:.1%} of its time, at {pace}). "
-            "Your step sets the pace, so there is nothing to change here."
+            f"Your step sets the pace, {_effect_on_the_step(stats, in_sidecar)}"
         )
     finding = f"The compute loop is waiting for data {share:.0%} of its time, at {pace}."
     return f"{finding} The slow stage is {stage}. {_advice(stats, stage, decodes_images)}"
+
+
+def _effect_on_the_step(stats: Mapping[str, Any], in_sidecar: bool) -> str:
+    """A step that waits for the GIL or a core is late, and that counts as its own work."""
+    consumers, seconds, processes = stats["consumers"], stats["seconds"], stats.get("processes", {})
+    shares_gil = not (in_sidecar or processes.get("count"))
+    if shares_gil and consumers["transform_seconds"] > _NEGLIGIBLE_TRANSFORM * seconds:
+        return (
+            "but transform runs beside it. If that holds the GIL, as Python code does, it makes "
+            f"the step late; pass processes={stats['cores']} to run it elsewhere."
+        )
+    decoding = consumers["work_seconds"] - consumers["transform_seconds"]
+    if decoding + processes.get("cpu_seconds", 0) > _CROWDED * stats["cores"] * seconds:
+        return (
+            "but making the batches takes over half of the cores' time, which can make the step "
+            "late. If it is quicker on one batch used again and again, use more cores."
+        )
+    return "so there is nothing to change here."
 
 
 def _advice(stats: Mapping[str, Any], stage: str, decodes_images: bool) -> str:

@@ -33,6 +33,30 @@ def test_explain_says_when_the_step_sets_the_pace(paths):
     assert "not waiting" in finished(paths, step_seconds=0.06).explain()
 
 
+@pytest.mark.parametrize(
+    ("advice", "decoding", "transform", "processes", "in_sidecar"),
+    [
+        ("nothing to change", 1, 0.5, 0, False),
+        ("pass processes=2", 1, 6, 0, False),
+        ("nothing to change", 1, 6, 0, True),
+        ("nothing to change", 1, 6, 2, False),
+        ("use more cores", 1, 16, 2, False),
+        ("use more cores", 16, 0, 0, True),
+    ],
+)
+def test_explain_says_what_can_make_a_step_late(advice, decoding, transform, processes, in_sidecar):
+    stats = {
+        "batches": 100,
+        "cores": 2,
+        "seconds": 10,
+        "records_per_second": 100,
+        "compute_loop": {"wait_share": 0, "work_seconds": 10, "wait_seconds": 0},
+        "consumers": {"work_seconds": decoding + transform, "transform_seconds": transform},
+        "processes": {"count": processes, "cpu_seconds": transform if processes else 0},
+    }
+    assert advice in explain(stats, {}, in_sidecar=in_sidecar)
+
+
 def test_explain_names_a_slow_transform(paths):
     opened = finished(paths, transform=lambda batch, _: time.sleep(0.04) or batch, workers=1)
     assert "slow stage is transform" in opened.explain()
@@ -52,6 +76,9 @@ def test_explain_names_slow_reading_and_a_better_strategy(paths, monkeypatch):
 
 def test_explain_does_not_guess(paths):
     assert "Too few batches" in loader(paths, 10).explain()
+    with loader(paths, 120) as one_batch_a_for:
+        assert len([*one_batch_a_for, *one_batch_a_for]) == 2
+        assert "Too few batches" in one_batch_a_for.explain()
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,8 @@ def connect(
 class Client(BaseLoader):
     """Its numeric columns are views of shared memory, and never change while one is held."""
 
+    _is_in_sidecar = True
+
     def __init__(self, path: str, stream: str, ranks: RankChoice, timeout: float | None) -> None:
         super().__init__(ranks)
         self._path = path

@@ -120,6 +120,7 @@ class Sender:
         stats = pipeline.stats() if (pipeline := self.pipeline) else None
         if stats:  # the pipeline sees only this sender's waits, which come in bursts
             stats["compute_loop"]["wait_share"] = min(each.wait_share for each in self.sessions)
+        explanation = pipeline and stats and explain(stats, pipeline.features, in_sidecar=True)
         return {
             "rank": self.options.rank,
             "world_size": self.options.world_size,
@@ -127,7 +128,7 @@ class Sender:
             "ring_bytes": size,
             "ring_used_bytes": used,
             "slow_stage": slow_stage(stats) if stats and stats["batches"] > 1 else None,
-            "explanation": explain(stats, pipeline.features) if pipeline and stats else None,
+            "explanation": explanation,
             "clients": [
                 {
                     "pid": session.connection.pid,
