@@ -9,6 +9,7 @@ from ...errors import printable
 from ..filesystems.base import File, StorageOptions
 from ..filesystems.locating import PathLike, locate
 from ..tfrecord import discovery
+from .reprs import as_call
 from .slices import checked_columns
 
 logger = logging.getLogger("prefetchd")
@@ -30,6 +31,10 @@ class Files:
             raise ValueError(f"Files makes the column {name!r} itself; give yours another name")
         if not self._expands:
             self._check_length(self.paths)
+
+    def __repr__(self) -> str:
+        paths = self.paths[0] if self._expands else self.paths
+        return as_call(self, paths, columns=self.columns or None)
 
     def _check_length(self, paths: list[str]) -> list[str]:
         for name, column in self.columns.items():

@@ -12,6 +12,7 @@ from ...codec.arrays import Array
 from ...errors import printable
 from ..filesystems.base import StorageOptions
 from ..filesystems.locating import PathLike, locate
+from .reprs import as_call
 
 logger = logging.getLogger("prefetchd")
 
@@ -41,6 +42,9 @@ class ImageFolder:
                 raise ValueError("classes names a class twice")
         self._classes = None if classes is None else list(classes)
         self._storage_options = storage_options
+
+    def __repr__(self) -> str:
+        return as_call(self, self.root, classes=self._classes)
 
     @property
     def classes(self) -> list[str]:

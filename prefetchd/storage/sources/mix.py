@@ -10,6 +10,7 @@ from ..tfrecord import discovery
 from .base import SourceRecipe
 from .files import Files
 from .image_folder import ImageFolder
+from .reprs import as_call
 from .slices import Slices
 
 _FIXED = "a Mix's weights are fixed; make a new Mix with the new ones"
@@ -71,6 +72,10 @@ class Mix:
         if self.epoch_size is not None and self.epoch_size < 1:
             raise ValueError(f"epoch_size must be at least 1, not {self.epoch_size}")
         self.keys = _checked_keys(keys, len(self.sources))
+
+    def __repr__(self) -> str:
+        keys = self.keys if any(self.keys) else None
+        return as_call(self, self.sources, self.weights, epoch_size=self.epoch_size, keys=keys)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "weights" and hasattr(self, name):

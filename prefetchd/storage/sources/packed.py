@@ -19,6 +19,7 @@ from .base import Opener, RecordSource, Sample
 from .lengths import Lengths, open_lengths
 from .mix import Source
 from .packed_layouts import JoinedLayout, WholeLayout
+from .reprs import as_call
 from .rows import RowRecipe, RowSource
 
 logger = logging.getLogger("prefetchd")
@@ -43,6 +44,11 @@ class Packed(RowRecipe):
             if flag not in (False, True):
                 raise TypeError(f"{name} must be True or False, not {flag!r:.80}")
         self.whole, self.truncate = bool(whole), bool(truncate)
+
+    def __repr__(self) -> str:
+        return as_call(
+            self, self.source, self.key, self.length, whole=self.whole, truncate=self.truncate
+        )
 
     def _open(self, opener: Opener) -> RecordSource:
         lengths = open_lengths(opener, self.source, self.key)

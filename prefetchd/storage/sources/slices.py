@@ -5,6 +5,7 @@ from typing import Any
 
 from ...codec.arrays import Array, object_array
 from .ragged_rows import stacked_rows
+from .reprs import as_call
 
 
 class Slices:
@@ -14,6 +15,9 @@ class Slices:
         self.columns = checked_columns(columns)
         if not self.columns:
             raise ValueError("Slices needs at least one array")
+
+    def __repr__(self) -> str:
+        return as_call(self, self.columns)
 
 
 def checked_columns(columns: object) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from ...order.pieces import Pieces
 from .base import Opener, RecordSource
 from .lengths import Lengths, open_lengths
 from .mix import Source
+from .reprs import as_call
 from .rows import RowRecipe, RowSource
 
 
@@ -29,6 +30,9 @@ class Steps(RowRecipe):
 
     def __init__(self, source: Source, key: str = "steps/is_first") -> None:
         super().__init__(source, key)
+
+    def __repr__(self) -> str:
+        return as_call(self, self.source, self.key)
 
     def _open(self, opener: Opener) -> RecordSource:
         return StepSource(open_lengths(opener, self.source, self.key))

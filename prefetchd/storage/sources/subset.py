@@ -11,6 +11,7 @@ from ...order.numbers import Numbers
 from ...order.slices import Bounds, parse_bounds
 from .base import Opener, RecordSource, SourceRecipe
 from .mix import Mix, Source, checked_source
+from .reprs import as_call
 from .selection import Selection
 
 _FORMS = 'records must be a slice, a string such as ":90%", record numbers or a bool mask'
@@ -39,6 +40,10 @@ class Subset(SourceRecipe):
             self._records, self._mask_length = np.flatnonzero(given), len(given)
         else:
             self._records = np.sort(given)
+
+    def __repr__(self) -> str:
+        records = self._records
+        return as_call(self, self.source, records.text if isinstance(records, Bounds) else records)
 
     def _open(self, opener: Opener) -> RecordSource:
         inner = opener.shared(self.source)

@@ -10,6 +10,7 @@ from ..tfds.prepared import Prepared
 from ..tfds.records import TFDSRecords, select_counted
 from ..tfds.splits import parse_terms
 from .base import Opener, RecordSource, SourceRecipe
+from .reprs import as_call
 from .selection import Selection
 
 
@@ -39,6 +40,9 @@ class TFDS(SourceRecipe):
         parse_terms(self.split)
         self._own_options = storage_options
         self._found: tuple[StorageOptions, Prepared] | None = None
+
+    def __repr__(self) -> str:
+        return as_call(self, self.name, self.split, data_dir=self.data_dir)
 
     @property
     def splits(self) -> dict[str, int]:
