@@ -34,9 +34,10 @@ class AccelerateLoader(TorchDataset):
         return ActiveDataLoader().announce(super().__iter__(), steps)
 
     def _steps_of_next_for(self) -> int | None:
-        epochs, start = self.loader._opened().description.epochs, self.loader._progress.upcoming()
-        if (end_epoch := start.end_epoch(epochs)) is None:
+        start = self.loader._progress.upcoming()
+        if (end_epoch := start.end_epoch(self.loader._opened().description.epochs)) is None:
             return None
+        # This counts the files, so the description that follows knows the steps left.
         later_steps = (end_epoch - start.epoch - 1) * self.loader.steps_per_epoch
         return later_steps + (self.loader._opened().description.steps_left(start) or 0)
 

@@ -29,10 +29,10 @@ _LEAST_SEGMENT_BYTES = 1 << 20
 class Segment:
     """One piece of shared memory. Its descriptor is open for as long as this object lives."""
 
-    def __init__(self, number: int, size: int, clients_write: bool, refusal: Refusal) -> None:
+    def __init__(self, number: int, size: int, others_write: bool, refusal: Refusal) -> None:
         self.number = number
         self.size = size
-        self.descriptor, self.mapping = shared_memory.create(size, clients_write, refusal)
+        self.descriptor, self.mapping = shared_memory.create(size, others_write, refusal)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         self.address = _address(self.mapping)
         self.used = 0
@@ -62,12 +62,12 @@ class Segment:
 
 
 class Ring:
-    """An `Allocator` in shared memory. Unless `clients_write`, only this process can change it."""
+    """An `Allocator` in shared memory. Unless `others_write`, only this process can change it."""
 
-    def __init__(self, clients_write: bool, refusal: Refusal) -> None:
+    def __init__(self, others_write: bool, refusal: Refusal) -> None:
         # Replaced and never changed, so that it can be read without the lock.
         self.segments: tuple[Segment, ...] = ()
-        self._clients_write = clients_write
+        self._others_write = others_write
         self._refusal = refusal
         self._reserved = 0
         self._numbers = itertools.count()
@@ -153,7 +153,7 @@ class Ring:
         have = sum(segment.size for segment in self.segments if not segment.is_retired)
         size = max(self._reserved - have, have // 4, _LEAST_SEGMENT_BYTES)
         size = _rounded_up(_rounded_up(size, buffer_bytes or 1), mmap.PAGESIZE)
-        self.segments += (Segment(next(self._numbers), size, self._clients_write, self._refusal),)
+        self.segments += (Segment(next(self._numbers), size, self._others_write, self._refusal),)
 
 
 class CompactRing(Ring):

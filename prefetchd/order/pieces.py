@@ -1,4 +1,4 @@
-"""Rows as pieces of records. A step is one piece, and a packed row has one for each segment."""
+"""Rows as pieces of records. A step is one piece. A packed row has one for each record in it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,10 +21,6 @@ class Pieces(NamedTuple):
     def join(cls, parts: Sequence["Pieces"]) -> "Pieces":
         edges = np.concatenate([[0], *(np.diff(part.edges) for part in parts)]).cumsum()
         return cls(edges, *map(np.concatenate, zip(*(part[1:] for part in parts), strict=True)))
-
-    @property
-    def row_count(self) -> int:
-        return len(self.edges) - 1
 
     def of_rows(self, start: int, stop: int) -> "Pieces":
         first, last = self.edges[start], self.edges[stop]

@@ -37,12 +37,12 @@ class ShuffleWindows(NamedTuple):
 
 def quotas(count: int, limits: Sequence[int]) -> list[int]:
     """What each lane gives if `count` are drawn in turn, passing over lanes at their limit."""
-    given, open_lanes = list(limits), list(range(len(limits)))
+    open_lanes = list(range(len(limits)))
     while open_lanes:
         each, extra = divmod(count, len(open_lanes))
         even = {lane: each + (turn < extra) for turn, lane in enumerate(open_lanes)}
         if not (short := [lane for lane, quota in even.items() if limits[lane] < quota]):
-            return [even.get(lane, limit) for lane, limit in enumerate(given)]
+            return [even.get(lane, limit) for lane, limit in enumerate(limits)]
         count -= sum(limits[lane] for lane in short)
         open_lanes = [lane for lane in open_lanes if lane not in short]
-    return given
+    return list(limits)

@@ -79,7 +79,7 @@ class BaseLoader(ABC):
 
     @property
     def epoch(self) -> int:
-        """That of the latest batch, or the one where the next `for` has been placed."""
+        """The latest batch's epoch, or the next one's after a `for`, `set_epoch` or a load."""
         return self._progress.point.epoch
 
     def __len__(self) -> int:
@@ -101,7 +101,7 @@ class BaseLoader(ABC):
         return to_state(self._progress.point, self._opened().description)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Places the next `for` just after the last batch that `state` saw."""
+        """The next `for` starts just after the last batch that `state` saw."""
         point = from_state(state, self._opened().description)
         self._stop_run()
         self._progress.load(point)

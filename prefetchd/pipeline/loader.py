@@ -22,7 +22,7 @@ class Loader(BaseLoader):
 
     Args:
         source: TFRecord files (a path, folder, glob, `name@N`, URL or a list of them), or a
-            `Files`, `ImageFolder`, `Slices`, `TFDS`, `Subset` or `Mix`.
+            `Files`, `ImageFolder`, `Slices`, `TFDS`, `Subset`, `Steps`, `Packed` or `Mix`.
         batch_size: Records in a batch, on this rank.
         features: Each column's spec. None means the stored schema, or else an inferred one.
         compression: "auto" judges each file by its content; None, "gzip" or "zlib" overrides it.

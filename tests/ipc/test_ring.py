@@ -19,7 +19,7 @@ def ring(request, monkeypatch):
     if request.param != "memfd":
         monkeypatch.delattr(os, "memfd_create", raising=False)
         monkeypatch.delattr(os, "posix_fallocate", raising=False)
-    ring = Ring(clients_write=True, refusal=ring_refusal)
+    ring = Ring(others_write=True, refusal=ring_refusal)
     ring.reserve(1 << 20)
     yield ring
     ring.close()

@@ -8,7 +8,7 @@ from prefetchd.sidecar import column_bytes
 
 @pytest.fixture
 def ring():
-    yield (ring := Ring(clients_write=True, refusal=MemoryError))
+    yield (ring := Ring(others_write=True, refusal=MemoryError))
     ring.close()
 
 

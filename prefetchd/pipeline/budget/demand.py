@@ -92,11 +92,12 @@ def _expanded_row_bytes(source: OpenedSource, memory: int) -> int:
 def _first_row_bytes(source: RecordSource, decoder: Decoder) -> int:
     """A survey weighs stored records, so a row that is cut from one must be built instead."""
     if source.file_count:
-        reader = source.read_span(Span(0), options := ReadOptions(), 0)
+        read_options = ReadOptions()
+        reader = source.read_span(Span(0), read_options, 0)
         with contextlib.closing(reader), contextlib.suppress(DataError):
             while not reader.is_done:
                 if len(rows := reader.read()):
-                    [(batch, _)] = decoder.decode(rows[:1], [1], options.allocator)
+                    [(batch, _)] = decoder.decode(rows[:1], [1], read_options.allocator)
                     return batch_bytes(batch)
     return 0
 
@@ -115,13 +116,13 @@ def _surveyed_demand(options: Options, source: OpenedSource, plan: Plan, sampled
     batch, record_bytes, largest = np.zeros(2), 0.0, 0
     sorted_rows = LARGEST_WINDOW_BATCHES * options.batch_size
     for number, (survey, fraction) in enumerate(zip(surveys, fractions, strict=True)):
-        stream = _Stream(survey, options, plan, number, fraction, rows)
+        most = _SourceBounds(survey, options, plan, number, fraction, rows)
         stored, decoded = survey.weights.kept.T
         if plan.window_of(number):
-            windows[number] = math.ceil(stream.window(stored))
+            windows[number] = math.ceil(most.window(stored))
         if plan.is_bucketed:
-            windows[BUCKETS] = windows.get(BUCKETS, 0) + math.ceil(stream.run(stored, sorted_rows))
-        batch += stream.batch(stored), stream.batch(decoded)
+            windows[BUCKETS] = windows.get(BUCKETS, 0) + math.ceil(most.run(stored, sorted_rows))
+        batch += most.batch(stored), most.batch(decoded)
         record_bytes += fraction * survey.weights.totals[0] / survey.weights.count
         largest = max(largest, int(stored.max()), source.samples[number].unheld_bytes)
     row_bytes = max(survey.row_bytes for survey in surveys)
@@ -137,7 +138,7 @@ def _surveyed_demand(options: Options, source: OpenedSource, plan: Plan, sampled
     )
 
 
-class _Stream:
+class _SourceBounds:
     """The most that one source gives to a window, a batch, or a run of a rank's `rows`."""
 
     def __init__(

@@ -86,11 +86,9 @@ class Arranger:
     async def _passes_of(self, number: int) -> Chunks:
         while queued := await self._next_pass(number):
             the_pass, lanes = queued
-            if not isinstance(the_pass, SpanPass):
-                chunks = _as_it_is(lanes[0])
-            elif the_pass.windows:
+            if isinstance(the_pass, SpanPass) and the_pass.windows:
                 chunks = _part(self._shuffled(lanes, the_pass, the_pass.windows), the_pass.skip)
-            elif the_pass.bookmarks:
+            elif isinstance(the_pass, SpanPass) and the_pass.bookmarks:
                 chunks = _part(self._bookmarked(lanes[0], the_pass), the_pass.skip)
             else:
                 chunks = _as_it_is(lanes[0])

@@ -41,7 +41,7 @@ def main(lifeline: int, sockets: list[int]) -> None:
 
 class _Worker:
     def __init__(self) -> None:
-        self._ring = CompactRing(clients_write=False, refusal=ring_refusal)
+        self._ring = CompactRing(others_write=False, refusal=ring_refusal)
         self._pool = BufferPool(_POOL_BYTES)
         self._digest = b""
         self._transform: Transform | Failure | None = None

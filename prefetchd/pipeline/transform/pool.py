@@ -38,7 +38,7 @@ class ProcessPool:
         self._threads = max(1, cores // size)
         self._results = results
         self._totals = totals
-        self._ring: CompactRing | None = CompactRing(clients_write=False, refusal=ring_refusal)
+        self._ring: CompactRing | None = CompactRing(others_write=False, refusal=ring_refusal)
         self._pickled: PickledTransform | None = None
         # Replaced and never changed, so that `close` can read it without the lock.
         self._processes: tuple[TransformProcess, ...] = ()

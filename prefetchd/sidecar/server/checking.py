@@ -36,7 +36,7 @@ def _opened(config: Config, name: str) -> Iterator[tuple[Pipeline, Ring]]:
     """Its errors name the file and the stream."""
     where = f"{config.path}: streams.{printable(name)}"
     try:
-        with contextlib.closing(Ring(clients_write=False, refusal=ring_refusal)) as ring:
+        with contextlib.closing(Ring(others_write=False, refusal=ring_refusal)) as ring:
             pipeline, _ = open_pipeline(config.streams[name].options, ring)
             with contextlib.closing(pipeline):
                 yield pipeline, ring

@@ -191,11 +191,9 @@ class Server:
         if stream.clients == 1:
             senders.append(Sender(options, counters))
             return senders[-1]
+        ranks = options.rank, options.world_size
         for sender in senders:
-            if (sender.options.rank, sender.options.world_size) == (
-                options.rank,
-                options.world_size,
-            ):
+            if (sender.options.rank, sender.options.world_size) == ranks:
                 return sender
         senders.append(SharedSender(options, counters, stream.clients))
         return senders[-1]

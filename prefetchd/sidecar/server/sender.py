@@ -56,7 +56,7 @@ class Sender:
 
     def __init__(self, options: Options, counters: StreamCounters) -> None:
         self.options = options
-        self.ring = Ring(clients_write=not self.is_shared, refusal=ring_refusal)
+        self.ring = Ring(others_write=not self.is_shared, refusal=ring_refusal)
         self.sessions: list[Session] = []
         self.pipeline: Pipeline | None = None
         self._counters = counters

@@ -104,7 +104,7 @@ def test_it_waits_for_all_and_the_slowest_sets_the_pace(sidecar):
     assert taken[:300] == IN_ORDER[::4] * 3
 
 
-def test_one_clients_writes_reach_no_other_and_no_later_batch(sidecar):
+def test_one_others_writes_reach_no_other_and_no_later_batch(sidecar):
     def scribble(loader):
         held = []
         for step, batch in enumerate(itertools.islice(loader, 1500)):
