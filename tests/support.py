@@ -3,6 +3,7 @@
 import contextlib
 import os
 import struct
+import time
 import zlib
 from pathlib import Path
 from unittest import mock
@@ -209,3 +210,12 @@ def before_each_read(monkeypatch, function):
     for module, name in ((os, "preadv"), (native.ext, "read_block")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, real=real: (function(), real(*args))[1])
+
+
+def eventually(condition, seconds=30):
+    """The condition's first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.005)
+    return result

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import textwrap
 import threading
-import time
 
 from prefetchd import Fixed, Loader, Padded
 from tests.support import example, ints, write_file
@@ -66,15 +65,6 @@ def pipeline_threads():
 
 def descriptors():
     return len(os.listdir("/dev/fd"))
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.005)
-    return True
 
 
 def script(code, *args):

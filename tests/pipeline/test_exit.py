@@ -13,7 +13,6 @@ import prefetchd
 from prefetchd import DataError, Raw
 from tests.pipeline.helpers import (
     descriptors,
-    eventually,
     ids_of,
     loader,
     pipeline_threads,
@@ -21,6 +20,7 @@ from tests.pipeline.helpers import (
     script,
     shards,
 )
+from tests.support import eventually
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 
 from tests.released.cases import TOKENS, assert_same
 from tests.released.programs import Call, train, watch
-from tests.sidecar.harness import Sidecar, eventually, write_config
-from tests.support import environment
+from tests.sidecar.harness import Sidecar, write_config
+from tests.support import environment, eventually
 
 TABLES = {"id": {"type": "fixed", "dtype": "int64"}, "tokens": {"type": "padded", "dtype": "int32"}}
 SHUFFLED = {"batch_size": 8, "shuffle": True, "shuffle_buffer": 40, "seed": 3}

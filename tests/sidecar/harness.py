@@ -15,6 +15,7 @@ import pytest
 import prefetchd
 from prefetchd.sidecar import protocol
 from prefetchd.sidecar.client import connection
+from tests.support import eventually
 
 RECORDS = 400
 SIDE = 32
@@ -80,14 +81,6 @@ def write_config(folder, streams, **settings):
     table = {"socket": "s.sock", **settings, "streams": streams}
     path.write_text("".join(f"{key} = {toml(value)}\n" for key, value in table.items()))
     return path
-
-
-def eventually(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.01)
-    return result
 
 
 def cli(*arguments, **options):

@@ -11,7 +11,8 @@ import prefetchd
 from prefetchd import Loader, SidecarError, Subset
 from tests.pipeline.helpers import run_script, script
 from tests.sidecar import harness
-from tests.sidecar.harness import FEATURES, eventually, stream, write_config, write_data
+from tests.sidecar.harness import FEATURES, stream, write_config, write_data
+from tests.support import eventually
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ import pytest
 import prefetchd
 from prefetchd.sidecar import protocol
 from prefetchd.sidecar.client import connection
-from tests.sidecar.harness import eventually
+from tests.support import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sweep.py"
 

@@ -14,7 +14,8 @@ import prefetchd
 from prefetchd import Fixed, Loader, Raw
 from prefetchd.codec import arrays
 from prefetchd.pipeline.budget import memory
-from tests.pipeline.helpers import IDS, TOKENS, eventually, flat, ids_of, loader, run_script, shards
+from tests.pipeline.helpers import IDS, TOKENS, flat, ids_of, loader, run_script, shards
+from tests.support import eventually
 
 BYTES = {**IDS, "data": Fixed("bytes")}
 
@@ -62,7 +63,8 @@ def test_reading_runs_ahead_and_then_stops(large):
     with loader(large / "plain", 64, memory="20MB", features=BYTES) as opened:
         stream = iter(opened)
         assert eventually(lambda: opened.stats()["producers"]["bytes"] > 4e6)
-        assert not eventually(lambda: opened.stats()["producers"]["bytes"] > 20e6, seconds=0.2)
+        time.sleep(0.2)
+        assert opened.stats()["producers"]["bytes"] <= 20e6
         assert ids_of(next(stream))[0] == 0
 
 
@@ -72,7 +74,8 @@ def test_the_next_window_is_read_early_but_only_as_far_as_the_last_one_weighed(t
     with loader(paths, 8, transform=lambda batch, _: batch, **options) as opened:
         next(stream := iter(opened))
         assert eventually(lambda: opened.stats()["producers"]["records"] > 3000)
-        assert not eventually(lambda: opened.stats()["producers"]["bytes"] > 8e6, seconds=0.2)
+        time.sleep(0.2)
+        assert opened.stats()["producers"]["bytes"] <= 8e6
         assert next(stream)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import threading
+import time
 
 import pytest
 
@@ -11,8 +12,8 @@ from prefetchd import DataError
 from prefetchd.pipeline.engine import Engine
 from prefetchd.pipeline.options import STRATEGIES
 from tests.interruptions import handler_at_call
-from tests.pipeline.helpers import batches, eventually, flat, ids_of, loader, shards
-from tests.support import before_each_read
+from tests.pipeline.helpers import batches, flat, ids_of, loader, shards
+from tests.support import before_each_read, eventually
 
 
 @pytest.fixture
@@ -80,7 +81,8 @@ def test_serial_reads_and_makes_nothing_ahead(paths):
     made = []
     with loader(paths, 50, strategy="serial", transform=lambda b, _: made.append(b) or b) as opened:
         next(stream := iter(opened))
-        assert not eventually(lambda: len(made) > 1, seconds=0.1)
+        time.sleep(0.1)
+        assert len(made) <= 1
         assert opened.stats()["producers"]["records"] == 100 and stream
 
 

@@ -16,18 +16,10 @@ import pytest
 
 from prefetchd import DataError, Padded
 from prefetchd.ipc import shared_memory
-from tests.pipeline.helpers import (
-    IDS,
-    descriptors,
-    eventually,
-    ids_of,
-    loader,
-    pipeline_threads,
-    shards,
-)
+from tests.pipeline.helpers import IDS, descriptors, ids_of, loader, pipeline_threads, shards
 from tests.pipeline.transform.transforms import Refusal, Switch, augment
 from tests.sidecar.harness import linux_only, resources
-from tests.support import comparable, flipped
+from tests.support import comparable, eventually, flipped
 
 # Large enough to be decoded into shared memory.
 WIDE = {**IDS, "tokens": Padded("int64", 1000)}

@@ -16,7 +16,8 @@ from prefetchd.sidecar import protocol
 from prefetchd.sidecar.client.connection import SidecarConnection
 from tests.interruptions import handler_at_call, take_through_interruptions
 from tests.sidecar import harness
-from tests.sidecar.harness import FEATURES, RECORDS, assert_same, eventually, ids_of, stream
+from tests.sidecar.harness import FEATURES, RECORDS, assert_same, ids_of, stream
+from tests.support import eventually
 
 VARYING = harness.FEATURE_DICTS | {"tokens": {"type": "ragged", "dtype": "int32"}}
 WITH_BYTES = harness.FEATURE_DICTS | {"name": {"type": "fixed", "dtype": "bytes"}}

@@ -19,7 +19,8 @@ import prefetchd
 from prefetchd import DataError, Loader, SidecarError
 from prefetchd.codec.spec_dicts import from_dicts
 from tests.sidecar import harness
-from tests.sidecar.harness import FEATURES, RECORDS, assert_same, eventually, ids_of, stream
+from tests.sidecar.harness import FEATURES, RECORDS, assert_same, ids_of, stream
+from tests.support import eventually
 
 TRANSFORMS = """
 import os, time

@@ -21,7 +21,8 @@ from prefetchd.sidecar import protocol
 from prefetchd.sidecar.client import connection
 from prefetchd.sidecar.protocol import Ack, Ask, Open, Start, Status, Stop
 from tests.sidecar import harness
-from tests.sidecar.harness import RECORDS, cli, eventually, ids_of, stream
+from tests.sidecar.harness import RECORDS, cli, ids_of, stream
+from tests.support import eventually
 
 IN_ORDER = list(range(RECORDS))
 TOP = [0, 0, [], [], None]

@@ -14,7 +14,8 @@ import pytest
 from prefetchd import DataError, Loader
 from prefetchd.sidecar.client import waiting
 from tests.sidecar import harness
-from tests.sidecar.harness import FEATURES, RECORDS, eventually, ids_of, stream
+from tests.sidecar.harness import FEATURES, RECORDS, ids_of, stream
+from tests.support import eventually
 
 SHUFFLED = {"shuffle": True, "shuffle_buffer": 50}
 IN_ORDER = list(range(RECORDS))

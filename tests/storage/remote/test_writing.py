@@ -8,9 +8,9 @@ from prefetchd.storage.filesystems.locating import locate
 from prefetchd.storage.filesystems.remote import bucket as buckets
 from prefetchd.storage.filesystems.remote import upload
 from prefetchd.storage.tfrecord import spool
-from tests.pipeline.helpers import eventually
 from tests.storage.remote.data import MIB, read, write_records
 from tests.storage.remote.server import Fault
+from tests.support import eventually
 
 SMALL_PARTS = {"part_bytes": "5MiB"}
 

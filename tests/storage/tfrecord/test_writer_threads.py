@@ -15,8 +15,8 @@ from prefetchd import Loader, Payload, RandomAccess, Writer, read_records, verif
 from prefetchd.storage.filesystems.local import LocalSink
 from prefetchd.storage.tfrecord import shard_writer, spool
 from tests.interruptions import handler_at_call
-from tests.pipeline.helpers import eventually, pipeline_threads, run_script
-from tests.support import COMPRESSIONS, failing
+from tests.pipeline.helpers import pipeline_threads, run_script
+from tests.support import COMPRESSIONS, eventually, failing
 
 MIB = 1 << 20
 
