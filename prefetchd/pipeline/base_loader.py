@@ -79,7 +79,7 @@ class BaseLoader(ABC):
 
     @property
     def epoch(self) -> int:
-        """The latest batch's epoch, or the next one's after a `for`, `set_epoch` or a load."""
+        """The latest batch's. After a whole `for`, `set_epoch` or a load, the next `for`'s."""
         return self._progress.point.epoch
 
     def __len__(self) -> int:
