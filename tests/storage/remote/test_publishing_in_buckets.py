@@ -2,13 +2,13 @@ import itertools
 import threading
 
 import pytest
-from tests.storage.kills import AGAIN, NEW, contents, visible, write_layout
 
 from prefetchd.storage.filesystems.locating import locate
 from prefetchd.storage.tfrecord import earlier_output, publish, publish_lock
 from prefetchd.threads import in_thread
-from tests.storage import kills
 from tests.storage.remote.server import Fault
+from tests.storage.tfrecord import kills
+from tests.storage.tfrecord.kills import AGAIN, NEW, contents, visible, write_layout
 
 
 @pytest.fixture

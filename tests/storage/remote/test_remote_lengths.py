@@ -1,5 +1,6 @@
 import pytest
-from tests.storage.test_lengths import listed, opened, write_files
+
+from tests.storage.index.test_lengths import listed, opened, write_files
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
