@@ -79,10 +79,8 @@ class _Commands(click.Group):
 
 
 def _message(error: BaseException) -> str:
-    text = (os_error_text(error) if isinstance(error, OSError) else str(error)) or type(
-        error
-    ).__name__
-    return "\n".join([text, *getattr(error, "__notes__", ())])
+    text = os_error_text(error) if isinstance(error, OSError) else str(error)
+    return "\n".join([text or type(error).__name__, *getattr(error, "__notes__", ())])
 
 
 def _drop_stdout() -> None:

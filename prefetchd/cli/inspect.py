@@ -105,10 +105,7 @@ def _overview(found: "Inspection") -> list[tuple[str, str]]:
         least, mean, most = map(format_bytes, found.record_bytes)
         rows.append(("record size", mean if least == most else f"{least} to {most}, mean {mean}"))
     if found.classes:
-        shown = ", ".join(found.classes[:_MOST_CLASSES]) + ", ..." * bool(
-            found.classes[_MOST_CLASSES:]
-        )
-        rows.append(("classes", f"{len(found.classes):,}: {shown}"))
+        rows.append(("classes", output.first_few(found.classes, _MOST_CLASSES)))
     if found.is_sample:
         sample = counted(found.sampled_records, "record")
         rows.append(("sampled", f"{sample}; others may differ from what follows"))

@@ -85,6 +85,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def first_few(names: Sequence[str], most: int) -> str:
+    """Such as "3: cat, dog, ..."."""
+    return f"{len(names):,}: {', '.join(names[:most])}" + ", ..." * (len(names) > most)
+
+
 def _safe(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 

@@ -38,8 +38,4 @@ def shape_text(shape: Sequence[int | None]) -> str:
 
 
 def _classes(names: Sequence[str] | None) -> str:
-    if not names:
-        return ""
-    return f"{len(names):,}: {', '.join(names[:_MOST_CLASSES])}" + ", ..." * (
-        len(names) > _MOST_CLASSES
-    )
+    return output.first_few(names, _MOST_CLASSES) if names else ""

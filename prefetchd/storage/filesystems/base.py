@@ -145,6 +145,11 @@ class Store(ABC):
     # For the error when a glob matches nothing.
     glob_advice = ""
 
+    @property
+    def threads(self) -> int:
+        """For small requests, which are worth overlapping only if they are slow."""
+        return REMOTE_THREADS if self.is_remote else 1
+
     @abstractmethod
     def file(self, path: str) -> File:
         """Raises `FileNotFoundError` if `path` is no file."""
@@ -167,9 +172,6 @@ class Store(ABC):
 
     def files_starting(self, folder: str, prefix: str) -> list[File]:
         return self.contents(folder, prefix).files
-
-    def glob(self, pattern: str) -> list[File]:
-        return self.match(pattern).files
 
     def has_wildcards(self, path: str) -> bool:
         return any(character in path for character in "*?[")

@@ -56,7 +56,7 @@ def advice_on_change(metadata: str) -> str:
     return f"if the change was meant, remove {printable(metadata)}; if not, restore the file"
 
 
-class Description(NamedTuple):
+class MetadataEntry(NamedTuple):
     """What a Writer's metadata says of a file, which may have changed since."""
 
     metadata: str
@@ -81,7 +81,7 @@ class Catalog:
         self._shared: dict[tuple[str, str], Any] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
         self._doubted: set[str] = set()
-        self._first_descriptions: dict[str, Description | None] = {}
+        self._first_descriptions: dict[str, MetadataEntry | None] = {}
 
     def __reduce__(self) -> tuple[type["Catalog"], tuple[()]]:
         return Catalog, ()  # another machine has a cache of its own
@@ -122,7 +122,7 @@ class Catalog:
         is_valid = isinstance(names, list) and all(isinstance(name, str) for name in names)
         return names if is_valid else None
 
-    def descriptions(self, file: File) -> Iterator[Description]:
+    def descriptions(self, file: File) -> Iterator[MetadataEntry]:
         """Lazily, since the first is nearly always the one, and each other may take a request."""
         if file.is_pipe:
             return
@@ -135,10 +135,10 @@ class Catalog:
         others = (self._described_in(file, name) for name in metadata_names(file.basename)[1:])
         yield from filter(None, others)
 
-    def _described_in(self, file: File, name: str) -> Description | None:
+    def _described_in(self, file: File, name: str) -> MetadataEntry | None:
         metadata = self._beside(file, name, index.read_index)
         entry = metadata.entries.get(file.basename) if metadata else None
-        return Description(name, entry, metadata.header) if metadata and entry else None
+        return MetadataEntry(name, entry, metadata.header) if metadata and entry else None
 
     def may_be_written(self, file: File, probe: bool) -> bool:
         """Whether to look for its metadata when no count is needed. That must not take a request
@@ -166,7 +166,7 @@ class Catalog:
 
         return self._once(group, ask)
 
-    def _judge_change(self, file: File, stale: Description) -> Change:
+    def _judge_change(self, file: File, stale: MetadataEntry) -> Change:
         change = Change(stale.metadata, stale.entry.records, _is_cut(file, stale.entry))
         self.changes[file.path] = change
         # A cut is an error where its records are missed.

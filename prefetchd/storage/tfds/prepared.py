@@ -23,7 +23,6 @@ class Prepared:
     def __init__(self, store: Store, folder: str) -> None:
         self.store = store
         self.folder = folder
-        self._threads = REMOTE_THREADS if store.is_remote else 1
         self.info = read_info(store.file(self.path(INFO_NAME)))
 
     def path(self, name: str) -> str:
@@ -52,7 +51,7 @@ class Prepared:
             except FileNotFoundError:
                 return None
 
-        return parallel_map(find, names, self._threads)
+        return parallel_map(find, names, self.store.threads)
 
     def features(self, records: RecordSource) -> Features | None:
         """None if there is no `features.json`. `records` show what unknown classes store."""
@@ -72,7 +71,7 @@ class Prepared:
     def classes(self) -> dict[str, list[str]]:
         """By column, for the labels that have a file of names."""
         labels = [leaf for leaf in self.leaves if leaf.class_count is not None]
-        names = parallel_map(self._class_names, labels, self._threads)
+        names = parallel_map(self._class_names, labels, self.store.threads)
         return {label_column(leaf): some for leaf, some in zip(labels, names, strict=True) if some}
 
     @functools.cached_property

@@ -34,7 +34,7 @@ _MOST_MISSING_TRIED = 100_000
 
 
 @dataclass
-class Selection:
+class Discovered:
     """What a source stands for, and what was left out."""
 
     files: list[File] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Selection:
     def data(self) -> list[File]:
         return [file for file in self.files if file not in self.blanks]
 
-    def extend(self, parts: Iterable["Selection"]) -> None:
+    def extend(self, parts: Iterable["Discovered"]) -> None:
         for part in parts:
             self.files += part.files
             self.blanks |= part.blanks
@@ -84,28 +84,28 @@ def resolve(paths: Paths, storage_options: StorageOptions = None) -> list[File]:
 
 def select(
     paths: Paths, storage_options: StorageOptions = None, every_set: bool = False
-) -> Selection:
+) -> Discovered:
     """Warns once of all that it passes over. With `every_set`, a folder may hold several sets."""
 
-    def expand(item: PathLike | File) -> Selection:
+    def expand(item: PathLike | File) -> Discovered:
         if isinstance(item, File):
-            return Selection([item])
+            return Discovered([item])
         store, path = locate(item, storage_options)
         return _Search(store, every_set).expand(path)
 
-    items, selection = listed(paths), Selection()
+    items, discovered = listed(paths), Discovered()
     threads = REMOTE_THREADS if isinstance(items[0], str) and "://" in items[0] else 1
-    selection.extend(parallel_map(expand, items, threads))
-    for file in selection.data if selection.passed_over else ():
-        selection.passed_over.pop(file.name, None)  # another item took it
-    if count := len(selection.passed_over):
+    discovered.extend(parallel_map(expand, items, threads))
+    for file in discovered.data if discovered.passed_over else ():
+        discovered.passed_over.pop(file.name, None)  # another item took it
+    if count := len(discovered.passed_over):
         logger.warning(
             "passed over %d %s not taken for data: %s; to read one, name it in the source",
             count,
             "file or folder that is" if count == 1 else "files or folders that are",
-            first_names(selection.described()),
+            first_names(discovered.described()),
         )
-    return selection
+    return discovered
 
 
 def first_names(names: Sequence[str]) -> str:
@@ -147,11 +147,10 @@ class _Search:
         self._store = store
         self._every_set = every_set
         self._catalog = Catalog()
-        self._threads = REMOTE_THREADS if store.is_remote else 1
 
-    def expand(self, path: str) -> Selection:
+    def expand(self, path: str) -> Discovered:
         try:
-            return Selection([self._store.file(path)])
+            return Discovered([self._store.file(path)])
         except FileNotFoundError:
             pass
         except PermissionError:
@@ -162,7 +161,7 @@ class _Search:
             raise
         return self._several(path)
 
-    def _several(self, path: str) -> Selection:
+    def _several(self, path: str) -> Discovered:
         store = self._store
         folder, name = store.split(path)
         is_glob, numbered = store.has_wildcards(path), _AT.fullmatch(name)
@@ -172,45 +171,45 @@ class _Search:
             if not (store.is_remote and (is_glob or numbered)):
                 raise
             inside = Found([], [])
-        selection = Selection()
+        discovered = Discovered()
         if not inside.files:
             if is_glob and not inside.folders and any(matched := store.match(path)):
-                selection = self._matched(path, matched)
+                discovered = self._matched(path, matched)
             elif numbered:
                 shards = ShardSet(numbered[1], int(numbered[2]), numbered[3])
-                return Selection(_numbered(store, folder, shards))
-            if not selection.data:
-                selection.extend([self._prefixed(folder, name)])
-        if not selection.data and any(inside):
-            selection = self._folder(path, inside)
-        if not selection.data:
+                return Discovered(_numbered(store, folder, shards))
+            if not discovered.data:
+                discovered.extend([self._prefixed(folder, name)])
+        if not discovered.data and any(inside):
+            discovered = self._folder(path, inside)
+        if not discovered.data:
             cause = "No TFRecord file in folder" if any(inside) else "No TFRecord file matches"
-            raise nothing_matches(cause, store, path, selection.described())
-        return selection
+            raise nothing_matches(cause, store, path, discovered.described())
+        return discovered
 
-    def _folder(self, path: str, inside: Found) -> Selection:
-        selection = self._judged(inside.files, is_asked_for=False)
-        selection.gaps = self._checked_sets(path, selection.files)
-        self._descend(selection, inside.folders)
-        return selection
+    def _folder(self, path: str, inside: Found) -> Discovered:
+        discovered = self._judged(inside.files, is_asked_for=False)
+        discovered.gaps = self._checked_sets(path, discovered.files)
+        self._descend(discovered, inside.folders)
+        return discovered
 
-    def _descend(self, selection: Selection, folders: list[str]) -> None:
+    def _descend(self, discovered: Discovered, folders: list[str]) -> None:
         """Adds a table's partitions, unless there is data beside them."""
         store, partitions = self._store, []
         for folder in folders:
             name = store.split(folder)[1]
-            if _PARTITION.fullmatch(name) and not selection.files:
+            if _PARTITION.fullmatch(name) and not discovered.files:
                 partitions.append(folder)
             elif not name.startswith("."):
-                selection.passed_over[f"{store.shown(folder)}/"] = None
+                discovered.passed_over[f"{store.shown(folder)}/"] = None
 
-        def partition(folder: str) -> Selection:
+        def partition(folder: str) -> Discovered:
             return self._folder(folder, store.contents(folder))
 
         partitions.sort(key=lambda folder: f"{store.shown(folder)}/")  # as a glob orders the files
-        selection.extend(parallel_map(partition, partitions, min(self._threads, 8)))
+        discovered.extend(parallel_map(partition, partitions, min(self._store.threads, 8)))
 
-    def _matched(self, pattern: str, matched: Found) -> Selection:
+    def _matched(self, pattern: str, matched: Found) -> Discovered:
         store, last = self._store, self._store.split(pattern)[1]
         spelt_out = store.shown(pattern).split("/").count(_UNCOMMITTED)
 
@@ -220,40 +219,42 @@ class _Search:
         files = [file for file in matched.files if is_committed(file.name)]
         folders = [folder for folder in matched.folders if is_committed(store.shown(folder))]
         is_asked_for = bool(last.strip("*"))
-        selection = self._judged(files, is_asked_for)
+        discovered = self._judged(files, is_asked_for)
         for file in matched.files:
             if not is_committed(file.name):
-                selection.passed_over[file.name] = "uncommitted"
-        selection.gaps = self._gaps_in_glob(last, selection.files)
-        data = set(selection.files)
+                discovered.passed_over[file.name] = "uncommitted"
+        discovered.gaps = self._gaps_in_glob(last, discovered.files)
+        data = set(discovered.files)
         if last != "**":  # which has matched the folders' files too
-            self._descend(selection, folders)
+            self._descend(discovered, folders)
             # With `**`, a glob can match both a folder and what is in it.
-            selection.files = list({file.path: file for file in selection.files}.values())
+            discovered.files = list({file.path: file for file in discovered.files}.values())
             for path in (*(file.path for file in matched.files), *matched.folders):
-                selection.passed_over.pop(f"{store.shown(store.split(path)[0])}/", None)
+                discovered.passed_over.pop(f"{store.shown(store.split(path)[0])}/", None)
         others = [file for file in files if not is_bookkeeping(file.basename)]
-        if not selection.files:  # such as `events.out.*` or `*.bak`
+        if not discovered.files:  # such as `events.out.*` or `*.bak`
             wanted = (f for f in others if is_asked_for or original_of(f.name) == f.name)
             data = {file for file in wanted if judge_content(file).kind is Kind.DATA}
         if data:
-            selection.files = [file for file in others if file in data or not file.size]
-            selection.blanks = set(selection.files) - data
-        return selection
+            discovered.files = [file for file in others if file in data or not file.size]
+            discovered.blanks = set(discovered.files) - data
+        return discovered
 
-    def _judged(self, files: list[File], is_asked_for: bool) -> Selection:
+    def _judged(self, files: list[File], is_asked_for: bool) -> Discovered:
         names = [file.basename for file in files]
         verdicts = [self._judge_name(file, is_asked_for) for file in files]
         unsure, beside = [f for f, v in zip(files, verdicts, strict=True) if not v], set(names)
-        by_content = iter(parallel_map(lambda f: judge_content(f, beside), unsure, self._threads))
-        selection = Selection()
+        by_content = iter(
+            parallel_map(lambda f: judge_content(f, beside), unsure, self._store.threads)
+        )
+        discovered = Discovered()
         for file, verdict in zip(files, verdicts, strict=True):
             kind, seems = verdict or next(by_content)
             if kind is Kind.DATA:
-                selection.files.append(file)
+                discovered.files.append(file)
             elif kind is Kind.OTHER:
-                selection.passed_over[file.name] = seems
-        return selection
+                discovered.passed_over[file.name] = seems
+        return discovered
 
     def _judge_name(self, file: File, is_asked_for: bool) -> Verdict | None:
         """What a Writer was told to name like a copy is none."""
@@ -266,7 +267,7 @@ class _Search:
             return Verdict(Kind.DATA)
         return verdict
 
-    def _prefixed(self, folder: str, prefix: str) -> Selection:
+    def _prefixed(self, folder: str, prefix: str) -> Discovered:
         def is_shard(name: str) -> bool:
             return bool((shard := parse_shard(name)) and shard[0].answers_to(prefix))
 
@@ -276,15 +277,15 @@ class _Search:
         try:
             similar = self._store.files_starting(folder, re.split(r"[._-]", prefix)[0])
         except PermissionError:
-            return Selection()
+            return Discovered()
         beside = [file for file in similar if not is_bookkeeping(file.basename)]
         named = [file for file in beside if is_shard(original_of(file.basename))]
-        selection = self._judged(named, is_asked_for=True)
-        selection.gaps = self._checked_sets(folder, selection.files)
+        discovered = self._judged(named, is_asked_for=True)
+        discovered.gaps = self._checked_sets(folder, discovered.files)
         lone = [file for file in beside if is_lone(file.basename)]
-        if not selection.files and len(lone) == 1:
-            selection.files = lone
-        return selection
+        if not discovered.files and len(lone) == 1:
+            discovered.files = lone
+        return discovered
 
     def _checked_sets(self, folder: str, files: list[File]) -> list[Gap]:
         sets = sets_among(file.basename for file in files)

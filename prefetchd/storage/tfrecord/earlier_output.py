@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ...errors import DataError, printable
 from ...threads import parallel_map
-from ..filesystems.base import REMOTE_THREADS, Store
+from ..filesystems.base import Store
 from ..index import index_file
 from ..index.dali_idx import idx_names
 from ..index.index_file import BadIndex, Entry
@@ -54,7 +54,6 @@ class EarlierOutput:
         self._store, self._folder, self._name = store, folder, name
         self._new_names = new_names
         self._pattern = output_pattern(name)
-        self._threads = REMOTE_THREADS if store.is_remote else 1
         self.listing_error: PermissionError | None = None
         self._present = self._listed() if needs_listing else self._found_without_listing()
         self._data = sorted(filter(self._pattern.fullmatch, self._present), key=self._removal_order)
@@ -97,16 +96,16 @@ class EarlierOutput:
             else:
                 strangers.append(in_the_way)
 
-        parallel_map(remove, self._abandoned_shards(), self._threads)
+        parallel_map(remove, self._abandoned_shards(), self._store.threads)
         if overwrite:
             indexes = [idx_names(name)[0] for name in self._data]
             stale = [name for name in indexes if self.listing_error or name in self._present]
-            parallel_map(remove, stale + strangers, self._threads)
+            parallel_map(remove, stale + strangers, self._store.threads)
         else:
-            parallel_map(rename, self._announce_aside(strangers), self._threads)
+            parallel_map(rename, self._announce_aside(strangers), self._store.threads)
         # One file takes the place of another in one step, so its readers never miss it.
         is_swap = self._name in proven and list(self._new_names) == [self._name]
-        parallel_map(remove, proven[:-1] if is_swap else proven, self._threads)
+        parallel_map(remove, proven[:-1] if is_swap else proven, self._store.threads)
         retired = {name: f"{hidden}.{number}{HIDDEN_METADATA}" for number, name in enumerate(ours)}
         try:
             for name in ours:
@@ -146,7 +145,7 @@ class EarlierOutput:
         described = (name for found in metadata for name in self._entries(found))
         names = {*metadata, *filter(self._pattern.fullmatch, described), *self._new_names}
         paths = [self._path(name) for name in names | {self._name}]
-        files = parallel_map(self._store.find, paths, self._threads)
+        files = parallel_map(self._store.find, paths, self._store.threads)
         return {file.basename for file in files if file}
 
     def _entries(self, metadata: str) -> dict[str, Entry]:
@@ -173,7 +172,7 @@ class EarlierOutput:
             file = self._store.find(self._path(name)) if name == self._name else None
             return file is not None and not file.size and name in self._new_names
 
-        verdicts = parallel_map(is_expendable, self._data, self._threads)
+        verdicts = parallel_map(is_expendable, self._data, self._store.threads)
         return [name for name, verdict in zip(self._data, verdicts, strict=True) if not verdict]
 
     def _metadata_of_single_shards(self) -> list[str]:

@@ -9,7 +9,7 @@ from ...codec import spec_dicts
 from ...codec.specs import Features
 from ...threads import parallel_map
 from ..filesystems.atomic import staged
-from ..filesystems.base import REMOTE_THREADS, StorageOptions
+from ..filesystems.base import StorageOptions
 from ..filesystems.locating import PathLike, locate
 from ..index import index_file
 from ..index.index_file import ShardFacts
@@ -142,7 +142,7 @@ class Target:
 
         try:
             # In a bucket, a rename is a copy.
-            parallel_map(rename, range(len(names)), REMOTE_THREADS if self.store.is_remote else 1)
+            parallel_map(rename, range(len(names)), self.store.threads)
         except BaseException:
             with contextlib.suppress(OSError):
                 for name in done:

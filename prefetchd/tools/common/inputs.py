@@ -29,11 +29,11 @@ class Inputs(TFRecords):
         with_blanks: bool = False,
     ) -> None:
         compression = checked_compression(compression, auto=True)
-        selection = discovery.select(source, storage_options, every_set)
-        self.files = selection.files if with_blanks else selection.data
+        discovered = discovery.select(source, storage_options, every_set)
+        self.files = discovered.files if with_blanks else discovered.data
         super().__init__(self.files, compression)
-        self.passed_over = list(selection.passed_over)
-        self.gaps = list(dict.fromkeys(selection.gaps))
+        self.passed_over = list(discovered.passed_over)
+        self.gaps = list(dict.fromkeys(discovered.gaps))
 
     def refuse_pipes(self, purpose: str) -> None:
         for file in self.files:

@@ -54,7 +54,7 @@ class TFDSInputs(Inputs):
         prepared: Prepared,
         shards_by_split: dict[str, list[File | None]],
         compression: object,
-        others: discovery.Selection,
+        others: discovery.Discovered,
     ) -> None:
         self.prepared = prepared
         self.split_names = list(shards_by_split)
@@ -141,7 +141,7 @@ def open_inputs(
     if not (shards := _chosen_shards(prepared, split, every_set, compression)):
         prepared.check_format()
         return Inputs(prepared.folder, compression, storage_options, every_set)
-    others = discovery.Selection()
+    others = discovery.Discovered()
     if every_set and split is None:
         with contextlib.suppress(NothingMatches):
             others = discovery.select(prepared.folder, storage_options, every_set)

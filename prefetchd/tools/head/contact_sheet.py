@@ -62,11 +62,8 @@ def contact_sheet(
     inputs.refuse_pipes("finding images")
     found = examine(inputs)
     choices = dict(_image_features(found))
-    if not (
-        stored_name := next(
-            (stored_name for stored_name in choices if feature in (None, stored_name.key)), None
-        )
-    ):
+    stored_name = next((each for each in choices if feature in (None, each.key)), None)
+    if stored_name is None:
         named = ", ".join(repr(stored_name.key) for stored_name in choices)
         cause = f"{feature!r} is not one of the image features: {named}"
         raise ValueError(cause if choices else "no feature seems to hold images")

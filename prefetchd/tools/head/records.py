@@ -7,12 +7,10 @@ from typing import NamedTuple
 from ...codec import example
 from ...codec.example import UNSET, Stored, StoredName
 from ...codec.records import Origin
-from ...storage.filesystems.base import StorageOptions
-from ...storage.tfrecord.discovery import Paths
 from ...storage.tfrecord.reader import ShardSpan
 from ...storage.tfrecord.sampling import BROWSING, FirstRecords
 from ..common.inputs import Inputs
-from ..common.tfds import TFDSInputs, open_inputs
+from ..common.tfds import TFDSInputs
 from ..inspect.features import is_plausible_name
 from .decoded import Decoded, RecordDecoder
 
@@ -24,19 +22,8 @@ class Record(NamedTuple):
     decoded: dict[str, Decoded] | None = None  # by stored key, in a TFDS data set
 
 
-def head(
-    source: Paths,
-    count: int = 5,
-    *,
-    split: str | None = None,
-    compression: str | None = "auto",
-    storage_options: StorageOptions = None,
-) -> Iterator[Record]:
-    """Raises at a damaged record, after those before it."""
-    return first_records(open_inputs(source, compression, storage_options, split), count)
-
-
 def first_records(inputs: Inputs, count: int) -> Iterator[Record]:
+    """Raises at a damaged record, after those before it."""
     decoder = RecordDecoder(inputs) if isinstance(inputs, TFDSInputs) and inputs.features else None
     return itertools.islice(records_of(inputs, decoder), count)
 

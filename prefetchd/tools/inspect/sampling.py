@@ -25,7 +25,7 @@ _MOST_LOOKED_UP = 512
 _QUICK_IDX_BYTES = 256 << 20
 
 
-class Sample(NamedTuple):
+class SampledRecords(NamedTuple):
     records: Records  # the sound ones
     faults: Faults
     is_whole: bool
@@ -40,7 +40,7 @@ class _SpanSample(NamedTuple):
     is_whole: bool
 
 
-def take_sample(inputs: Inputs) -> Sample:
+def take_sample(inputs: Inputs) -> SampledRecords:
     """All of a small data set. Else the starts of some files, and with offsets their middles."""
     threads = threads_for(inputs.files)
     parallel_map(Shard.compare_size, inputs.shards, threads)
@@ -67,11 +67,11 @@ def take_sample(inputs: Inputs) -> Sample:
     files = [shard for shard in chosen if not shard.file.is_pipe]
     compressions = list(dict.fromkeys(parallel_map(Shard.judge_compression, files, threads)))
     if len(spans) == len(shards) == len(chosen) and all(found.is_whole for found in samples):
-        return Sample(records, faults, True, len(records), False, compressions)
+        return SampledRecords(records, faults, True, len(records), False, compressions)
     if is_small:
         _look_up_some(shards, inputs.size, threads)
     total, is_estimate = _count(shards, files, records, threads)
-    return Sample(records, faults, False, total, is_estimate, compressions)
+    return SampledRecords(records, faults, False, total, is_estimate, compressions)
 
 
 def _look_up_some(shards: list[Shard], size: int, threads: int) -> None:

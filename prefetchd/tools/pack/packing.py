@@ -26,7 +26,7 @@ from ...storage.tfrecord.rollover import RollingShards
 from ..common.progress import ProgressCallback, ProgressCounter
 from ..common.tasks import TaskRunner
 from .classes import read_classes
-from .records import ImageEncoding, Packed, Packer, Photo
+from .records import ImageEncoding, Packer, Photo, PhotoRecord
 
 logger = logging.getLogger("prefetchd")
 
@@ -138,7 +138,7 @@ def _plan_shards(
     sample = photos[: min(max(len(photos) // 64, _LEAST_SAMPLE), _MOST_SAMPLE)]
     with contextlib.closing(runner.map(packer, _chunks(sample, 4))) as chunks:
         results = itertools.chain.from_iterable(chunks)
-        sizes = [len(result.framed) for result in results if isinstance(result, Packed)]
+        sizes = [len(result.framed) for result in results if isinstance(result, PhotoRecord)]
     record_bytes = sum(sizes) // len(sizes) if sizes else 1
     count = min(len(photos), math.ceil(len(photos) * record_bytes / shard_bytes))
     edges = (number * len(photos) // count for number in range(count + 1))
@@ -162,7 +162,7 @@ class _PackWriter(NamedTuple):
     def _write_shard(self, chunks: _Chunks) -> _Written:
         return self._write([map(self.packer, chunks)])
 
-    def _write(self, shards: Iterable[Iterable[list[Packed | DataError]]]) -> _Written:
+    def _write(self, shards: Iterable[Iterable[list[PhotoRecord | DataError]]]) -> _Written:
         written = _Written()
         most_bytes = int(_OVERSIZE * self.shard_bytes)
         with RollingShards(self.target, None, most_bytes) as output:

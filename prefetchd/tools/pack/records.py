@@ -34,9 +34,7 @@ class Photo(NamedTuple):
     label: int
 
 
-class Packed(NamedTuple):
-    """One photo's record."""
-
+class PhotoRecord(NamedTuple):
     framed: bytes
     label: int
     lost_orientation: bool
@@ -107,7 +105,7 @@ class Packer:
     image_encoding: ImageEncoding
     storage_options: StorageOptions
 
-    def __call__(self, photos: Sequence[Photo]) -> list[Packed | DataError]:
+    def __call__(self, photos: Sequence[Photo]) -> list[PhotoRecord | DataError]:
         store, root = locate(self.root, self.storage_options)
 
         def fault(photo: Photo, cause: object) -> DataError:
@@ -125,7 +123,7 @@ class Packer:
         files = parallel_map(read, photos, _REMOTE_READS if "://" in root else 1)
         # A file that could not be read has no bytes, and fails again here.
         images = self._stored([content if isinstance(content, bytes) else b"" for content in files])
-        faults: list[Packed | DataError] = []
+        faults: list[PhotoRecord | DataError] = []
         rows, turned = [], []
         for photo, content, image in zip(photos, files, images, strict=True):
             if isinstance(content, DataError):
@@ -137,7 +135,7 @@ class Packer:
                 turned.append(self.image_encoding.loses_orientation(content))
             advance(1)
         labels = (row[_LABEL_KEY] for row in rows)
-        return [*faults, *map(Packed, _framed(rows), labels, turned)]
+        return [*faults, *map(PhotoRecord, _framed(rows), labels, turned)]
 
     def _stored(self, files: list[bytes]) -> Iterator[tuple[bytes, int, int] | str]:
         """For each file, the bytes to store with their height and width, or what is wrong."""

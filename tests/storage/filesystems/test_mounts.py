@@ -10,7 +10,7 @@ import pytest
 
 from prefetchd import DataError, Loader, Packed, Payload, Writer, read_records
 from prefetchd.storage.filesystems import local
-from prefetchd.storage.index import length_scan, scan, sightings
+from prefetchd.storage.index import sightings
 from prefetchd.storage.tfrecord import publish_lock
 from tests.commands import run
 from tests.pictures import encoded, noise
@@ -41,14 +41,6 @@ def mounted(monkeypatch):
     monkeypatch.setattr(
         local.LocalFile, "__init__", lambda file, name, status: real(file, name, Remounted(status))
     )
-
-
-@pytest.fixture
-def scans(monkeypatch):
-    scanned, real = [], scan.whole_reader
-    for module in (scan, length_scan):
-        monkeypatch.setattr(module, "whole_reader", lambda *a: scanned.append(a) or real(*a))
-    return scanned
 
 
 @pytest.fixture

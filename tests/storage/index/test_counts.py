@@ -13,7 +13,6 @@ import pytest
 from prefetchd import DataError, Fixed, Loader, RandomAccess, convert, read_records
 from prefetchd.storage.filesystems.local import LOCAL
 from prefetchd.storage.index import index_file
-from prefetchd.storage.index import scan as scanning
 from prefetchd.storage.tfds.json_files import MAX_METADATA_BYTES
 from prefetchd.storage.tfrecord.reader import ShardSpan
 from tests.support import (
@@ -40,16 +39,6 @@ GOLDEN_HEADER = (
 )
 GOLDEN_PREAMBLE = bytes.fromhex("50464449 4e444558 01000000 f8000000 69b0e7d1 00000000")
 GOLDEN = GOLDEN_PREAMBLE + GOLDEN_HEADER + np.array([0, 43, 89], "<i8").tobytes()
-
-
-@pytest.fixture
-def scans(monkeypatch):
-    """The names of the files that have been scanned."""
-    names, scan = [], scanning.scan
-    monkeypatch.setattr(
-        scanning, "scan", lambda shard, *_: names.append(shard.file.basename) or scan(shard)
-    )
-    return names
 
 
 @pytest.fixture

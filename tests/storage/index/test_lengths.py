@@ -58,20 +58,6 @@ def listed(lengths):
 
 
 @pytest.fixture
-def scans(monkeypatch):
-    """The name of each file that is scanned, for lengths or for offsets."""
-    names, whole_reader = [], scan.whole_reader
-
-    def noting(shard, options):
-        names.append(shard.file.basename)
-        return whole_reader(shard, options)
-
-    for module in (scan, length_scan):
-        monkeypatch.setattr(module, "whole_reader", noting)
-    return names
-
-
-@pytest.fixture
 def unkept(monkeypatch):
     """Lengths are treated like those of a large source."""
     monkeypatch.setattr(lengths_module, "_MOST_KEPT_RECORDS", 0)

@@ -15,16 +15,21 @@ SHARDS = 300
 PAYLOADS = numbered(3 * SHARDS)
 
 
+@pytest.fixture
+def shards():
+    return SHARDS
+
+
 @pytest.fixture(params=["metadata", "cache"])
-def folder(request, tmp_path, monkeypatch):
+def folder(request, tmp_path, monkeypatch, shards):
     """A set whose counts and offsets are stored."""
     monkeypatch.setattr(os, "fsync", lambda fd: None)
     if request.param == "metadata":
-        write(tmp_path / "t.tfrecord", ({"id": n} for n in range(3 * SHARDS)), shard_bytes=96)
+        write(tmp_path / "t.tfrecord", ({"id": n} for n in range(3 * shards)), shard_bytes=96)
     else:
-        for shard in range(SHARDS):
+        for shard in range(shards):
             write_file(tmp_path / f"{shard:03}.tfrecord", PAYLOADS[3 * shard : 3 * shard + 3])
-    assert len(open_files(tmp_path).counts()) == SHARDS
+    assert len(open_files(tmp_path).counts()) == shards
     return tmp_path
 
 
@@ -70,7 +75,7 @@ def test_later_picks_open_no_file_from_python(folder, opens):
     assert not opens or not native.enabled()
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("shards", [12])
 @pytest.mark.parametrize("kept_bytes", [0, 10**6])
 @pytest.mark.parametrize("harm", ["flip", "remove"])
 def test_a_harmed_index_costs_a_scan_and_no_record(
@@ -86,4 +91,4 @@ def test_a_harmed_index_costs_a_scan_and_no_record(
     if harm == "remove":
         index.unlink()
     for _ in range(2):
-        assert picked(dataset, range(3 * SHARDS)) == expected
+        assert picked(dataset, range(len(expected))) == expected

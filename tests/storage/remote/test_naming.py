@@ -28,7 +28,7 @@ def test_globs_match_what_they_match_on_disk(bucket, folder, pattern):
 
     def names(root):
         store, path = locate(f"{root}/{pattern}")
-        return [file.name.removeprefix(str(root)) for file in store.glob(path)]
+        return [file.name.removeprefix(str(root)) for file in store.match(path).files]
 
     assert names(bucket) == names(folder)
     assert names(bucket) or pattern == "z*"

@@ -14,7 +14,8 @@ from prefetchd import (
     pack,
 )
 from prefetchd.storage.filesystems.local import LocalStream
-from prefetchd.tools.head.records import head
+from prefetchd.tools.common.inputs import Inputs
+from prefetchd.tools.head.records import first_records
 from tests.commands import inspect
 from tests.pictures import write_pets
 from tests.support import (
@@ -127,14 +128,14 @@ def test_damage_in_a_terabyte_is_not_searched_to_the_end(tmp_path, bytes_read):
     found = inspect(path)
     assert (found.sampled_records, found.faults[0].record, found.is_sample) == (50, 50, True)
     with pytest.raises(DataError, match="record 50"):
-        list(head(path, 99))
+        list(first_records(Inputs(path, "auto", None), 99))
     assert sum(bytes_read) < 64e6
 
 
 def test_records_larger_than_the_search_limit_are_read(tmp_path):
     rows = [example(data=strings(bytes(size))) for size in (40_000_000, 5)]
     (path := tmp_path / "a").write_bytes(packed(framed(*rows), "gzip"))
-    assert [record.payload for record in head(path)] == rows
+    assert [record.payload for record in first_records(Inputs(path, "auto", None), 5)] == rows
     assert inspect(path).contents[0].sizes == (5, 40_000_000)
 
 
