@@ -12,7 +12,7 @@ from ..codec.decoder import Decoder
 from ..codec.example import StoredName
 from ..codec.images.decoding import BadImage, ImageDecoder
 from ..codec.records import Records
-from ..codec.specs import EncodedImage, FeatureList, Features, Fixed
+from ..codec.specs import EncodedImage, Features, Fixed, step_of
 from ..errors import DataError
 from ..storage.filesystems.base import StorageOptions
 from ..storage.tfds.leaves import FEATURES_NAME
@@ -113,7 +113,7 @@ class _Schema:
     def of(cls, inputs: TFDSInputs) -> "_Schema":
         schema = cls(other_paths=frozenset(file.path for file in inputs.files) - inputs.paths)
         for name, spec in inputs.features.items():
-            step = spec.spec if isinstance(spec, FeatureList) else spec
+            step = step_of(spec)
             if isinstance(step, EncodedImage):
                 key = spec.key or name
                 schema.image_sides[StoredName(key)] = inputs.description.columns[name].shape[-3:-1]

@@ -11,7 +11,7 @@ from ...codec.columns.segments import SEGMENT_COLUMNS, packed_columns
 from ...codec.decoder import Decoder
 from ...codec.packed_rows import RowPacker
 from ...codec.records import Records
-from ...codec.specs import FeatureList, Features, Fixed, Padded, Ragged
+from ...codec.specs import Features, Fixed, Padded, Ragged, step_of
 from ...errors import DataError, printable
 from ...order.pieces import Pieces
 from ..index.length_file import LACKS_KEY
@@ -125,7 +125,7 @@ class PackedRows(RowSource):
         key = self.lengths.key
         specs = (spec for name, spec in find()[0].items() if (spec.key or name) == key)
         spec = next(specs, Ragged("int64"))
-        spec = spec.spec if isinstance(spec, FeatureList) else spec
+        spec = step_of(spec)
         if isinstance(spec, Fixed | Ragged | Padded) and (
             spec.dtype != "bytes" or self.lengths.longest.max() > 1
         ):

@@ -12,6 +12,7 @@ from ...codec.specs import (
     Fixed,
     Payload,
     Spec,
+    step_of,
 )
 from ...errors import DataError
 from ...storage.sources.inference import settle_features
@@ -53,8 +54,7 @@ def _with_suggested_images(features: Features, suggested: Features) -> Features:
 
 
 def _decodes_images(spec: Spec) -> bool:
-    step = spec.spec if isinstance(spec, FeatureList) else spec
-    return isinstance(step, EncodedImage | EncodedMask)
+    return isinstance(step_of(spec), EncodedImage | EncodedMask)
 
 
 def _undecoded(spec: Spec) -> Spec:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ...codec import sortedness
 from ...codec.example import DTYPE_OF_KIND, StoredName
 from ...codec.records import SIZE
-from ...codec.specs import MAX_FEATURES, EncodedImage, FeatureList, Features, Payload
+from ...codec.specs import MAX_FEATURES, EncodedImage, FeatureList, Features, Payload, step_of
 from ...codec.summary import Summary
 from ...errors import DataError
 from ...storage.filesystems.base import File
@@ -113,6 +113,6 @@ def image_stored_names(inputs: Inputs) -> list[StoredName]:
         return []
     stored_names = [StoredName(f.name, f.is_list) for f in found.contents if f.holds_images]
     for name, spec in found.features.items():
-        if isinstance(spec.spec if isinstance(spec, FeatureList) else spec, EncodedImage):
+        if isinstance(step_of(spec), EncodedImage):
             stored_names.append(StoredName(spec.key or name, isinstance(spec, FeatureList)))
     return list(dict.fromkeys(stored_names))

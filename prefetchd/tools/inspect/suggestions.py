@@ -19,6 +19,7 @@ from ...codec.specs import (
     Ragged,
     SerializedTensor,
     Spec,
+    step_of,
 )
 from .boxes import BoxGroup, Side, box_groups
 from .features import Evidence
@@ -71,7 +72,7 @@ def suggest(
 def _is_vague(stored: Spec, inferred: Spec | None, is_whole: bool) -> bool:
     """A Writer infers as the Loader does, and cannot tell what bytes are."""
     may_be_inferred = not is_whole and stored in [*map(Ragged, DTYPE_OF_KIND.values())]
-    return _is_plain_bytes(_step(stored)) or stored == inferred or may_be_inferred
+    return _is_plain_bytes(step_of(stored)) or stored == inferred or may_be_inferred
 
 
 def _is_plain_bytes(spec: Spec) -> bool:
@@ -159,7 +160,7 @@ def _tie_to_pictures(
     features: Features, seen: Mapping[str, Evidence], groups: list[BoxGroup], remarks: Remarks
 ) -> None:
     """With `like`, masks and boxes follow whatever crop and flip their picture is later given."""
-    pictures = [name for name, spec in features.items() if isinstance(_step(spec), EncodedImage)]
+    pictures = [name for name, spec in features.items() if isinstance(step_of(spec), EncodedImage)]
     if len(pictures) != 1:
         return
     [picture] = pictures
@@ -178,7 +179,7 @@ def _tie_to_pictures(
 
     inside = {group.keys for group in groups if group.are_inside}
     for name, spec in features.items():
-        step = _step(spec)
+        step = step_of(spec)
         if isinstance(spec, Boxes) and spec.key in inside and not is_video:
             features[name] = dataclasses.replace(spec, like=picture)
         elif isinstance(step, EncodedMask) and fits(name):
@@ -188,10 +189,6 @@ def _tie_to_pictures(
             )
             if name in remarks.get(STORED_SIZES, ()):  # its size is now the picture's
                 remarks[STORED_SIZES].remove(name)
-
-
-def _step(spec: Spec) -> Spec:
-    return spec.spec if isinstance(spec, FeatureList) else spec
 
 
 def _without_collisions(features: Features) -> Features:

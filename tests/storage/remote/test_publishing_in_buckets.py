@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from prefetchd.storage.filesystems.locating import locate
-from prefetchd.storage.tfrecord import earlier_output, publish, publish_lock
+from prefetchd.storage.tfrecord import publish, publish_lock
 from prefetchd.threads import in_thread
 from tests.storage.remote.server import Fault
 from tests.storage.tfrecord import kills
@@ -13,8 +13,7 @@ from tests.storage.tfrecord.kills import AGAIN, NEW, contents, visible, write_la
 
 @pytest.fixture
 def one_request_at_a_time(monkeypatch):
-    for module in (publish, earlier_output):
-        monkeypatch.setattr(module, "REMOTE_THREADS", 1)
+    monkeypatch.setattr("prefetchd.storage.filesystems.base.REMOTE_THREADS", 1)
 
 
 @pytest.mark.slow
