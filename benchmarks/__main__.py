@@ -1,14 +1,6 @@
-"""Writes the workloads, races prefetchd against the peers that are installed, prints a table.
+"""Writes the workloads, races prefetchd against the peers that are installed, prints the tables.
 
-Other benchmarks, each with its own --help:
-  python -m benchmarks.gil      the share of the time in which the GIL is held
-  python -m benchmarks.cores    the speed on one core, and on more, up to all
-  python -m benchmarks.growth   what a job costs at one and at ten times its size
-  python -m benchmarks.vision   masks and video clips, against tf.data
-  python -m benchmarks.rlds     shuffled frames of robot episodes, against tf.data
-  python -m benchmarks.packing  packed tokens, against plain ones and Grain
-  python -m benchmarks.processes  a transform in Python, against threads and DataLoader
-  python -m benchmarks.scaling  much data, huge global shuffles, and a cold page cache
+docs/performance.md lists the other benchmarks. Each has its own --help.
 """
 
 import importlib.util
@@ -26,6 +18,7 @@ _NEEDS = {
     "Grain": ("grain", "tensorflow", "cv2"),
     "tfrecord": ("tfrecord", "torch", "cv2"),
 }
+_OTHER_PEERS = ("DALI", "Grain", "tfrecord")
 
 Results = dict[str, dict[str, dict[str, float]]]
 
@@ -67,6 +60,14 @@ def _draw(results: Results, path: str) -> None:
     figure.savefig(path)
 
 
+def _print_other_peers(results: Results, loaders: list[str]) -> None:
+    print()
+    print_row("x tf.data", *loaders, is_header=True)
+    for name, found in results.items():
+        ratios = (found[loader]["rate"] / found["tf.data"]["rate"] for loader in loaders)
+        print_row(name, *("-" if math.isnan(ratio) else f"{ratio:.2f}" for ratio in ratios))
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
@@ -84,18 +85,23 @@ def main() -> None:
         write(name, given.data)
     results: Results = {}
     ratios = ("x tf.data", "peak MB, ours / tf.data") if has_ratios else ()
-    print_row("records/s", *loaders, *ratios, is_header=True)
+    others = [name for name in loaders if has_ratios and name in _OTHER_PEERS]
+    shown = [name for name in loaders if name not in others]
+    print_row("records/s", *shown, *ratios, is_header=True)
     for name in given.workloads:
         found = results[name] = {
             loader: in_fresh_process("benchmarks.loaders", loader, name, given.data)
             for loader in loaders
         }
-        cells = ["-" if math.isnan(run["rate"]) else short(run["rate"]) for run in found.values()]
+        rates = (found[loader]["rate"] for loader in shown)
+        cells = ["-" if math.isnan(rate) else short(rate) for rate in rates]
         if has_ratios:
             ours, theirs = found["prefetchd"], found["tf.data"]
             cells.append(f"{ours['rate'] / theirs['rate']:.2f}")
             cells.append(f"{ours['peak_bytes'] / 1e6:.0f} / {theirs['peak_bytes'] / 1e6:.0f}")
         print_row(name, *cells)
+    if others:
+        _print_other_peers(results, others)
     if given.chart:
         _draw(results, given.chart)
 

@@ -30,9 +30,10 @@ def main() -> None:
         venv.create(folder, with_pip=True)
         python, empty = f"{folder}/bin/python", megabytes(folder)
         subprocess.run([python, "-m", "pip", "install", "--quiet", PROJECT], check=True)
-        print(f"The core install, with its dependencies: {megabytes(folder) - empty:.0f} MB\n")
-        print_row("to the first batch, and out", "seconds more than importing", is_header=True)
-        for name, workload in list(WORKLOADS.items())[:6]:
+        print_row("Cost", "Measured", is_header=True)
+        print_row("The core install, with its dependencies", f"{megabytes(folder) - empty:.0f} MB")
+        for name in ("tabular", "jpeg", "gzip"):
+            workload = WORKLOADS[name]
             arguments = (
                 f"{write(name, root)}, {workload.batch_size}, features={workload.features()}"
             )
@@ -41,7 +42,7 @@ def main() -> None:
                 seconds(python, job) - seconds(python, "import numpy, asyncio")
                 for _ in range(_RUNS)
             )
-            print_row(name, f"{extra:.3f}")
+            print_row(f"First batch of `{name}`", f"{extra:.2f} s")
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def main() -> None:
     py_spy = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy")
     if py_spy is None:
         parser.error("py-spy is not installed")
-    print_row("workload", "GIL held", is_header=True)
+    print_row("Workload", "GIL held", is_header=True)
     for name in given.workloads:
         print_row(name, f"{gil_share(py_spy, given.loader, name, given.data, given.seconds):.0%}")
 

@@ -34,7 +34,7 @@ def in_fresh_process(module: str, *arguments: object, seconds: float | None = No
 
 
 def print_row(*cells: object, is_header: bool = False) -> None:
-    """Markdown, as the docs have it."""
+    """Markdown, to paste into docs/performance.md."""
     print("|", " | ".join(map(str, cells)), "|", flush=True)
     if is_header:
         print("|---" + "|--:" * (len(cells) - 1) + "|")

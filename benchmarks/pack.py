@@ -1,9 +1,5 @@
-"""`pack` with a size, against a TensorFlow eager loop that decodes, resizes and writes the photos.
+"""`pack` with a size, against a TensorFlow eager loop that decodes, resizes and writes photos."""
 
-usage: python -m benchmarks.pack [--data DIR] [--photos N]
-"""
-
-import argparse
 import itertools
 import tempfile
 import time
@@ -13,6 +9,7 @@ from pathlib import Path
 import prefetchd
 
 from . import workloads
+from .measure import parser_for, print_row
 
 SIDE = 224
 ROUNDS = 3
@@ -56,23 +53,20 @@ def photos_per_second(run: Callable[[Path, Path, str], None], root: Path, format
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, default=workloads.DEFAULT_ROOT)
+    parser = parser_for(__doc__)
     parser.add_argument("--photos", type=int, default=2000)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         write_folders(root, arguments.data, arguments.photos)
-        print(
-            "| stored as | prefetchd, photos/s | TensorFlow, photos/s | ratio |\n|---|---|---|---|"
-        )
+        print_row("photos/s, stored as", "`pack`", "TensorFlow", "x TensorFlow", is_header=True)
         for format in ("jpeg", "raw"):
             rounds = [
                 [photos_per_second(run, root, format) for run in (with_prefetchd, with_tensorflow)]
                 for _ in range(ROUNDS)
             ]
             ours, theirs = map(max, zip(*rounds, strict=True))
-            print(f"| {format} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f} |")
+            print_row(format, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}")
 
 
 if __name__ == "__main__":

@@ -146,6 +146,15 @@ CASES: dict[str, Callable[[Path], Result]] = {
     "Grain joined": functools.partial(_grain, whole=False),
     "Grain whole": functools.partial(_grain, whole=True),
 }
+_TITLES = {
+    "plain": "The `tokens` workload, with no packing",
+    "joined": "`Packed`",
+    "whole": "`Packed(whole=True)`",
+    "joined, global": '`Packed`, with `shuffle="global"`',
+    "whole, global": '`Packed(whole=True)`, with `shuffle="global"`',
+    "Grain joined": "Grain's concat-then-split",
+    "Grain whole": f"Grain's first-fit, with {_GRAIN_BINS} bins",
+}
 
 
 def main() -> None:
@@ -162,11 +171,11 @@ def main() -> None:
         name: in_fresh_process("benchmarks.packing", "--data", given.data, "--case", name)
         for name in names
     }
-    print_row("", "tokens/s", "rows filled", "of plain", "x Grain", is_header=True)
+    print_row(f"Rows of {LENGTH:,}", "tokens/s", "Rows filled", "x Grain", is_header=True)
     for name, (rate, fill) in found.items():
         peer = found.get(f"Grain {name.partition(',')[0]}")
-        ratios = f"{rate / found['plain'][0]:.1%}", f"{rate / peer[0]:.1f}" if peer else "-"
-        print_row(name, short(rate), f"{fill:.1%}", *ratios)
+        ratio = f"{rate / peer[0]:.1f}" if peer else "-"
+        print_row(_TITLES[name], short(rate), f"{fill:.1%}", ratio)
 
 
 if __name__ == "__main__":

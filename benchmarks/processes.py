@@ -112,7 +112,7 @@ def main() -> None:
         return
     setups = SETUPS if importlib.util.find_spec("torch") else SETUPS[:2]
     cpu = "CPU ms a batch, trainer", "CPU ms a batch, other processes"
-    print_row("workload", "transform in", "records/s", "x threads", *cpu, is_header=True)
+    print_row("Workload", "Transform in", "records/s", "x threads", *cpu, is_header=True)
     shared = f"--data={given.data}", f"--processes={given.processes}", f"--epochs={given.epochs}"
     for name in given.workloads:
         write(name, given.data)

@@ -1,6 +1,5 @@
 """prefetchd's Ray Data source against `ray.data.read_tfrecords`, on one local Ray cluster."""
 
-import argparse
 import itertools
 import os
 import statistics
@@ -18,6 +17,7 @@ from prefetchd.codec import framing
 
 from . import workloads
 from .local_ray import local_ray
+from .measure import parser_for, print_row, short
 
 GOAL = 5
 TABULAR = workloads.WORKLOADS["tabular"]
@@ -47,14 +47,8 @@ def starts(paths: list[str], count: int, folder: Path) -> list[str]:
     return list(map(str, copies))
 
 
-def show(name: str, records: int, rates: list[float]) -> None:
-    median, spread = statistics.median(rates), f"{min(rates):,.0f} to {max(rates):,.0f}"
-    print(f"{name:24} {records:8,} records {median:10,.0f} records/s  ({spread})")
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default=workloads.DEFAULT_ROOT)
+    parser = parser_for(__doc__)
     # Ray's reader needs minutes for the whole workload. Less favours it, by the fixed costs.
     parser.add_argument("--records", type=int, default=8000, help="in the comparison")
     parser.add_argument("--runs", type=int, default=3)
@@ -76,13 +70,15 @@ def main() -> None:
                 rates[name].append(rate(read, paths, records))
                 print(f"{name}: {rates[name][-1]:,.0f} records/s", file=sys.stderr)
         on_whole = [rate(read_tfrecords, whole, TABULAR.records) for _ in range(args.runs)]
-        print(f"tabular, Ray {ray.__version__} on {ray.cluster_resources()['CPU']:.0f} CPUs")
-    for name, runs in rates.items():
-        show(name, records, runs)
-    show("prefetchd", TABULAR.records, on_whole)
+        cpus = ray.cluster_resources()["CPU"]
+        print(f"Ray {ray.__version__} on {cpus:.0f} CPUs", file=sys.stderr)
     ours, theirs = map(statistics.median, rates.values())
-    print(f"ratio on the same files: {ours / theirs:.1f}x (goal: {GOAL}x)")
-    sys.exit(ours < GOAL * theirs)
+    print_row("Reader", "Records", "records/s", "x Ray's", is_header=True)
+    print_row("`ray.data.read_tfrecords`", f"{records:,}", short(theirs), "1.0")
+    print_row("prefetchd", f"{records:,}", short(ours), f"{ours / theirs:.1f}")
+    print_row("prefetchd", f"{TABULAR.records:,}", short(statistics.median(on_whole)), "-")
+    if ours < GOAL * theirs:
+        sys.exit(f"prefetchd is under {GOAL}x Ray's own reader")
 
 
 if __name__ == "__main__":

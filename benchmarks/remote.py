@@ -1,9 +1,8 @@
 """The three strategies against a server on loopback that takes 50 ms to answer each request.
 
-With --scale, the costs per core, per request and per shard that docs/scale.md builds on.
+With --scale, the costs per core, per request and per shard from which to size a large job.
 """
 
-import argparse
 import contextlib
 import email.utils
 import http.server
@@ -29,6 +28,7 @@ from prefetchd.storage.index import index_file
 from prefetchd.storage.tfrecord.names import ShardSet
 
 from . import workloads
+from .measure import parser_for, print_row, short
 
 LEAST_SPEEDUP = 10
 RANKS = 1024
@@ -154,41 +154,45 @@ def measure(site: Site, name: str, epochs: int = 1, **options: Any) -> Result:
 
 def compare_strategies(site: Site, name: str, size: int, repeats: int) -> None:
     records = workloads.WORKLOADS[name].records
-    print(f"{name}: {records:,} records, {size / 1e6:,.0f} MB")
-    print(f"{'':24}records/s    MB/s  x serial  requests  first batch  CPU s")
+    title = f"`{name}`, {size / 1e6:,.0f} MB"
+    print_row(title, "records/s", "MB/s", "x `serial`", "Requests", "First batch", is_header=True)
     serial = measure(site, name, strategy="serial")
 
     def report(label: str, repeats: int = repeats, **options: Any) -> float:
         results = [measure(site, name, **options) for _ in range(repeats)] or [serial]
         result = statistics.median_low(results)
-        print(
-            f"{label:24}{records / result.seconds:9,.0f}{size / 1e6 / result.seconds:8,.0f}"
-            f"{serial.seconds / result.seconds:10.1f}{result.requests:10,}"
-            f"{result.first_batch_seconds:11.2f} s{result.cpu_seconds:7.2f}"
+        print_row(
+            label,
+            short(records / result.seconds),
+            f"{size / 1e6 / result.seconds:,.0f}",
+            f"{serial.seconds / result.seconds:.1f}",
+            f"{result.requests:,}",
+            f"{result.first_batch_seconds:.2f} s",
         )
         return serial.seconds / result.seconds
 
-    report("serial", 0)
-    report("memory_queue", strategy="memory_queue")
-    speedup = report("file_queue")
-    report("file_queue, 512 MB", memory="512MB")
+    report("`serial`", 0)
+    report("`memory_queue`", strategy="memory_queue")
+    speedup = report("`file_queue`, the default")
+    report('`file_queue`, `memory="512MB"`', memory="512MB")
     with tempfile.TemporaryDirectory() as cache:
         cached = {"cache_dir": cache, "cache_bytes": 2 * size}
-        report("file_queue, cold cache", 1, storage_options=cached)
-        report("file_queue, warm cache", storage_options=cached)
+        report("`file_queue`, filling the disk cache", 1, storage_options=cached)
+        report("`file_queue`, from the disk cache", storage_options=cached)
     if speedup < LEAST_SPEEDUP:
         raise SystemExit(f"file_queue is under {LEAST_SPEEDUP}x serial")
 
 
 def report_streaming(site: Site, data: Path) -> None:
-    print("streaming    MB per CPU s  records per CPU s  MB a request")
+    print_row("Workload", "MB a CPU second", "Records a CPU second", "MB a request", is_header=True)
     for name in ("raw", "cifar", "tokens", "tabular", "jpeg"):
         size = sum(map(os.path.getsize, workloads.write(name, data)))
         result = min(measure(site, name) for _ in range(2))
-        print(
-            f"{name:10}{size / 1e6 / result.cpu_seconds:15,.0f}"
-            f"{workloads.WORKLOADS[name].records / result.cpu_seconds:19,.0f}"
-            f"{size / 1e6 / result.requests:14.1f}"
+        print_row(
+            name,
+            f"{size / 1e6 / result.cpu_seconds:,.0f}",
+            short(workloads.WORKLOADS[name].records / result.cpu_seconds),
+            f"{size / 1e6 / result.requests:.1f}",
         )
 
 
@@ -199,15 +203,13 @@ def report_counting_and_picking(site: Site, data: Path) -> None:
     started = time.process_time()
     options = {"features": workload.features(), "shuffle": "global"}
     with prefetchd.Loader(source, workload.batch_size, **options) as loader:
-        print(f"counting: {size / 1e6 / (time.process_time() - started):,.0f} MB per CPU s")
+        rate = size / 1e6 / (time.process_time() - started)
+        print_row("Counting the records of files with no index", f"{rate:,.0f} MB a CPU second")
         site.requests.value, started, cpu_started = 0, time.perf_counter(), time.process_time()
         records = sum(len(batch["label"]) for batch in itertools.islice(loader, 100))
         seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
-        requests = site.requests.value
-        print(
-            f"global shuffle: {records / seconds:,.0f} records/s, "
-            f"{requests / seconds:,.0f} requests/s, {requests / cpu_seconds:,.0f} per CPU s"
-        )
+        cost = f"{site.requests.value / cpu_seconds:,.0f} requests a CPU second"
+        print_row('`shuffle="global"`', f"{records / seconds:,.0f} records/s, at {cost}")
 
 
 def _start_a_rank(url: str) -> tuple[float, float, int]:
@@ -244,16 +246,16 @@ def report_start_up(latency_seconds: float) -> None:
         fresh = multiprocessing.get_context("forkserver")
         with serving(Path(root), latency_seconds) as site, ProcessPoolExecutor(1, fresh) as rank:
             seconds, cpu_seconds, memory = rank.submit(_start_a_rank, site.url).result()
-    print(
-        f"one of {RANKS:,} ranks on {MANY.total:,} shards: first batch after {seconds:.1f} s, "
-        f"{cpu_seconds:.1f} CPU s, {site.requests.value:,} requests, "
-        f"{memory / 1e6:,.0f} MB of memory; the index's header has {len(parts[0]) / 1e6:.1f} MB"
+    print_row(
+        f"One of {RANKS:,} ranks on {MANY.total:,} shards, to its first batch",
+        f"{seconds:.1f} s, {cpu_seconds:.1f} CPU seconds, {site.requests.value:,} requests, "
+        f"{memory / 1e6:,.0f} MB",
     )
+    print_row("The index's header for those shards", f"{len(parts[0]) / 1e6:.1f} MB")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=workloads.DEFAULT_ROOT)
+    parser = parser_for(__doc__)
     parser.add_argument("--workload", choices=workloads.WORKLOADS, default="cifar")
     parser.add_argument("--latency-ms", type=float, default=50)
     parser.add_argument("--repeats", type=int, default=3, help="of all but serial, which is steady")
@@ -263,8 +265,10 @@ def main() -> None:
     with serving(arguments.data, latency_seconds) as site, tempfile.TemporaryDirectory() as cache:
         os.environ["PREFETCHD_CACHE_DIR"] = cache
         if arguments.scale:
-            report_start_up(latency_seconds)
             report_streaming(site, arguments.data)
+            print()
+            print_row("Cost", "Measured", is_header=True)
+            report_start_up(latency_seconds)
             report_counting_and_picking(site, arguments.data)
         else:
             size = sum(map(os.path.getsize, workloads.write(arguments.workload, arguments.data)))

@@ -121,7 +121,7 @@ def main() -> None:
         return
     if len(list(folder.glob("*.tfrecord"))) < SHARDS:
         write(folder)
-    print_row("", "frames/s", "peak MB", is_header=True)
+    print_row("Loader", "frames/s", "Peak MB", is_header=True)
     found = []
     for loader in LOADERS:
         found.append(in_fresh_process("benchmarks.rlds", "--run", loader, "--data", given.data))

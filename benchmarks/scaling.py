@@ -40,7 +40,7 @@ def best_of_three(folder: Path) -> dict[str, float]:
 
 
 def ten_times(scratch: Path) -> None:
-    print_row("ten times the", "time", "peak MB", is_header=True)
+    print_row("Ten times the", "Time", "Peak MB", is_header=True)
     cases = {
         "data (0.3 to 3 GB, in 8 shards)": ((8, 36_000), (8, 360_000)),
         "shards (1,000 to 10,000, of 200 kB)": ((1000, 190), (10_000, 190)),
@@ -56,8 +56,11 @@ def ten_times(scratch: Path) -> None:
 
 
 def huge_global_shuffles(scratch: Path) -> None:
-    print_row('shuffle="global"', "first batch", "records/s", "peak MB", is_header=True)
-    cases = {"100 million records in 100 shards": (100, 1_000_000), "10,000 shards": (10_000, 1000)}
+    print_row('`shuffle="global"`', "First batch", "records/s", "Peak MB", is_header=True)
+    cases = {
+        "100 million records in 100 shards": (100, 1_000_000),
+        "10 million records in 10,000 shards": (10_000, 1000),
+    }
     for name, shape in cases.items():
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             os.environ["PREFETCHD_CACHE_DIR"] = f"{folder}/cache"
@@ -74,7 +77,7 @@ def cold_cache(root: Path) -> None:
                 os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    print_row("cold page cache", "records/s", "MB/s", "MB/s of a plain read", is_header=True)
+    print_row("Cold page cache", "records/s", "MB/s", "MB/s of a plain read", is_header=True)
     for name in ("tabular", "cifar", "raw"):
         workload, paths = WORKLOADS[name], write(name, root)
         megabytes, block = sum(map(os.path.getsize, paths)) / 1e6, bytearray(2 << 20)

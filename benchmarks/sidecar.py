@@ -1,10 +1,5 @@
-"""What the sidecar costs: throughput, the trainer's CPU for a batch, and the CPU of sharing.
+"""What the sidecar costs: throughput, the trainer's CPU for a batch, and the CPU of sharing."""
 
-usage: python -m benchmarks.sidecar [--data DIR] [--only throughput|receiving|sharing]
-                                    [--workload NAME]
-"""
-
-import argparse
 import contextlib
 import importlib.util
 import itertools
@@ -27,6 +22,7 @@ import prefetchd
 from prefetchd.codec.spec_dicts import to_dicts
 
 from . import workloads
+from .measure import parser_for, print_row, short
 
 THROUGHPUT_WORKLOADS = ("cifar", "raw", "jpeg", "tabular")
 ROUNDS, PAIRS = 7, 15
@@ -88,8 +84,7 @@ def records_per_second(loader: Iterable[Any]) -> float:
 
 
 def throughput(data: Path, names: Iterable[str] = THROUGHPUT_WORKLOADS) -> None:
-    print("| workload | in process, records/s | sidecar, records/s | share | quartiles |")
-    print("|---|---|---|---|---|")
+    print_row("records/s", "In process", "Sidecar", "Share", "Quartiles", is_header=True)
     for name in names:
         arguments = arguments_for(name, data)
         with (
@@ -103,7 +98,7 @@ def throughput(data: Path, names: Iterable[str] = THROUGHPUT_WORKLOADS) -> None:
         served, local = map(statistics.median, zip(*rounds, strict=True))
         low, share, high = statistics.quantiles(pair[0] / pair[1] for pair in rounds)
         spread = f"{low:.0%} to {high:.0%}"
-        print(f"| {name} | {local:,.0f} | {served:,.0f} | {share:.0%} | {spread} |")
+        print_row(name, short(local), short(served), f"{share:.0%}", spread)
 
 
 def microseconds_a_batch(loader: Iterable[Any], reads_pages: bool) -> float:
@@ -132,10 +127,12 @@ def through_torch(arguments: dict[str, Any]) -> Iterable[Any]:
 
 
 def receiving(data: Path) -> None:
-    print("| trainer CPU a batch, µs | workload | received | with every page read |")
-    print("|---|---|---|---|")
+    print_row(
+        "Trainer's CPU, µs a batch", "Workload", "Received", "Every page read", is_header=True
+    )
     fresh = ({"image": np.empty(1)} for _ in itertools.count())
-    print(f"| a generator of empty arrays | | {microseconds_a_batch(fresh, False):,.0f} | |")
+    print_row("A generator of empty arrays", "-", f"{microseconds_a_batch(fresh, False):,.0f}", "-")
+    titles = {"own": "A stream of its own", "shared": "A shared stream"}
     for name in ("cifar", "raw"):
         arguments = arguments_for(name, data)
         rows: dict[str, list[float]] = {}
@@ -145,12 +142,12 @@ def receiving(data: Path) -> None:
                     if stream == "shared":  # the second comes and goes, to leave the cores free
                         prefetchd.connect(sidecar.socket, stream).__enter__().close()
                     cost = microseconds_a_batch(loader, reads_pages)
-                rows.setdefault(f"{stream} stream", []).append(cost)
+                rows.setdefault(titles[stream], []).append(cost)
         if importlib.util.find_spec("torch"):
             costs = [microseconds_a_batch(through_torch(arguments), r) for r in (False, True)]
-            rows["torch's DataLoader"] = costs
+            rows["torch's `DataLoader`"] = costs
         for way, (received, read) in rows.items():
-            print(f"| {way} | {name} | {received:,.0f} | {read:,.0f} |")
+            print_row(way, name, f"{received:,.0f}", f"{read:,.0f}")
 
 
 def take_an_epoch(socket: str, stream: str) -> int:
@@ -172,14 +169,13 @@ def sharing(data: Path) -> None:
         cpu_seconds(4)
         rounds = [(cpu_seconds(1), cpu_seconds(4)) for _ in range(ROUNDS)]
     one, four = map(statistics.median, zip(*rounds, strict=True))
-    print("| sidecar CPU for an epoch of jpeg | one trainer | four | ratio |\n|---|---|---|---|")
-    print(f"| seconds | {one:.2f} | {four:.2f} | {four / one:.2f} |")
+    print_row("Sidecar's CPU for an epoch", "One trainer", "Four trainers", is_header=True)
+    print_row("jpeg", f"{one:.2f} s", f"{four:.2f} s")
 
 
 def main() -> None:
     parts = {part.__name__: part for part in (throughput, receiving, sharing)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, default=workloads.DEFAULT_ROOT)
+    parser = parser_for(__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--workload", choices=THROUGHPUT_WORKLOADS, help="only its throughput")
     arguments = parser.parse_args()

@@ -59,6 +59,11 @@ def check(batch: dict[str, Any]) -> None:
     assert np.array_equal(batch["ids"], ids.repeat(ids % 40))
 
 
+def copied(batch: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+    """A transform for `processes=`, whose new array has to be sent back."""
+    return batch | {"image": batch["image"].copy()}
+
+
 def stay(loader: Any, done: threading.Event, breaks: bool) -> int:
     """Takes epochs until `done`, and returns the number of batches."""
     rng, batches = random.Random(0), 0
@@ -124,6 +129,7 @@ def one_round(arguments: dict[str, Any], socket: str, rng: random.Random) -> int
     rng.choice(visitors).kill()
     strategy = rng.choice(["serial", "memory_queue", "file_queue"])
     visit(lambda: prefetchd.Loader(**arguments, strategy=strategy), rng)
+    visit(lambda: prefetchd.Loader(**arguments, transform=copied, processes=1), rng)
     visit(lambda: prefetchd.connect(socket, "own"), rng)
     codes = []
     for visitor in visitors:
@@ -151,8 +157,10 @@ def is_level(samples: dict[str, list[dict[str, float]]]) -> bool:
 def soak(folder: Path, seconds: float) -> bool:
     arguments, rng, done = write_data(folder), random.Random(0), threading.Event()
     streams = {"own": arguments, "shared": arguments | {"clients": 2}}
-    with serving(streams) as sidecar, ThreadPoolExecutor(4) as pool:
+    with serving(streams) as sidecar, ThreadPoolExecutor(5) as pool:
+        in_processes = prefetchd.Loader(**arguments, transform=copied, processes=2)
         residents = [
+            pool.submit(stay, in_processes, done, breaks=True),
             pool.submit(stay, prefetchd.Loader(**arguments), done, breaks=True),
             pool.submit(stay, prefetchd.connect(sidecar.socket, "own"), done, breaks=True),
         ]
@@ -176,8 +184,8 @@ def soak(folder: Path, seconds: float) -> bool:
             done.set()
         batches = sum(resident.result(60) for resident in residents)
     print(
-        f"{(time.monotonic() - started) / 60:.1f} minutes: {batches:,} batches to four residents, "
-        f"{rounds:,} visiting loaders, {4 * rounds:,} visiting clients, {kills:,} of them killed"
+        f"{(time.monotonic() - started) / 60:.1f} minutes: {batches:,} batches to five residents, "
+        f"{2 * rounds:,} visiting loaders, {4 * rounds:,} visiting clients ({kills:,} killed)"
     )
     return is_level(samples)
 

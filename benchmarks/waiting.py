@@ -63,8 +63,8 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS)[:6])
     given = parser.parse_args()
-    header = ("waits, sleeping step", "waits, pure Python step", "loop held, p99")
-    print_row("workload", *header, is_header=True)
+    header = ("A sleeping step waits", "A pure Python step waits", "Event loop delay, p99")
+    print_row("Workload", *header, is_header=True)
     for name in given.workloads:
         paths = write(name, given.data)
         shares = [wait_share(endless(name, paths), step) for step in (time.sleep, pure_python)]

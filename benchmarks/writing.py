@@ -156,18 +156,19 @@ def main() -> None:
     given.data.mkdir(parents=True, exist_ok=True)
     print_row(
         "records/s",
-        "folder",
-        "TensorFlow",
+        "Written to",
+        "TensorFlow, new messages",
         "TensorFlow, one message",
         "`write`",
         "`write_batch`",
-        "plain write",
+        "Plain write",
         is_header=True,
     )
     for folder, name in itertools.product([given.data, *given.also], given.workloads):
         usual, tuned, *ours, disk = race(name, RECORDS[name], folder, given.rounds)
         cells = (f"{short(rate)} ({rate / usual:.1f}x, {rate / tuned:.1f}x)" for rate in ours)
-        print_row(name, folder, short(usual), short(tuned), *cells, short(disk))
+        place = "Disk" if folder == given.data else f"`{folder}`"
+        print_row(name, place, short(usual), short(tuned), *cells, short(disk))
 
 
 if __name__ == "__main__":
