@@ -255,9 +255,8 @@ def test_a_write_that_dies_is_retried_and_one_that_fails_leaves_nothing(
 
 
 def test_the_page_about_ray_runs(ours):
-    write_file("data/a.tfrecord", numbered(20))
     written = prefetchd.read_examples(run_page("ray.md")["paths"])
-    assert [row["twice"][0] for row in written] == list(range(0, 40, 2))
+    assert [row["twice"][0] for row in written] == list(range(0, 200, 2))
 
 
 def test_the_training_example_resumes_on_more_workers(tmp_path):

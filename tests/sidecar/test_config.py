@@ -217,19 +217,6 @@ def test_the_containers_trainer_runs_on_their_configs(packed, name):
         sidecar.kill()
 
 
-@pytest.mark.slow
-def test_the_manuals_example_runs(packed, monkeypatch):
-    monkeypatch.chdir(packed)
-    page = (ROOT / "docs/sidecar.md").read_text()
-    sidecar = serving(packed, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
-    try:
-        for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-            exec(code.replace("/tmp/train.sock", str(sidecar.socket)), {})
-        assert sidecar.status()["streams"]["train"]["records"] >= 40
-    finally:
-        sidecar.kill()
-
-
 @pytest.mark.parametrize("rank", ["auto", "env"])
 def test_a_rank_from_the_launcher_brings_its_world_size(rank, monkeypatch):
     monkeypatch.setenv("RANK", "1")

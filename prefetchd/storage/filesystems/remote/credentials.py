@@ -41,7 +41,9 @@ def options_for(scheme: str, options: Mapping[str, Any]) -> dict[str, Any]:
         if name := _name_in(scheme, key):
             taken[name] = value
         elif not any(_name_in(other, key) for other in CLASS_NAMES):
-            raise ValueError(f"{key!r} is not a storage option; docs/remote.md lists them")
+            raise ValueError(
+                f"{key!r} is not a storage option; docs/reference/stores.md lists them"
+            )
     return taken
 
 
