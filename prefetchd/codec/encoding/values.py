@@ -155,7 +155,7 @@ def _sequence(items: Any) -> Encoded:
 def _array(array: Array) -> Encoded:
     flat, kind = array.reshape(-1), array.dtype.kind
     if kind in "biu":
-        if len(flat) < 32 or (array.dtype == np.uint64 and flat.max() >= 2**63):
+        if len(flat) < 32 or (kind == "u" and array.itemsize == 8 and flat.max() >= 2**63):
             return _ints(flat.tolist())
         return _packed(INT, _varints(flat.astype(np.int64)), len(flat))
     if kind == "f":

@@ -134,6 +134,17 @@ def test_a_refusal_says_where(given, message):
         encoding.CheckedBatch(encoding.columns_of(given))
 
 
+@pytest.mark.parametrize("dtype", ["<u8", ">u8"])
+@pytest.mark.parametrize("count", [1, 100])
+def test_a_uint64_past_int64_is_refused_in_either_byte_order(dtype, count):
+    values = np.full((2, count), 2**63 - 1, dtype)
+    values[1, -1] = 2**63
+    assert f"row 1: {2**63} does not fit int64" in as_batch({"a": values})
+    sound, refusal = as_rows(a=list(values))[0]
+    assert stored([sound]) == [(example.INT, [2**63 - 1] * count)]
+    assert f"{2**63} does not fit int64" in refusal
+
+
 def test_only_a_row_that_really_is_too_large_is_refused(monkeypatch):
     monkeypatch.setattr(checking, "MAX_RECORD_BYTES", 1000)
     rows = np.ones((2, 200), np.int64)
