@@ -45,6 +45,13 @@ class Stamp(NamedTuple):
     inode: int
     modified_ns: int
     changed_ns: int
+    access: str  # its mode, owner, group and links, which move `changed_ns` as a write does
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        access = f"{status.st_mode:o}-{status.st_uid}-{status.st_gid}-{status.st_nlink}"
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return cls(status.st_size, status.st_ino, *times, sys.intern(access))
 
 
 class LocalFile(File):
@@ -52,7 +59,7 @@ class LocalFile(File):
         version = f"{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}"
         super().__init__(LOCAL, absolute(name), name, status.st_size, version)
         self.modified_ns = status.st_mtime_ns
-        self.stamp = Stamp(status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        self.stamp = Stamp.of(status)
         if not stat.S_ISREG(status.st_mode):
             self.is_pipe, self.size = True, sys.maxsize
 

@@ -115,7 +115,8 @@ class IndexCache:
             if seen.stamp == file.stamp:
                 return seen
             if seen.may_be_of(file) and seen.samples == sightings.digest_of_samples(file, False):
-                self._note(file, seen._replace(stamp=file.stamp))  # to spare others the reads
+                # This spares others the reads, and one chmod must not excuse a later write.
+                self._note(file, seen._replace(stamp=file.stamp))
                 return seen
         except (BadIndex, DataError, OSError):
             pass

@@ -1,8 +1,7 @@
 """Tells that a local file is the one that was scanned, though its inode or ctime is another.
 
-Mounted buckets number their inodes anew, so another inode is excused if samples agree. Nothing but
-the content tells a chmod from a rewrite that keeps the size and the mtime, so another ctime is
-excused only if the samples are the whole file.
+Mounted buckets number their inodes anew, and a chmod moves the ctime. But so do rewrites that
+keep the size and the mtime, so the change needs such a cause, and samples must agree.
 """
 
 import hashlib
@@ -18,7 +17,6 @@ VERSION = 1
 
 _MAGIC = b"PFDSIGHT"
 _SAMPLES, _SAMPLE_BYTES = 8, 32 << 10
-_WHOLE_BYTES = _SAMPLES * _SAMPLE_BYTES
 
 
 class Sighting(NamedTuple):
@@ -29,11 +27,13 @@ class Sighting(NamedTuple):
     stamp: Stamp
 
     def may_be_of(self, file: LocalFile) -> bool:
-        """Whether it is enough that the samples agree."""
+        """Whether something other than a write accounts for each difference."""
         then, now = self.stamp, file.stamp
         if (then.size, then.modified_ns) != (now.size, now.modified_ns):
             return False
-        return then.changed_ns == now.changed_ns or now.size <= _WHOLE_BYTES
+        if then.changed_ns == now.changed_ns:
+            return True
+        return then.inode == now.inode and then.access != now.access
 
     def serialise(self) -> list[bytes]:
         return [pack_header(_MAGIC, VERSION, self._asdict() | {"stamp": self.stamp._asdict()})]
@@ -49,7 +49,7 @@ def read_sighting(entry: File) -> Sighting:
 
 def digest_of_samples(file: LocalFile, is_warm: bool) -> str:
     """Of the whole of a small file. Unless it was read just now, each read may be a request."""
-    if file.size <= _WHOLE_BYTES:
+    if file.size <= _SAMPLES * _SAMPLE_BYTES:
         samples = [file.read(0, file.size)]
     else:
         starts = [(file.size - _SAMPLE_BYTES) * n // (_SAMPLES - 1) for n in range(_SAMPLES)]

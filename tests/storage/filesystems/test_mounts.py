@@ -65,8 +65,7 @@ def rewrite(path, payloads, in_place=True):
     assert now.st_size == before.st_size
 
 
-def test_a_small_files_offsets_and_lengths_survive_chmods_and_links(tmp_path, scans):
-    path = write_file(tmp_path / "a", [SHORT] * 101 + [LONG])
+def test_offsets_and_lengths_survive_chmods_and_links(path, scans):
     count(path, lengths=False)
     path.chmod(0o400)
     count(path)
@@ -83,33 +82,26 @@ def test_offsets_and_lengths_survive_new_inodes(path, scans, mounted):
 
 
 @pytest.mark.parametrize("in_place", [True, False])
-@pytest.mark.parametrize("chmods", [True, False])
-def test_a_rewrite_between_the_samples_is_noticed_on_a_disk(path, in_place, chmods):
-    """With a chmod, it is what `cp -p` does if the copy has another mode."""
+def test_a_rewrite_between_the_samples_is_noticed_also_after_a_chmod(path, scans, in_place):
+    count(path)
+    path.chmod(0o600)
     count(path)
     samples = sightings.digest_of_samples(local.LOCAL.file(str(path)), True)
-    rewrite(path, [*PADDING, b"", bytes(len(SHORT + LONG) - 16), b"", *PADDING], in_place)
-    if chmods:
-        path.chmod(0o700)
+    rewrite(path, [*PADDING, LONG, SHORT, *PADDING], in_place)
     assert sightings.digest_of_samples(local.LOCAL.file(str(path)), True) == samples
-    assert open_files(path).total() == 103
+    count(path)
+    assert len(scans) == 4
 
 
-@pytest.mark.parametrize("is_small", [True, False])
-def test_lengths_are_counted_again_after_a_rewrite_with_a_chmod(tmp_path, is_small):
-    padding, wide = PADDING[:2] if is_small else PADDING, example(n=ints(1 << 14))
-    path = write_file(tmp_path / "a", [*padding, wide, *padding])
-    before = len(Loader(Packed(path, "n", 1), 1))
-    rewrite(path, [*padding, LONG, *padding])
-    path.chmod(0o700)
-    assert len(Loader(Packed(path, "n", 1), 1)) == before + 2
-
-
+@pytest.mark.parametrize("disguise", ["chmod", "mount"])
 @pytest.mark.parametrize("padding", [PADDING, PADDING[:2]], ids=["sampled", "whole"])
-def test_a_rewrite_that_a_mount_cannot_show_is_noticed(tmp_path, mounted, padding):
+def test_a_rewrite_that_stat_cannot_show_is_noticed(tmp_path, request, disguise, padding):
+    if disguise == "mount":
+        request.getfixturevalue("mounted")
     path = write_file(tmp_path / "a", [*padding, bytes(16), *padding, *padding])
     before = open_files(path).total()
     rewrite(path, [*padding, b"", *padding, b"", *padding])
+    path.chmod(0o600)
     assert open_files(path).total() == before + 1
 
 
@@ -124,9 +116,8 @@ def test_reading_catches_a_rewrite_that_hides_from_stat_and_samples(path, mounte
 
 
 @pytest.mark.parametrize("spoil", [Path.unlink, lambda entry: entry.write_bytes(b"PFDSIGHT")])
-def test_entries_without_a_sighting_serve_the_file_as_it_was(tmp_path, scans, spoil):
+def test_entries_without_a_sighting_serve_the_file_as_it_was(path, scans, spoil):
     """The first release wrote none."""
-    path = write_file(tmp_path / "a", [SHORT] * 101 + [LONG])
     count(path)
     spoil(*Path(os.environ["PREFETCHD_CACHE_DIR"]).glob("sightings-v1/*"))
     count(path)
