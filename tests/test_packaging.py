@@ -70,6 +70,6 @@ def test_the_public_names_are_these():
         *("SerializedTensor", "SidecarError", "Slices", "Steps", "Subset", "TFDS", "Text"),
         *("Window", "Writer"),
         *("connect", "convert", "decode_images", "pack"),
-        *("read_classes", "read_columns", "read_examples", "read_records", "verify"),
+        *("read_classes", "read_columns", "read_examples", "read_records", "serve", "verify"),
     ]
     assert all(callable(getattr(prefetchd, name)) for name in prefetchd.__all__)
