@@ -6,7 +6,6 @@ by keeping it. Taking a buffer never waits: a ring with no room grows.
 
 import bisect
 import collections
-import ctypes
 import itertools
 import math
 import mmap
@@ -20,7 +19,7 @@ import numpy as np
 
 from ..codec.arrays import Array
 from . import shared_memory
-from .shared_memory import Refusal
+from .shared_memory import Refusal, address_of
 
 _ALIGNMENT = 64
 _LEAST_SEGMENT_BYTES = 1 << 20
@@ -34,7 +33,7 @@ class Segment:
         self.size = size
         self.descriptor, self.mapping = shared_memory.create(size, others_write, refusal)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
-        self.address = _address(self.mapping)
+        self.address = address_of(self.mapping)
         self.used = 0
         self.is_retired = False
         self._gaps = [(0, size)]
@@ -102,7 +101,7 @@ class Ring:
     def locate(self, array: Array) -> tuple[Segment, int] | None:
         """The segment and offset of an array that lies in the ring in one piece."""
         try:
-            address = _address(array)
+            address = address_of(array)
         except (TypeError, ValueError):  # empty, in pieces, read-only, or a dtype with no buffer
             return None
         for segment in self.segments:
@@ -162,11 +161,6 @@ class CompactRing(Ring):
     def _grow(self, buffer_bytes: int) -> None:
         self.retire(each for each in self.segments if each.size < buffer_bytes)
         super()._grow(buffer_bytes + buffer_bytes // 16)  # the next may be a little larger still
-
-
-def _address(buffer: Any) -> int:
-    """Several times quicker than NumPy's own ways."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
 def _rounded_up(size: int, step: int) -> int:

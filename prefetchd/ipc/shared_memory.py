@@ -1,5 +1,6 @@
 """Shared memory that has no name to leak, and whose pages exist before anything touches them."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -8,12 +9,18 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from ..codec.sizes import format_bytes
 from ..machine import cgroup_folders
 
 _F_SEAL_FUTURE_WRITE = 0x10  # in `fcntl` only from Python 3.13
+_MAP_FIXED = 0x10  # on Linux and macOS alike
 _ZEROS_BYTES = 1 << 20
+
+_libc_mmap = ctypes.CDLL(None, use_errno=True).mmap
+_libc_mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc_mmap.restype = ctypes.c_void_p
 
 # For each version of cgroups: the limit, the use, and the use that can be reclaimed.
 _CGROUP_NAMES = (
@@ -49,6 +56,25 @@ def create(size: int, others_write: bool, refusal: Refusal) -> tuple[int, mmap.m
         os.close(descriptor)
         raise
     return descriptor, mapping
+
+
+def copy_on_write(descriptor: int) -> mmap.mmap:
+    """A private mapping of it all, which needs no descriptor to stay open.
+
+    Before Python 3.13, every `mmap` of a file keeps a duplicate. So this one starts as anonymous
+    memory, and the file takes that place.
+    """
+    size = os.fstat(descriptor).st_size
+    mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    place, access = address_of(mapping), mmap.PROT_READ | mmap.PROT_WRITE
+    if _libc_mmap(place, size, access, mmap.MAP_PRIVATE | _MAP_FIXED, descriptor, 0) != place:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return mapping
+
+
+def address_of(buffer: Any) -> int:
+    """Several times quicker than NumPy's own ways."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
 def routes() -> dict[str, str]:

@@ -9,6 +9,7 @@ from prefetchd import SidecarError
 from prefetchd.ipc import shared_memory
 from prefetchd.ipc.ring import Ring
 from prefetchd.sidecar.server.ring_batch import ring_refusal
+from tests.pipeline.helpers import descriptors
 
 UINT8 = np.dtype(np.uint8)
 needs_memfd = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs memfd")
@@ -65,6 +66,24 @@ def test_a_retired_segment_is_never_written_again_and_is_closed(ring):
     assert [segment.number for segment in ring.segments] == [1]
     with pytest.raises(OSError):
         os.fstat(descriptor)
+
+
+def test_a_copy_on_write_mapping_keeps_its_writes_and_no_descriptor(ring):
+    array = ring.empty((2,), UINT8)
+    array[:] = 7
+    before = descriptors()
+    mapping = shared_memory.copy_on_write(ring.segments[0].descriptor)
+    assert descriptors() <= before and len(mapping) == 1 << 20
+    array[1] = 8
+    mapping[0] = 9
+    assert (mapping[:2], array.tolist()) == (b"\x09\x08", [7, 8])
+
+
+def test_a_file_that_cannot_be_mapped_is_an_error(tmp_path):
+    with open(tmp_path / "write-only", "wb", buffering=0) as file:
+        file.write(b"x")
+        with pytest.raises(PermissionError):
+            shared_memory.copy_on_write(file.fileno())
 
 
 def test_too_large_a_ring_is_refused_with_both_sizes(ring):

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...codec.arrays import Array, Batch
 from ...codec.specs.checks import numpy_dtype
+from ...ipc.shared_memory import copy_on_write
 from .. import column_bytes
 from ..column_bytes import Part, Schema
 
@@ -118,7 +119,7 @@ class Views:
     def _map_privately(self, parts_of_batches: list[list[Part]]) -> dict[int, mmap.mmap]:
         """A page once written stops following the ring, so a mapping serves no later batch."""
         used = {part[0] for parts in parts_of_batches for part in parts if part}
-        return {n: mmap.mmap(self._descriptors[n], 0, access=mmap.ACCESS_COPY) for n in used}
+        return {n: copy_on_write(self._descriptors[n]) for n in used}
 
 
 def _close_descriptors(descriptors: dict[int, int]) -> None:

@@ -36,6 +36,7 @@ def streams(folder):
     data[len(data) // 2 + 1000] ^= 1
     (folder / "damaged.tfrecord").write_bytes(data)
     return STREAMS | {
+        "shared_bytes": stream(features=WITH_BYTES, clients=2),
         "failing": stream(source="damaged.tfrecord"),
         "stuck": stream(transform="stuck:step"),
     }
@@ -49,9 +50,9 @@ def local(sidecar, name):
 
 def connected(sidecar, name):
     """On a shared stream, the other client has come and gone."""
-    eventually(lambda: name != "shared" or not sidecar.pipelines(name))
+    eventually(lambda: "shared" not in name or not sidecar.pipelines(name))
     client = sidecar.connect(name).__enter__()
-    if name == "shared":
+    if "shared" in name:
         sidecar.connect(name).__enter__().close()
     return client
 
@@ -118,6 +119,16 @@ def test_a_state_from_a_handler_at_any_call_is_that_of_the_batches_taken(sidecar
                 client.load_state_dict(states[0])
                 batches, taken[:] = iter(client), []
     assert [state for _, state in seen] == [states[steps] for steps, _ in seen]
+
+
+@harness.linux_only
+def test_held_batches_of_a_shared_stream_take_no_descriptors(sidecar):
+    with connected(sidecar, "shared_bytes") as client:
+        before = harness.resources(os.getpid())[1]
+        held = list(client)
+        # Each of the ring's few segments takes one.
+        assert len(held) > 30 and harness.resources(os.getpid())[1] <= before + 4
+    assert ids_of(held) == list(range(RECORDS))
 
 
 @harness.linux_only
