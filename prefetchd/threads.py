@@ -103,6 +103,7 @@ class ThreadPool:
 
     def close(self) -> None:
         self.resize(0)
+        self._initializer = None  # which may hold this pool's owner: a cycle
 
     def runs_this_thread(self) -> bool:
         return hasattr(self._local, "is_serving")
@@ -115,7 +116,8 @@ class ThreadPool:
 
     def _match_threads(self) -> None:
         while self._serving < min(self.unfinished, self.size):
-            thread = threading.Thread(target=self._serve, name="prefetchd-worker", daemon=True)
+            serve = functools.partial(self._serve, self._initializer)
+            thread = threading.Thread(target=serve, name="prefetchd-worker", daemon=True)
             try:
                 thread.start()
             except RuntimeError:  # no more threads are to be had
@@ -128,10 +130,10 @@ class ThreadPool:
             self._calls.put(None)
             self._serving -= 1
 
-    def _serve(self) -> None:
+    def _serve(self, initializer: Callable[[], object] | None) -> None:
         self._local.is_serving = True
-        if self._initializer:
-            self._initializer()
+        if initializer:
+            initializer()
         while call := self._next_call():
             call()
             del call  # an idle thread must hold no block

@@ -93,6 +93,41 @@ def test_break_frees_the_prefetched_batches_without_a_collection(paths):
         gc.enable()
 
 
+@pytest.mark.parametrize("ending", ["whole", "break", "before the start", "failing after the end"])
+def test_a_closed_loader_is_freed_without_a_collection(paths, ending):
+    """Its blocks, batches and shared memory would otherwise wait for the garbage collector."""
+    entered, release = threading.Event(), threading.Event()
+
+    def fail(*_):
+        entered.set()
+        release.wait()
+        raise ValueError
+
+    gc.disable()
+    try:
+        transform, epochs = fail if "failing" in ending else None, 1 if ending == "whole" else None
+        with loader(paths, 3000, transform=transform, epochs=epochs) as opened:
+            stream = iter(opened)
+            engine = opened._pipeline._engine
+            if ending == "whole":
+                list(stream)
+            elif ending == "break":
+                next(stream)
+            elif ending == "before the start":  # of a second `for`, while the loop is held up
+                engine.call_soon(lambda: (entered.set(), release.wait()))
+                entered.wait()
+                stream = iter(opened)
+            else:
+                entered.wait()
+            del stream
+            release.set()
+        engine = weakref.ref(engine)
+        del opened
+        assert eventually(lambda: engine() is None)
+    finally:
+        gc.enable()
+
+
 def test_with_opens_a_closed_loader_again(paths):
     reused = loader(paths, 9000, shuffle=True)
     orders = []

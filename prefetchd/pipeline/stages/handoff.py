@@ -69,6 +69,8 @@ class Handoff:
 
     def put(self, ticket: Ticket, outcome: Outcome) -> None:
         """From any thread."""
+        if self.is_closed and outcome.error:
+            return  # nobody would take it, and its traceback holds the ticket: a cycle
         ticket.outcome = outcome
         if self._takers and self.first():
             self._wake_takers()

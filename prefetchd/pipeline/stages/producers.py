@@ -2,7 +2,10 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Sequence
+import functools
+import traceback
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, ParamSpec
 
 from ...codec.records import NO_RECORDS, Records
 from ...order.bookmarks import Bookmark
@@ -16,6 +19,23 @@ from ..stats import Stats
 from .filename_queue import FilenameQueue, LaneSpans, NumberedSpan
 from .numbered_reader import NumberedReader
 from .record_queue import Lane, RecordQueue, SpanBuffer
+
+P = ParamSpec("P")
+_Work = Coroutine[Any, Any, None]
+
+
+def _letting_go_if_cancelled(method: Callable[P, _Work]) -> Callable[P, _Work]:
+    """In Python 3.11, a cancelled `TaskGroup` leaves its frames, and blocks, in a cycle."""
+
+    @functools.wraps(method)
+    async def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            await method(*args, **kwargs)
+        except asyncio.CancelledError as cancellation:
+            traceback.clear_frames(cancellation.__traceback__)
+            raise
+
+    return run
 
 
 class Producers:
@@ -40,6 +60,7 @@ class Producers:
         self._engine = engine
         self._stats = stats
 
+    @_letting_go_if_cancelled
     async def produce(self, filenames: FilenameQueue, queue: RecordQueue) -> None:
         """Reading runs on into the next pass, and the next epoch, as soon as one is all read."""
         for pulled in filenames:
@@ -57,6 +78,7 @@ class Producers:
                 for lane, its_spans, its_width in zip(lanes, spans, widths, strict=True):
                     producers.create_task(self._fill(queue, lane, its_spans, source, its_width))
 
+    @_letting_go_if_cancelled
     async def _fill(
         self, queue: RecordQueue, lane: Lane, spans: LaneSpans, source: int, width: int
     ) -> None:

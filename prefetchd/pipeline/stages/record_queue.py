@@ -8,6 +8,7 @@ import asyncio
 import collections
 import itertools
 import sys
+import weakref
 from typing import NamedTuple
 
 from ...codec.records import NO_RECORDS, Records
@@ -103,7 +104,8 @@ class Lane:
     def __init__(self, queue: RecordQueue, start: Bookmark, lane_count: int) -> None:
         self.ready_bytes = 0
         self.is_closed = False  # to the producers, as nothing more will be taken
-        self._queue = queue
+        # A cycle would keep all that was read ahead until the garbage collector came.
+        self._queue: RecordQueue = weakref.proxy(queue)
         self._lane_count = lane_count  # of its pass, which share the queue's room evenly
         self._spans: collections.deque[SpanBuffer] = collections.deque()
         self._has_last_span = False

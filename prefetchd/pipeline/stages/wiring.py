@@ -61,10 +61,15 @@ class Stages:
 
     def launch(self) -> None:
         self._task = asyncio.create_task(self._run())
+        self._task.add_done_callback(self._forget_task)
 
     def cancel(self) -> None:
         if self._task:
             self._task.cancel()
+
+    def _forget_task(self, _: asyncio.Task[None]) -> None:
+        """One that was cancelled before its first step holds `self`, through its traceback."""
+        self._task = None
 
     async def _run(self) -> None:
         jobs: asyncio.Queue[Job] = asyncio.Queue()
