@@ -159,10 +159,9 @@ class OpenedSource:
         seen = {stored_name.key for stored_name in asked.intersection(sample.stored_names)}
         for stored_name in sorted({name for name in optional if name.key not in seen})[:10]:
             if difflib.get_close_matches(stored_name.key, unasked, 1):
-                listing = list_keys(stored_name, sample.stored_names)
-                logger.warning(
-                    "a sample of the data has no feature %r; %s", stored_name.key, listing
-                )
+                key, listing = stored_name.key, list_keys(stored_name, sample.stored_names)
+                kind = "feature list" if stored_name.in_lists else "plain feature"
+                logger.warning("a sample of the data has no %s named %r; %s", kind, key, listing)
         return sample
 
 

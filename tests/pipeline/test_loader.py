@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import prefetchd
-from prefetchd import Files, Fixed, Key, Loader, Mix, Padded, Ragged, Raw, Slices
+from prefetchd import FeatureList, Files, Fixed, Key, Loader, Mix, Padded, Ragged, Raw, Slices
 from prefetchd.pipeline.options import STRATEGIES
 from tests.pipeline.helpers import IDS, TOKENS, batches, flat, ids_of, loader, record, shards
 from tests.support import COMPRESSIONS, comparable, framed, on_path
@@ -81,7 +81,14 @@ def test_features_are_inferred_when_not_given(tmp_path):
 def test_a_misspelt_optional_key_is_pointed_out(tmp_path, caplog):
     with caplog.at_level(logging.WARNING, "prefetchd"):
         assert Loader(shards(tmp_path, [3]), 4, features={"tokns": Padded("int64")}).features
+    assert "no plain feature named 'tokns'" in caplog.text
     assert "did you mean 'tokens'" in caplog.text
+
+
+def test_a_plain_feature_read_as_an_optional_list_is_pointed_out(tmp_path, caplog):
+    features = {"id": FeatureList(Fixed("int64"), allow_missing=True)}
+    assert Loader(shards(tmp_path, [3]), 4, features=features).features
+    assert "no feature list named 'id'" in caplog.text and "it is a plain feature" in caplog.text
 
 
 @pytest.mark.parametrize("side", [8, 160])  # parsed from blocks, and read straight into the batch
