@@ -10,6 +10,8 @@ import pytest
 from prefetchd import Loader, Writer, read_examples
 from prefetchd.codec.records import Origin, Records
 from prefetchd.threads import IS_FREE_THREADED, parallel_map
+from tests.pipeline.helpers import run_script
+from tests.sidecar.harness import stream, write_config, write_data
 
 pytestmark = pytest.mark.skipif(not IS_FREE_THREADED, reason="this Python has the GIL")
 
@@ -35,6 +37,22 @@ def test_no_import_turns_the_gil_on_and_threads_may_race_to_bind_libjpeg(monkeyp
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True 1 False\n"
 
 
+def test_the_sidecar_runs_without_uvloop_and_without_the_gil(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHON_GIL", raising=False)
+    write_data(tmp_path)
+    code = """
+        import asyncio, signal, sys
+        from prefetchd.sidecar.config import load
+        from prefetchd.sidecar.server.process import serve
+        def on_ready():
+            print(type(asyncio.get_running_loop()).__module__, sys._is_gil_enabled())
+            signal.raise_signal(signal.SIGTERM)
+        serve(load(sys.argv[1]), on_ready)
+    """
+    config = write_config(tmp_path, {"train": stream()})
+    assert run_script(code, config) == "asyncio.unix_events False\n"
+
+
 def test_threads_may_slice_one_block():
     def read(records):
         return together(lambda _: sum(map(len, records.payloads())))
@@ -48,8 +66,8 @@ def test_threads_that_share_an_iterator_get_each_batch_once(tmp_path):
     with Writer(tmp_path / "a") as writer:
         writer.write_batch({"id": np.arange(20_000)})
     with Loader(tmp_path / "a", 1) as loader:
-        stream = iter(loader)
-        shares = together(lambda _: [batch["id"].item() for batch in stream])
+        batches = iter(loader)
+        shares = together(lambda _: [batch["id"].item() for batch in batches])
     assert sorted(sum(shares, [])) == list(range(20_000))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ... import native
 from ...codec import framing
+from ...threads import IS_FREE_THREADED
 from ..filesystems.base import ByteStream
 
 Compression = Literal["gzip", "zlib"] | None
@@ -15,7 +16,8 @@ Compression = Literal["gzip", "zlib"] | None
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 HEAD_BYTES = 4096
 # Of one call's output, so that its buffer is reused, and is still in the cache when it is copied.
-_MOST_INFLATED_BYTES = 256 << 10
+# With no GIL, CPython can leave tens of MB of larger freed objects waiting for reuse.
+_MOST_INFLATED_BYTES = (60 if IS_FREE_THREADED else 256) << 10
 
 
 class CompressionError(Exception):
