@@ -30,6 +30,7 @@ class ThreadPool:
         self._initializer = initializer
         self._threads: list[threading.Thread] = []
         self._serving = 0
+        self._in_doubt = 0  # threads whose start was interrupted, and which may be serving too
         self._local = threading.local()
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -104,6 +105,8 @@ class ThreadPool:
     def close(self) -> None:
         self.resize(0)
         self._initializer = None  # which may hold this pool's owner: a cycle
+        for _ in range(self._in_doubt):
+            self._calls.put(None)
 
     def runs_this_thread(self) -> bool:
         return hasattr(self._local, "is_serving")
@@ -123,6 +126,9 @@ class ThreadPool:
             except RuntimeError:  # no more threads are to be had
                 if self._serving:
                     return
+                raise
+            except BaseException:
+                self._in_doubt += 1
                 raise
             self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
             self._serving += 1

@@ -9,6 +9,7 @@ import pytest
 import prefetchd
 from prefetchd.storage.filesystems.locating import locate
 from prefetchd.storage.filesystems.remote import failures
+from prefetchd.storage.filesystems.remote.failures import interruptibly
 from prefetchd.threads import in_thread
 from tests.storage.remote.data import MIB, file_at, is_read, read, write_bytes, write_records
 from tests.storage.remote.hub import WINDOW_SECONDS, answer
@@ -211,3 +212,18 @@ def test_ctrl_c_ends_the_wait(web, folder, server, caplog, shard, opening):
     finally:
         signal.signal(signal.SIGINT, handler)
     assert _all_end(before)
+
+
+def test_ctrl_c_while_a_thread_starts_cancels_its_call_and_ends_it(monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def interrupted_start(thread):
+        start(thread)
+        started.append(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted_start)
+    with pytest.raises(KeyboardInterrupt):
+        interruptibly(lambda cancelled: cancelled.wait())
+    started[0].join(30)
+    assert not started[0].is_alive()

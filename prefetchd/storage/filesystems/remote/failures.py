@@ -239,6 +239,9 @@ def interruptibly(call: Callable[[threading.Event], T]) -> T:
         future = in_thread(call, cancelled)
     except RuntimeError:  # no thread can start while the interpreter exits
         return call(cancelled)
+    except BaseException:  # Ctrl-C, while the thread was starting
+        cancelled.set()
+        raise
     try:
         return future.result()
     finally:
