@@ -48,6 +48,8 @@ class Engine:
         self._clocks: list[int] = []  # of each worker's CPU time
         self._is_under_review = False
         self._loop = new_loop()
+        # In development mode, a busy machine would fill the user's log with our callbacks.
+        self._loop.slow_callback_duration = float("inf")
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="prefetchd-loop", daemon=True)
         self._thread.start()
