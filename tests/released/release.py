@@ -54,6 +54,10 @@ class Release:
         finally:  # an answer left unread would be taken for the next one
             assert self._connection.poll(60), "the release does not answer"
             theirs, failure = self._connection.recv()
+        if "t" in sys.abiflags and "No module named 'simplejpeg'" in (failure or ""):
+            import pytest
+
+            pytest.skip("the release needs simplejpeg, which has no free-threaded wheel")
         assert not failure, f"in the release:\n{failure}"
         return ours, theirs
 
