@@ -17,7 +17,7 @@ WINDOW_BITS = {"gzip": 31, "zlib": 15}
 HEAD_BYTES = 4096
 # Of one call's output, so that its buffer is reused, and is still in the cache when it is copied.
 # With no GIL, CPython can leave tens of MB of larger freed objects waiting for reuse.
-_MOST_INFLATED_BYTES = (60 if IS_FREE_THREADED else 256) << 10
+_MOST_INFLATED_BYTES = (15 if IS_FREE_THREADED else 256) << 10
 
 
 class CompressionError(Exception):
@@ -89,7 +89,8 @@ class InflatingStream:
         self._source = source
         self._compression = compression
         self._reopen = reopen
-        self._piece = native.shareable(memoryview(bytearray(piece_bytes)))
+        # Not a bytearray, which a Python with no GIL keeps in the heap of the thread that made it.
+        self._piece = native.shareable(np.empty(piece_bytes, "B").data)
         self._input: bytes | memoryview = b""
         self._member: Any = None
         self._ready = memoryview(b"")
