@@ -41,5 +41,7 @@ def print_row(*cells: object, is_header: bool = False) -> None:
 
 
 def short(number: float) -> str:
+    if number >= 999.5e6:
+        return f"{number / 1e9:.3g}G"
     scale, suffix = (1e6, "M") if number >= 999_500 else (1e3, "k") if number >= 1e4 else (1, "")
     return f"{number / scale:.3g}{suffix}" if suffix else f"{number:,.0f}"

@@ -40,6 +40,8 @@ def command(as_json: bool) -> None:
 
     say: Say = (lambda text: None) if as_json else output.show
     path = "native" if native.enabled() else "portable"
+    if path == "portable":
+        os.environ["PREFETCHD_NATIVE"] = "0"  # it has warned here, so the sidecar need not
     with contextlib.ExitStack() as cleanup:
         folder = tempfile.mkdtemp(prefix="prefetchd-demo-")
         cleanup.callback(shutil.rmtree, folder)
