@@ -203,6 +203,7 @@ def report_counting_and_picking(site: Site, data: Path) -> None:
     started = time.process_time()
     options = {"features": workload.features(), "shuffle": "global"}
     with prefetchd.Loader(source, workload.batch_size, **options) as loader:
+        len(loader)  # opening alone counts nothing
         rate = size / 1e6 / (time.process_time() - started)
         print_row("Counting the records of files with no index", f"{rate:,.0f} MB a CPU second")
         site.requests.value, started, cpu_started = 0, time.perf_counter(), time.process_time()

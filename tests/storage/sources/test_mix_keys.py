@@ -270,7 +270,7 @@ def test_a_misspelt_optional_key_is_warned_of(files, caplog):
     mix = Mix(files[False][:2], [1, 1], keys=[{}, {"tokens": "tokenz"}])
     with caplog.at_level(logging.WARNING):
         batches(mix, features={"tokens": Ragged("int64")})
-    assert "no feature 'tokenz'" in caplog.text
+    assert "no plain feature named 'tokenz'" in caplog.text
 
 
 @pytest.mark.parametrize(
