@@ -196,16 +196,12 @@ def report_streaming(site: Site, data: Path) -> None:
         )
 
 
-def report_counting_and_picking(site: Site, data: Path) -> None:
+def report_picking(site: Site, data: Path) -> None:
     workload = workloads.WORKLOADS["cifar"]
-    size = sum(map(os.path.getsize, workloads.write("cifar", data)))
+    workloads.write("cifar", data)
     source = f"{site.url}/cifar/cifar@{workloads.SHARDS}.tfrecord"
-    started = time.process_time()
     options = {"features": workload.features(), "shuffle": "global"}
     with prefetchd.Loader(source, workload.batch_size, **options) as loader:
-        len(loader)  # opening alone counts nothing
-        rate = size / 1e6 / (time.process_time() - started)
-        print_row("Counting the records of files with no index", f"{rate:,.0f} MB a CPU second")
         site.requests.value, started, cpu_started = 0, time.perf_counter(), time.process_time()
         records = sum(len(batch["label"]) for batch in itertools.islice(loader, 100))
         seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
@@ -270,7 +266,7 @@ def main() -> None:
             print()
             print_row("Cost", "Measured", is_header=True)
             report_start_up(latency_seconds)
-            report_counting_and_picking(site, arguments.data)
+            report_picking(site, arguments.data)
         else:
             size = sum(map(os.path.getsize, workloads.write(arguments.workload, arguments.data)))
             compare_strategies(site, arguments.workload, size, arguments.repeats)
