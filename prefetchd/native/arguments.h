@@ -25,8 +25,10 @@ static inline PyObject *borrowable(PyObject *container) {
 }
 
 static inline void release_view(Py_buffer *view) { if (view->obj) PyBuffer_Release(view); }
+static inline void release_object(PyObject **object) { Py_XDECREF(*object); }
 static inline void release_memory(void *pointer) { free(*(void **)pointer); }
 #define VIEW(name) Py_buffer name __attribute__((cleanup(release_view))) = {0}
+#define OBJECT __attribute__((cleanup(release_object))) PyObject
 #define OWNED __attribute__((cleanup(release_memory)))
 #define ROWS(view, type) ((size_t)(view).len / sizeof(type))
 

@@ -1,4 +1,5 @@
-#include "image_functions.h"
+/* Decodes and resizes images and masks. */
+#include "functions.h"
 
 #include "blend.h"
 #include "jpeg.h"

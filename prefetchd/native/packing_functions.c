@@ -1,4 +1,5 @@
-#include "packing_functions.h"
+/* Makes the rows of `Packed`. */
+#include "functions.h"
 
 #include "framing.h"
 #include "packed_rows.h"

@@ -11,7 +11,7 @@ import numpy as np
 from ..tally import Tally
 
 _MOST_AXES = 8
-_PACKED = struct.Struct(f"=7q{_MOST_AXES}q")  # `familiar` in `native/encode_functions.c`
+_PACKED = struct.Struct(f"=7q{_MOST_AXES}q")  # `familiar` in `native/python_values.h`
 _RECORDS = struct.Struct("=q")
 _DTYPES = [None, *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))]
 _ANY_RANK, _NO_RANK = -1, _MOST_AXES + 1
