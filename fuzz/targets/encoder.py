@@ -132,7 +132,7 @@ class Recipe:
             return column, cut(values, steps)
         if column.kind != encoding.OBJECTS and not self.below(4):
             column = column._replace(missing=np.frombuffer(self.take(rows), "u1") % 3 == 0)
-            # As `Column` asks, what stands in for a missing value could itself be stored.
+            # As `InputColumn` asks, what stands in for a missing value could itself be stored.
             array[np.repeat(column.missing, 1 if offsets is None else np.diff(offsets))] = 1
             values = [None if gone else v for gone, v in zip(column.missing, values, strict=True)]
         return column, values
@@ -160,15 +160,15 @@ def by_rows(records):
     return framed, changes, comparable(summary)
 
 
-def by_batches(batches, piece_bytes):
+def by_batches(batches, chunk_bytes):
     summary, framed, changes = Summary(), [], {}
     for columns in batches:
         try:
             batch = encoding.CheckedBatch(columns, summary.string_keys)
         except (TypeError, ValueError) as error:
             return repr(error)
-        for data, offsets in encoding.framed_pieces(batch, piece_bytes):
-            assert len(data) == offsets[-1] and (len(data) <= piece_bytes or len(offsets) == 2)
+        for data, offsets in encoding.framed_chunks(batch, chunk_bytes):
+            assert len(data) == offsets[-1] and (len(data) <= chunk_bytes or len(offsets) == 2)
             framed += map(bytes, cut(data, offsets))
         changes = dict(summary.add_batch(batch)) | changes
     return framed, changes, comparable(summary)
@@ -204,11 +204,11 @@ def check(data):
             records.append(({}, {}))
             for column, values in made:
                 records[-1][column.name.in_lists][column.name.key] = values[row]
-    piece_bytes, results = recipe.pick([1, 700, 1 << 20]), []
+    chunk_bytes, results = recipe.pick([1, 700, 1 << 20]), []
     for switch in "01":
         with mock.patch.dict(os.environ, PREFETCHD_NATIVE=switch), np.errstate(invalid="ignore"):
             # The C takes only what it has met before, so the rows go round again.
-            results.append((by_batches(batches, piece_bytes), by_rows(records * 2)))
+            results.append((by_batches(batches, chunk_bytes), by_rows(records * 2)))
     assert results[0] == results[1]
     with np.errstate(invalid="ignore"):
         batched, single = results[1][0], by_rows(records)

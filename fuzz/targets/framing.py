@@ -1,7 +1,7 @@
 """The C framing against the portable one, and reading past damage on both.
 
 A fuzzer cannot guess a CRC, so an input is a recipe: a byte that picks the container and the
-block size, then pieces between separators, each with a byte that says how to frame it.
+block size, then chunks between separators, each with a byte that says how to frame it.
 """
 
 import contextlib
@@ -35,24 +35,24 @@ def _damaged(data, recipe):
 _FORMS = [
     framed,
     bytes,
-    lambda piece: _damaged(framed(piece), piece),
-    lambda piece: header(int.from_bytes(piece[:8], "little")),
-    lambda piece: framed(piece)[: -1 - sum(piece[:1])],
-    lambda piece: framed((piece * 40 * sum(piece[:1]))[:_MOST_BYTES]),
-    lambda piece: _damaged(framed(framed(piece, piece)), piece),
+    lambda chunk: _damaged(framed(chunk), chunk),
+    lambda chunk: header(int.from_bytes(chunk[:8], "little")),
+    lambda chunk: framed(chunk)[: -1 - sum(chunk[:1])],
+    lambda chunk: framed((chunk * 40 * sum(chunk[:1]))[:_MOST_BYTES]),
+    lambda chunk: _damaged(framed(framed(chunk, chunk)), chunk),
 ]
 
 
 def seeds(rng):
     for mode in range(0, 256, 5):
         forms = rng.choices(range(len(_FORMS)), [6] + [1] * (len(_FORMS) - 1), k=rng.randint(1, 5))
-        pieces = (bytes([form]) + rng.randbytes(rng.randrange(20)) for form in forms)
-        yield bytes([mode]) + SEPARATOR.join(pieces)
+        chunks = (bytes([form]) + rng.randbytes(rng.randrange(20)) for form in forms)
+        yield bytes([mode]) + SEPARATOR.join(chunks)
 
 
 def content_of(data):
-    pieces = filter(None, data[1:].split(SEPARATOR, 6))
-    return b"".join(_FORMS[piece[0] % len(_FORMS)](piece[1:]) for piece in pieces)
+    chunks = filter(None, data[1:].split(SEPARATOR, 6))
+    return b"".join(_FORMS[chunk[0] % len(_FORMS)](chunk[1:]) for chunk in chunks)
 
 
 def check(data):

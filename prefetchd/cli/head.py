@@ -12,9 +12,9 @@ from .options import files_argument, input_compression_option, storage_option
 from .tfds import shape_text, show_description, split_option
 
 if TYPE_CHECKING:
-    from ..codec.example import Stored
-    from ..tools.head.decoded import Decoded
-    from ..tools.head.records import Record
+    from ..codec.example import StoredFeature
+    from ..tools.head.decoded import DecodedFeature
+    from ..tools.head.records import ShownRecord
 
 _RECORDS, _IMAGES = 5, 24
 _MOST_VALUES, _MOST_STEPS, _MOST_CHARACTERS = 8, 3, 120
@@ -101,7 +101,7 @@ def _draw(
         raise click.exceptions.Exit(1)
 
 
-def _show(record: "Record") -> None:
+def _show(record: "ShownRecord") -> None:
     from ..codec import example
 
     path, number, offset = record.origin
@@ -119,7 +119,7 @@ def _show(record: "Record") -> None:
     output.show_table(None, rows)
 
 
-def _brief_decoded(decoded: "Decoded | None") -> str:
+def _brief_decoded(decoded: "DecodedFeature | None") -> str:
     if decoded is None:
         return ""
     names = decoded.classes or []
@@ -128,7 +128,7 @@ def _brief_decoded(decoded: "Decoded | None") -> str:
     return f"-> {decoded.dtype} {shape_text(decoded.shape)} {', '.join(shown)}".rstrip()
 
 
-def _brief(stored: "Stored") -> str:
+def _brief(stored: "StoredFeature") -> str:
     from ..codec.example import BYTES, STEPS
 
     if stored.kind == STEPS:
@@ -151,7 +151,7 @@ def _brief_string(value: bytes) -> str:
     return repr(text[:_MOST_CHARACTERS]) + rest
 
 
-def _as_json(record: "Record") -> dict[str, Any]:
+def _as_json(record: "ShownRecord") -> dict[str, Any]:
     line: dict[str, Any] = record.origin._asdict()
     if record.features is None:
         return {**line, "payload": _whole_string(record.payload)}
@@ -164,7 +164,7 @@ def _as_json(record: "Record") -> dict[str, Any]:
     return line
 
 
-def _whole(stored: "Stored") -> list[Any]:
+def _whole(stored: "StoredFeature") -> list[Any]:
     from ..codec.example import BYTES, STEPS
     from ..tools.inspect.features import plain_number
 

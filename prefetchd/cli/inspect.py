@@ -14,7 +14,7 @@ from .output import counted
 from .tfds import show_description, split_option
 
 if TYPE_CHECKING:
-    from ..tools.inspect.features import Feature
+    from ..tools.inspect.features import SampledFeature
     from ..tools.inspect.inspection import Inspection
 
 _MOST_CLASSES = 20
@@ -113,7 +113,7 @@ def _overview(found: "Inspection") -> list[tuple[str, str]]:
     return rows
 
 
-def _row(feature: "Feature", records: int) -> list[str]:
+def _row(feature: "SampledFeature", records: int) -> list[str]:
     from ..tools.inspect.guess import format_range
 
     share = f"{min(max(feature.present / records, 0.001), 0.999):.1%}"

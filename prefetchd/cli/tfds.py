@@ -9,14 +9,14 @@ from . import output
 from .output import counted
 
 if TYPE_CHECKING:
-    from ..tools.common.tfds import Description
+    from ..tools.common.tfds import DatasetDescription
 
 _MOST_CLASSES = 10
 
 split_option = click.option("--split", metavar="NAME", help="The split to read of a TFDS folder.")
 
 
-def show_description(described: "Description", unread: str = "not read") -> None:
+def show_description(described: "DatasetDescription", unread: str = "not read") -> None:
     rows = [("TFDS", described.name)]
     for name, split in described.splits.items():
         size = f"{counted(split.records, 'record')} in {counted(split.shards, 'shard')}"

@@ -12,7 +12,7 @@ from .. import native
 from ..errors import DataError
 from . import example
 from .arrays import Allocator, Array, Batch
-from .columns.base import MISSING, Column, Mapper, Rows, Unfit, filled
+from .columns.base import MISSING, Column, Mapper, Rows, UnfitRows, filled
 from .columns.by_spec import column_for
 from .columns.cells import CELL_WIDTH, NO_CELLS, CellFinder, Cells, NativeCells, native_field
 from .columns.names import check_names
@@ -29,7 +29,7 @@ _PLAIN_AS_STEPS = (
 _MOST_KEYS_SHOWN = 50
 
 
-class Decoded(NamedTuple):
+class DecodedBatch(NamedTuple):
     batch: Batch
     # The records left out of `batch`, or masked in it, in order.
     faults: Sequence[DataError] = ()
@@ -121,7 +121,7 @@ class Decoder:
         allocator: Allocator,
         key_of: Callable[[int], int] = int,
         mapper: Mapper = map,
-    ) -> Iterator[Decoded]:
+    ) -> Iterator[DecodedBatch]:
         """One batch for each of `sizes`. `key_of(i)` seeds the random choices in batch i.
 
         `mapper` may share the rows of a slow column among threads.
@@ -155,7 +155,7 @@ class Decoder:
                     continue
             if self._pad_to:
                 self._pad(batch, np.arange(end - start), allocator)
-            yield Decoded(batch)
+            yield DecodedBatch(batch)
 
     def detached(self, records: Records) -> Records:
         """The same rows. If it `can_detach`, they hold a copy of just what they need."""
@@ -174,7 +174,7 @@ class Decoder:
         """Fills the direct columns and the tables of cells, and lists the irregular rows."""
         return native.ext.parse(self._schema, buffers, records.refs, outputs)
 
-    def _decode_carefully(self, records: Records, allocator: Allocator, key: int) -> Decoded:
+    def _decode_carefully(self, records: Records, allocator: Allocator, key: int) -> DecodedBatch:
         records = records.in_memory()
         faults = records.faults()
         while True:
@@ -192,7 +192,7 @@ class Decoder:
                 faults[int(places[row])] = self._explained(sound[row : row + 1], column, cause)
         if self._pad_to:
             self._pad(batch, places, allocator)
-        return Decoded(batch, [faults[row] for row in sorted(faults)])
+        return DecodedBatch(batch, [faults[row] for row in sorted(faults)])
 
     def _build(
         self, cells: dict[StoredName, Cells], rows: Rows, ready: Batch
@@ -210,7 +210,7 @@ class Decoder:
                         cells[column.stored_name] if column.stored_name else NO_CELLS, rows
                     )
                 )
-            except Unfit as unfit:
+            except UnfitRows as unfit:
                 return {}, {row: (column, cause) for row, cause in unfit.causes.items()}
         return batch, {}
 

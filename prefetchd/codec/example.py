@@ -31,32 +31,32 @@ class StoredName(NamedTuple):
     in_lists: bool = False
 
 
-class Stored(NamedTuple):
-    """A feature's kind and values. The values of STEPS are `Stored` themselves."""
+class StoredFeature(NamedTuple):
+    """A feature's kind and values. The values of STEPS are `StoredFeature` themselves."""
 
     kind: int
     values: Values
 
 
-NOTHING = Stored(ABSENT, [])
+NOTHING = StoredFeature(ABSENT, [])
 
 
 def parse_message(payload: bytes, with_lists: bool) -> Any:
     return protos.parse("SequenceExample" if with_lists else "Example", payload)
 
 
-def stored_in(message: Any, stored_name: StoredName) -> Stored:
+def stored_in(message: Any, stored_name: StoredName) -> StoredFeature:
     entries = (
         message.feature_lists.feature_list if stored_name.in_lists else message.context.feature
     )
     if stored_name.key not in entries:
         return NOTHING
     if stored_name.in_lists:
-        return Stored(STEPS, [_stored(step) for step in entries[stored_name.key].feature])
+        return StoredFeature(STEPS, [_stored(step) for step in entries[stored_name.key].feature])
     return _stored(entries[stored_name.key])
 
 
-def parse_all(payload: bytes) -> dict[StoredName, Stored] | None:
+def parse_all(payload: bytes) -> dict[StoredName, StoredFeature] | None:
     """Everything in a record, in key order. None if it is no Example."""
     message = parse_message(payload, with_lists=True)
     lists = () if message is None else message.feature_lists.feature_list
@@ -81,21 +81,23 @@ def column_name(stored_name: StoredName, all_stored_names: Container[StoredName]
     )
 
 
-def plain_values(stored: Stored) -> Values:
+def plain_values(stored: StoredFeature) -> Values:
     if stored.kind == STEPS:
         return [step.values for step in stored.values]
     return stored.values
 
 
-def _stored(feature: Any) -> Stored:
+def _stored(feature: Any) -> StoredFeature:
     kind = feature.WhichOneof("kind")
     if kind == "bytes_list":
-        return Stored(BYTES, list(feature.bytes_list.value))
+        return StoredFeature(BYTES, list(feature.bytes_list.value))
     if kind == "int64_list":
         values = feature.int64_list.value
-        return Stored(INT, np.fromiter(values, np.int64, len(values)))
+        return StoredFeature(INT, np.fromiter(values, np.int64, len(values)))
     if kind == "float_list":
         # Through bytes, because a Python float would change the bits of a signalling NaN.
         packed, count = feature.float_list.SerializeToString(), len(feature.float_list.value)
-        return Stored(FLOAT, np.frombuffer(packed, "<f4", count, len(packed) - 4 * count).copy())
-    return Stored(UNSET, [])
+        return StoredFeature(
+            FLOAT, np.frombuffer(packed, "<f4", count, len(packed) - 4 * count).copy()
+        )
+    return StoredFeature(UNSET, [])

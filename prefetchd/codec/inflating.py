@@ -11,7 +11,7 @@ PAST_THE_LIMIT = (
 
 # Deflate's longest match is 258 bytes, and takes two bits at least.
 BEST_RATIO = 1032
-_PIECE_BYTES, _TRIED_BYTES = 1 << 20, 4096
+_CHUNK_BYTES, _TRIED_BYTES = 1 << 20, 4096
 
 
 def inflated(data: bytes | memoryview, most_bytes: int, too_large: str) -> bytes:
@@ -36,8 +36,8 @@ def inflated_size(data: bytes | memoryview) -> int:
     (inflater, error), size = _inflater(), 0
     try:
         while size <= MAX_EXPANDED_BYTES:
-            size += len(piece := inflater.decompress(data, _PIECE_BYTES))
-            if inflater.eof or not piece:
+            size += len(chunk := inflater.decompress(data, _CHUNK_BYTES))
+            if inflater.eof or not chunk:
                 return size
             data = b""
     except error:

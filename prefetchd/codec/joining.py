@@ -56,7 +56,7 @@ class _Offsets(_Stack):
         self._end = (self._end or 0) + int(part[-1])
 
 
-class _Padded:
+class _PaddedStack:
     """An array whose first `axes` after the rows are as long as each batch needs."""
 
     def __init__(self, name: str, axes: int, blank: object) -> None:
@@ -96,7 +96,7 @@ class BatchJoiner:
     def __init__(self, decoder: Decoder, expected_rows: int) -> None:
         self._decoder = decoder
         self._expected_rows = expected_rows
-        self._joiners: dict[str, _Stack | _Padded] = {}
+        self._joiners: dict[str, _Stack | _PaddedStack] = {}
 
     def add(self, batch: Batch) -> None:
         if not self._joiners:
@@ -110,7 +110,7 @@ class BatchJoiner:
             return next(self._decoder.decode(NO_RECORDS, [0], BufferPool())).batch
         return {name: joiner.joined() for name, joiner in self._joiners.items()}
 
-    def _joiner_of(self, column: Column, name: str, batch: Batch) -> _Stack | _Padded:
+    def _joiner_of(self, column: Column, name: str, batch: Batch) -> _Stack | _PaddedStack:
         """The names of a column's arrays tell how it is laid out."""
         role = name.removeprefix(column.name)
         if role == "_offsets":
@@ -119,5 +119,5 @@ class BatchJoiner:
             if (marks := column.name + marker) in column.blanks:
                 # Lengths tell of the axis after their own, and validity of no further axis.
                 axes = batch[marks].ndim - (marker == "_valid")
-                return _Padded(name, axes, column.blanks[name])
+                return _PaddedStack(name, axes, column.blanks[name])
         return _Stack(name, self._expected_rows)

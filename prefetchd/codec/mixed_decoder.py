@@ -11,7 +11,7 @@ from ..errors import DataError
 from .arrays import Allocator, Array, BufferPool
 from .columns.base import Column
 from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells, PortableCells, native_field
-from .decoder import Decoded, Decoder
+from .decoder import DecodedBatch, Decoder
 from .episodes.decoder import StepDecoder
 from .example import NOTHING, StoredName
 from .records import BLOCK, Records, woven
@@ -140,7 +140,7 @@ class MixedDecoder(_SourceParts):
                 output[rows] = own[place]
         return irregular
 
-    def _decode_carefully(self, records: Records, allocator: Allocator, key: int) -> Decoded:
+    def _decode_carefully(self, records: Records, allocator: Allocator, key: int) -> DecodedBatch:
         if any(block.unread for block in records.blocks):
             records = _by_source(records, lambda _, some: some.in_memory())
         return super()._decode_carefully(records, allocator, key)

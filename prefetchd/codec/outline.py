@@ -1,4 +1,4 @@
-"""The keys and sizes in an Example that is too large to parse, from one pass over its pieces."""
+"""The keys and sizes in an Example that is too large to parse, from one pass over its chunks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -34,18 +34,18 @@ class _NotAnExample(Exception):
     pass
 
 
-def outline(size: int, pieces: Iterable[memoryview]) -> dict[StoredName, Outline] | None:
+def outline(size: int, chunks: Iterable[memoryview]) -> dict[StoredName, Outline] | None:
     """None if it is plainly no Example. It is less strict than a parser, and less exact."""
-    return _walk(_Wire(pieces), size, {1: _feature, 2: _steps})
+    return _walk(_WireReader(chunks), size, {1: _feature, 2: _steps})
 
 
 def stored_names_in(payload: memoryview) -> list[StoredName]:
     readers = dict.fromkeys((1, 2), lambda wire, end: Outline())
-    return list(_walk(_Wire([payload]), len(payload), readers) or ())
+    return list(_walk(_WireReader([payload]), len(payload), readers) or ())
 
 
 def _walk(
-    wire: "_Wire", size: int, readers: Mapping[int, Callable[["_Wire", int], Outline]]
+    wire: "_WireReader", size: int, readers: Mapping[int, Callable[["_WireReader", int], Outline]]
 ) -> dict[StoredName, Outline] | None:
     """`readers` are for the values of field 1, the features, and field 2, the feature lists."""
     found: dict[StoredName, Outline] = {}
@@ -68,21 +68,21 @@ def _walk(
     return found
 
 
-class _Wire:
-    def __init__(self, pieces: Iterable[memoryview]) -> None:
+class _WireReader:
+    def __init__(self, chunks: Iterable[memoryview]) -> None:
         self.at = 0
         self.has_skipped = False  # fields, for being too many
-        self._pieces = iter(pieces)
-        self._piece = memoryview(b"")
+        self._chunks = iter(chunks)
+        self._chunk = memoryview(b"")
 
     def until(self, end: int) -> Iterator[memoryview]:
         while self.at < end:
-            if not self._piece:
-                if (piece := next(self._pieces, None)) is None:
+            if not self._chunk:
+                if (chunk := next(self._chunks, None)) is None:
                     raise _NotAnExample
-                self._piece = piece
-            size = min(end - self.at, len(self._piece), _COUNTED_BYTES)
-            part, self._piece = self._piece[:size], self._piece[size:]
+                self._chunk = chunk
+            size = min(end - self.at, len(self._chunk), _COUNTED_BYTES)
+            part, self._chunk = self._chunk[:size], self._chunk[size:]
             self.at += size
             yield part
 
@@ -116,7 +116,9 @@ class _Wire:
         raise _NotAnExample
 
 
-def _entry(wire: _Wire, end: int, read: Callable[[_Wire, int], Outline]) -> tuple[str, Outline]:
+def _entry(
+    wire: _WireReader, end: int, read: Callable[[_WireReader, int], Outline]
+) -> tuple[str, Outline]:
     key, value = "", Outline()
     for number, _, stop in wire.fields(end, most=8):
         if number == 1:
@@ -128,7 +130,7 @@ def _entry(wire: _Wire, end: int, read: Callable[[_Wire, int], Outline]) -> tupl
     return key, value
 
 
-def _feature(wire: _Wire, end: int) -> Outline:
+def _feature(wire: _WireReader, end: int) -> Outline:
     found = Outline()
     for kind, _, list_end in wire.fields(end, most=8):
         if kind not in (BYTES, FLOAT, INT):
@@ -148,7 +150,7 @@ def _feature(wire: _Wire, end: int) -> Outline:
     return found
 
 
-def _steps(wire: _Wire, end: int) -> Outline:
+def _steps(wire: _WireReader, end: int) -> Outline:
     start, first, steps, values, most = wire.at, Outline(), 0, 0, 0
     is_exact = True
     for _, _, stop in wire.fields(end, _MOST_ITEMS_WALKED):

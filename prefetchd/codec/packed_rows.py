@@ -1,7 +1,7 @@
 """Makes each row of `Packed` an Example of its own, from pieces of records.
 
 A row then weighs only its own values, and every later stage can treat it as a record. It holds each
-column's values, padded to the row's length, and the runs that `SegmentColumn` reads.
+column's values, padded to the row's length, and the runs that `PackedSegmentColumn` reads.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import numpy as np
 from .. import native
 from ..errors import DataError
 from .arrays import Allocator, Array, BufferPool, object_array
-from .columns.base import MISSING, Rows, Unfit, check_kinds, refuse
+from .columns.base import MISSING, Rows, UnfitRows, check_kinds, refuse
 from .columns.cells import CELL_WIDTH, CellFinder, Cells, NativeCells
 from .columns.segments import SEGMENT_COLUMNS
 from .columns.values import INT64, RaggedColumn
@@ -100,7 +100,7 @@ class RowPacker:
                 if _may_not_fit(column, cells):
                     column.build(cells, Rows(records, BufferPool(), 0, rows))
                 return
-            except Unfit as unfit:
+            except UnfitRows as unfit:
                 yield from ((rows.item(at), cause) for at, cause in unfit.causes.items())
                 others = np.delete(np.arange(len(rows)), list(unfit.causes))
                 rows, cells = rows[others], cells.take(others.tolist())

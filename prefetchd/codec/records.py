@@ -26,7 +26,7 @@ class Origin(NamedTuple):
     offset: int | None
 
 
-class Unread(Protocol):
+class UnreadFile(Protocol):
     """A local file whose records are to be read straight into their batch."""
 
     @property
@@ -52,7 +52,7 @@ class Block:
         data: memoryview,
         locate: Callable[[int, int], Origin],
         faults: dict[int, DataError] | None = None,
-        unread: Unread | None = None,
+        unread: UnreadFile | None = None,
     ) -> None:
         self.data = native.shareable(data)
         self.locate = locate
@@ -94,21 +94,21 @@ class Records:
         return Records([Block(memoryview(b"".join(sound)), locate, faults)], refs)
 
     @staticmethod
-    def join(pieces: Sequence["Records"], nbytes: int | None = None) -> "Records":
-        """The pieces end to end, with refs of their own. `nbytes` saves adding them up again."""
+    def join(chunks: Sequence["Records"], nbytes: int | None = None) -> "Records":
+        """The chunks end to end, with refs of their own. `nbytes` saves adding them up again."""
         blocks: list[Block] = []
-        refs = np.empty((sum(len(piece.refs) for piece in pieces), 4), np.int64)
+        refs = np.empty((sum(len(chunk.refs) for chunk in chunks), 4), np.int64)
         is_native, at = native.enabled(), 0
         first_block: dict[int, int] = {}
-        for piece in pieces:
-            if id(piece.blocks) not in first_block:
-                first_block[id(piece.blocks)] = len(blocks)
-                blocks += piece.blocks
+        for chunk in chunks:
+            if id(chunk.blocks) not in first_block:
+                first_block[id(chunk.blocks)] = len(blocks)
+                blocks += chunk.blocks
             if is_native:
-                native.ext.rebase(piece.refs, refs, at, first_block[id(piece.blocks)])
+                native.ext.rebase(chunk.refs, refs, at, first_block[id(chunk.blocks)])
             else:
-                refs[at : at + len(piece)] = piece.refs + (first_block[id(piece.blocks)], 0, 0, 0)
-            at += len(piece.refs)
+                refs[at : at + len(chunk)] = chunk.refs + (first_block[id(chunk.blocks)], 0, 0, 0)
+            at += len(chunk.refs)
         joined = Records(blocks, refs)
         joined._nbytes = nbytes
         return joined
@@ -224,30 +224,30 @@ def woven(parts: Sequence[Records], rows: Array) -> Records:
 
 
 class Backlog:
-    """Records waiting in line. They stay in pieces, so that each block is freed in its turn."""
+    """Records waiting in line. They stay in chunks, so that each block is freed in its turn."""
 
     def __init__(self) -> None:
-        self._pieces: collections.deque[Records] = collections.deque()
+        self._chunks: collections.deque[Records] = collections.deque()
         self.count = 0
 
     def push(self, records: Records) -> None:
         if len(records):
-            self._pieces.append(records)
+            self._chunks.append(records)
             self.count += len(records)
 
-    def pop_piece(self, most: int) -> Records:
-        if not self._pieces:
+    def pop_chunk(self, most: int) -> Records:
+        if not self._chunks:
             return NO_RECORDS
-        piece = self._pieces.popleft()
-        if len(piece) > most:
-            self._pieces.appendleft(piece[most:])
-            piece = piece[:most]
-        self.count -= len(piece)
-        return piece
+        chunk = self._chunks.popleft()
+        if len(chunk) > most:
+            self._chunks.appendleft(chunk[most:])
+            chunk = chunk[:most]
+        self.count -= len(chunk)
+        return chunk
 
     def pop(self, most: int) -> Records:
-        pieces = []
-        while most and self._pieces:
-            pieces.append(self.pop_piece(most))
-            most -= len(pieces[-1])
-        return pieces[0] if len(pieces) == 1 else Records.join([p.compacted() for p in pieces])
+        chunks = []
+        while most and self._chunks:
+            chunks.append(self.pop_chunk(most))
+            most -= len(chunks[-1])
+        return chunks[0] if len(chunks) == 1 else Records.join([p.compacted() for p in chunks])

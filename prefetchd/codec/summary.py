@@ -9,9 +9,9 @@ import numpy as np
 from .. import native
 from . import example, framing
 from .columns.cells import CELL_WIDTH, Cells, NativeCells, native_field
-from .encoding import CheckedBatch, Encoded, assemble, encode_features
+from .encoding import CheckedBatch, EncodedFeature, assemble, encode_features
 from .encoding.familiar import packed_tally, special_objects, take_records
-from .example import ABSENT, BYTES, DTYPE_OF_KIND, STEPS, UNSET, Stored, StoredName
+from .example import ABSENT, BYTES, DTYPE_OF_KIND, STEPS, UNSET, StoredFeature, StoredName
 from .records import SIZE, Records
 from .specs import MAX_FEATURES, FeatureList, Features, Fixed, Ragged
 from .tally import Tally
@@ -54,7 +54,7 @@ class Summary:
         encoded = encode_features(record, feature_lists, self.string_keys)
         return framing.frame(assemble(encoded)), self.add_written(encoded)
 
-    def add_written(self, encoded: Mapping[StoredName, Encoded]) -> list[str]:
+    def add_written(self, encoded: Mapping[StoredName, EncodedFeature]) -> list[str]:
         """Returns the keys that have changed their kind."""
         self.records += 1
         changed = []
@@ -137,7 +137,7 @@ class Summary:
                 self._tallies[stored_name] = tally
         return tally
 
-    def _add_stored(self, stored: Mapping[StoredName, Stored]) -> None:
+    def _add_stored(self, stored: Mapping[StoredName, StoredFeature]) -> None:
         self.records += 1
         for stored_name, value in stored.items():
             tally = self._tally(stored_name)
@@ -166,7 +166,7 @@ class Summary:
         return irregular
 
 
-def widened(features: Features, stored: Mapping[StoredName, Stored]) -> Features:
+def widened(features: Features, stored: Mapping[StoredName, StoredFeature]) -> Features:
     """Inferred `features`, loosened so that they also fit this record.
 
     A feature that changes its kind fits no spec, and is left out.

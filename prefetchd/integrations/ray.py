@@ -178,8 +178,8 @@ class TFRecordDatasink(Datasink):  # type: ignore[misc]
                 if not (self._lists or by_features) and (columns := ray_blocks.columns_of(table)):
                     batch = encoding.CheckedBatch(columns, summary.string_keys)
                     summary.add_batch(batch)
-                    for piece in encoding.framed_pieces(batch):
-                        output.write_run(piece.data, piece.offsets[1:])
+                    for chunk in encoding.framed_chunks(batch):
+                        output.write_run(chunk.data, chunk.offsets[1:])
                     continue
                 for row in ray_blocks.rows_of(table):
                     lists = {name: row.pop(name) for name in self._lists if name in row}

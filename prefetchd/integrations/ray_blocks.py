@@ -10,7 +10,7 @@ from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 from ..codec.arrays import Array, Batch, holds_arrays
 from ..codec.columns.by_spec import column_for
-from ..codec.encoding import Column, column_of
+from ..codec.encoding import InputColumn, column_of
 from ..codec.specs import (
     Boxes,
     FeatureList,
@@ -61,7 +61,7 @@ def table_of(block: Any) -> Any:
     return BlockAccessor.for_block(block).to_arrow()
 
 
-def columns_of(table: Any) -> list[Column] | None:
+def columns_of(table: Any) -> list[InputColumn] | None:
     """Unless a null leaves a feature out of its record, which only `rows_of` can say."""
     if not table.num_rows or any(column.null_count for column in table.columns):
         return None

@@ -43,7 +43,7 @@ def packed(value: object, ring: Ring) -> Parcel:
     buffers = [
         np.frombuffer(view, _UINT8) for view in (views if small_pickle else [stream, *views])
     ]
-    # In one piece, or a new ring would make a segment for each.
+    # All at once, or a new ring would make a segment for each.
     outside = [at for at, buffer in enumerate(buffers) if not ring.locate(buffer)]
     edges = [0, *itertools.accumulate(buffers[at].size for at in outside)]
     room = ring.empty((edges[-1],), _UINT8)
@@ -54,7 +54,7 @@ def packed(value: object, ring: Ring) -> Parcel:
     return Parcel(small_pickle, buffers, places, {each.number: each.size for each in ring.segments})
 
 
-class Received(NamedTuple):
+class ReceivedParcel(NamedTuple):
     stream: bytes | memoryview
     buffers: list[Array]
 
@@ -96,7 +96,7 @@ class Channel:
         sent = self._socket.sendmsg([message[:1]], rights, _NO_SIGPIPE) if new else 0
         self._socket.sendall(message[sent:], _NO_SIGPIPE)
 
-    def receive(self) -> Received:
+    def receive(self) -> ReceivedParcel:
         """Raises `ConnectionError` if the other end has gone."""
         start, descriptors, _, _ = socket.recv_fds(self._socket, _LENGTH.size, _MOST_DESCRIPTORS)
         try:
@@ -113,7 +113,7 @@ class Channel:
             for descriptor in descriptors:
                 os.close(descriptor)
         buffers = [np.frombuffer(self._mappings[n], _UINT8, size, at) for n, at, size in parts]
-        return Received(small_pickle or buffers.pop(0).data, buffers)
+        return ReceivedParcel(small_pickle or buffers.pop(0).data, buffers)
 
     def hang_up(self) -> None:
         """From any thread. It wakes both ends."""

@@ -24,11 +24,11 @@ def dumps(value: object) -> tuple[memoryview, list[memoryview]]:
             buffers.append(raw)
         return raw.nbytes < LARGE_BYTES
 
-    _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=is_in_band).dump(value)
+    _ArrayPickler(file := io.BytesIO(), protocol=5, buffer_callback=is_in_band).dump(value)
     return file.getbuffer(), buffers
 
 
-class _Pickler(pickle.Pickler):
+class _ArrayPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is np.ndarray and not (value.flags.forc or value.dtype.hasobject):

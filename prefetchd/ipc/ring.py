@@ -26,7 +26,7 @@ _LEAST_SEGMENT_BYTES = 1 << 20
 
 
 class Segment:
-    """One piece of shared memory. Its descriptor is open for as long as this object lives."""
+    """One mapping of shared memory. Its descriptor is open for as long as this object lives."""
 
     def __init__(self, number: int, size: int, others_write: bool, refusal: Refusal) -> None:
         self.number = number
@@ -99,10 +99,10 @@ class Ring:
         return owner.reshape(shape)
 
     def locate(self, array: Array) -> tuple[Segment, int] | None:
-        """The segment and offset of an array that lies in the ring in one piece."""
+        """The segment and offset of an array that lies contiguously in the ring."""
         try:
             address = address_of(array)
-        except (TypeError, ValueError):  # empty, in pieces, read-only, or a dtype with no buffer
+        except (TypeError, ValueError):  # empty, strided, read-only, or a dtype with no buffer
             return None
         for segment in self.segments:
             if 0 <= (offset := address - segment.address) < segment.size:

@@ -173,14 +173,14 @@ bool close_record(cursor *out, uint8_t *record) {
 
 INLINE bool skip(cursor *out, size_t bytes) { return has_room(out, bytes) && (out->at += bytes); }
 
-INLINE value cell_of(const column *from, size_t cell) {
+INLINE value cell_of(const input_column *from, size_t cell) {
     size_t first = from->offsets ? (size_t)from->offsets[cell] : cell;
     size_t count = from->offsets ? (size_t)from->offsets[cell + 1] - first : 1;
     return (value){from->data + first * from->width * unit_bytes(from->form), count * from->width,
                    from->form};
 }
 
-static bool put_steps(cursor *out, const column *from, size_t row) {
+static bool put_steps(cursor *out, const input_column *from, size_t row) {
     uint8_t *entry = out->at;
     if (!has_room(out, 2 + field_size(from->key.size) + 2)) return false;
     uint8_t *list = put_key(entry + 2, from->key);
@@ -190,7 +190,7 @@ static bool put_steps(cursor *out, const column *from, size_t row) {
     return close_field(out, TAG_2, list, 2) && close_field(out, TAG_1, entry, 2);
 }
 
-static bool put_any_cell(cursor *out, const column *from, size_t row) {
+static bool put_any_cell(cursor *out, const input_column *from, size_t row) {
     if (from->rows) return put_entry(out, from->key, from->rows[row]);
     if (from->steps) return put_steps(out, from, row);
     bool is_missing = from->missing && from->missing[row];
@@ -204,7 +204,7 @@ typedef struct {
     uint8_t starts[VARINT_BYTES][PREFIX_BYTES], rest[LONG_PREFIX_BYTES - PREFIX_BYTES];
 } prefixes;
 
-static void fill_prefixes(const column *from, prefixes *to) {
+static void fill_prefixes(const input_column *from, prefixes *to) {
     size_t size = from->key.size + KEYLESS_PREFIX_BYTES;
     if (from->rows || from->offsets || from->steps || from->width != 1 ||
         from->form == FORM_STRING || size > LONG_PREFIX_BYTES)
@@ -234,12 +234,12 @@ INLINE uint8_t *put_prefix(uint8_t *at, const prefixes *prefix, size_t bytes) {
 }
 
 /* `gap` is what the last row's tag and length took, so that the entries seldom have to move. */
-INLINE bool put_entries(cursor *out, uint8_t tag, size_t *gap, const column *columns,
+INLINE bool put_entries(cursor *out, uint8_t tag, size_t *gap, const input_column *columns,
                         const prefixes *prefix, size_t count, size_t row) {
     uint8_t *start = out->at;
     if (!skip(out, *gap)) return false;
     uint8_t *at = out->at, *end = out->end;
-    for (const column *from = columns; from < columns + count; from++, prefix++) {
+    for (const input_column *from = columns; from < columns + count; from++, prefix++) {
         if (!prefix->size || end - at < LONG_PREFIX_BYTES + VARINT_BYTES ||
             (from->missing && from->missing[row])) {
             out->at = at;
@@ -261,7 +261,7 @@ INLINE bool put_entries(cursor *out, uint8_t tag, size_t *gap, const column *col
 
 enum { ROWS_AHEAD = 32 };
 
-bool put_rows(cursor *out, const column *columns, size_t count, size_t rows, int64_t *ends) {
+bool put_rows(cursor *out, const input_column *columns, size_t count, size_t rows, int64_t *ends) {
     prefixes *prefix = calloc(count + 1, sizeof *prefix);
     size_t plain = 0, gaps[2] = {2, 2}, row = 0;
     if (!prefix) return false;

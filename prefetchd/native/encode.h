@@ -48,7 +48,7 @@ bool close_field(cursor *out, uint8_t tag, uint8_t *start, size_t gap);
 /* Frames the payload that was written from `record + HEADER_BYTES` on. */
 bool close_record(cursor *out, uint8_t *record);
 
-/* As `Column` in `codec/encoding/column.py`. The caller has checked its edges. */
+/* As `InputColumn` in `codec/encoding/input_column.py`. The caller has checked its edges. */
 typedef struct {
     slice key;
     bool in_lists;
@@ -58,9 +58,9 @@ typedef struct {
     size_t width; /* the units in one of its values */
     const int64_t *offsets, *steps;
     const uint8_t *missing;
-} column;
+} input_column;
 
 /* Frames each row, and notes where it ends. Feature lists come after the other columns. */
-bool put_rows(cursor *out, const column *columns, size_t count, size_t rows, int64_t *ends);
+bool put_rows(cursor *out, const input_column *columns, size_t count, size_t rows, int64_t *ends);
 
 #endif

@@ -78,7 +78,7 @@ typedef struct {
 } column_memory;
 
 typedef struct {
-    column *columns;
+    input_column *columns;
     column_memory *memory;
     size_t count;
 } table;
@@ -101,7 +101,8 @@ static bool optional_view(PyObject *object, Py_buffer *view) {
     return object == Py_None || !PyObject_GetBuffer(object, view, PyBUF_SIMPLE);
 }
 
-static bool read_array_column(PyObject *described, size_t rows, column *to, column_memory *memory) {
+static bool read_array_column(PyObject *described, size_t rows, input_column *to,
+                              column_memory *memory) {
     VIEW(offset_view);
     VIEW(step_view);
     PyObject *data, *offsets, *steps, *missing;
@@ -129,7 +130,7 @@ static bool read_array_column(PyObject *described, size_t rows, column *to, colu
     return true;
 }
 
-static bool read_object_column(reader *from, PyObject *described, size_t rows, column *to,
+static bool read_object_column(reader *from, PyObject *described, size_t rows, input_column *to,
                                column_memory *memory) {
     PyObject *objects, *encode;
     int holds_strings;
@@ -154,11 +155,11 @@ PyObject *py_encode_rows(PyObject *self, PyObject *args) {
         return NULL;
     size_t count = (size_t)PyTuple_Size(given), rows = ROWS(ends, int64_t);
     table all __attribute__((cleanup(release_table))) = {
-        calloc(count + 1, sizeof(column)), calloc(count + 1, sizeof(column_memory)), count};
+        calloc(count + 1, sizeof(input_column)), calloc(count + 1, sizeof(column_memory)), count};
     if (!all.columns || !all.memory || !reserve(&from.memory, 0)) return PyErr_NoMemory();
     if ((uintptr_t)ends.buf % sizeof(int64_t)) return refuse("ends");
     for (size_t i = 0; i < count; i++) {
-        column *to = &all.columns[i];
+        input_column *to = &all.columns[i];
         PyObject *item = PyTuple_GetItem(given, (Py_ssize_t)i), *key, *described;
         int in_lists;
         if (!PyTuple_Check(item)) return refuse("column");

@@ -18,7 +18,7 @@
 #endif
 
 /* How far into a record its large value may start, and a read small enough to stay in cache. */
-enum { HEAD_BYTES = 2048, PIECE_BYTES = 256 << 10 };
+enum { HEAD_BYTES = 2048, CHUNK_BYTES = 256 << 10 };
 /* Below this, copying a value into its row costs less than the reads that would place it there. */
 enum { LEAST_PLACED_BYTES = 32 << 10 };
 enum { PROBE_INTERVAL = 32 }; /* records between looks at whether a file is cached */
@@ -63,9 +63,9 @@ size_t read_block(const open_file *file, int64_t offset, uint8_t *block, size_t 
                   ref_list *list, size_t most) {
     size_t filled = 0, end = 0;
     while (filled < size && list->count < most) {
-        size_t piece = size - filled < PIECE_BYTES ? size - filled : PIECE_BYTES;
-        if (!read_exactly(file->fd, block + filled, piece, offset + (int64_t)filled)) break;
-        filled += piece;
+        size_t chunk = size - filled < CHUNK_BYTES ? size - filled : CHUNK_BYTES;
+        if (!read_exactly(file->fd, block + filled, chunk, offset + (int64_t)filled)) break;
+        filled += chunk;
         if (!scan_records((slice){block, filled}, &end, list, most)) break;
         if (filled - end < FRAME_BYTES) continue;
         /* Go on only for a record that is not all here yet, and that the block has room for. */
@@ -183,7 +183,7 @@ static const field *find_large_value(const schema *wanted, slice payload, size_t
  * that fits in the cache, a streamed copy costs less than that. */
 static bool is_worth_placing(const schema *wanted, const output *outputs, size_t size) {
     if (size <= LEAST_PLACED_BYTES) return false;
-    for (size_t i = 0; size <= PIECE_BYTES && i < wanted->count; i++)
+    for (size_t i = 0; size <= CHUNK_BYTES && i < wanted->count; i++)
         if (outputs[i].is_streamed) return false;
     return true;
 }
@@ -208,11 +208,11 @@ bool parse_from_file(const schema *wanted, int fd, const record_ref *ref, int64_
     size_t before = (size_t)(value - payload), after = before + large->row_bytes;
     uint8_t *out = outputs[large - wanted->fields].column + (size_t)row * large->row_bytes;
     uint32_t crc = crc32c_extend(0, payload, before);
-    for (size_t done = 0, piece; done < large->row_bytes; done += piece) {
-        piece = large->row_bytes - done < PIECE_BYTES ? large->row_bytes - done : PIECE_BYTES;
-        if (!read_exactly(fd, out + done, piece, ref->start + (int64_t)(before + done)))
+    for (size_t done = 0, chunk; done < large->row_bytes; done += chunk) {
+        chunk = large->row_bytes - done < CHUNK_BYTES ? large->row_bytes - done : CHUNK_BYTES;
+        if (!read_exactly(fd, out + done, chunk, ref->start + (int64_t)(before + done)))
             return false;
-        crc = crc32c_extend(crc, out + done, piece);
+        crc = crc32c_extend(crc, out + done, chunk);
     }
     if (!read_exactly(fd, payload + after, size - after + 4, ref->start + (int64_t)after))
         return false;

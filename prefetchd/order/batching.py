@@ -89,8 +89,8 @@ def trace_back(records: int, history: Sequence[StepsTaken], part: range) -> list
     for earlier, before, after in reversed(list(zip(history, pools, pools[1:], strict=False))):
         taken = earlier.batching.taken(before, earlier.steps)
         parts = [
-            range(piece.start + taken * (rank + 1), piece.stop + taken * (rank + 1))
+            range(in_share.start + taken * (rank + 1), in_share.stop + taken * (rank + 1))
             for whole in parts
-            for rank, piece in earlier.batching.split_by_rank(after, whole)
+            for rank, in_share in earlier.batching.split_by_rank(after, whole)
         ]
     return parts

@@ -11,7 +11,7 @@ from .passes import Pass
 from .state import ResumePoint
 
 
-class Segment(NamedTuple):
+class Portion(NamedTuple):
     """Consecutive records of one rank's share. An epoch has several only after an elastic resume.
 
     The sources' passes are mixed, then sorted into buckets, and then `skip` records are left out.
@@ -27,7 +27,7 @@ class Segment(NamedTuple):
 class Epoch(NamedTuple):
     start: ResumePoint
     batching: Batching
-    segments: list[Segment]
+    portions: list[Portion]
     # If the files are counted: the records that the ranks share out, and this rank's of those.
     records: int | None = None
     share: int = 0
@@ -55,7 +55,7 @@ class Epoch(NamedTuple):
     def read_again_from(self, steps: int) -> int:
         """The latest position from which reading can reach the batch after `steps`."""
         position = steps * self.batching.batch_size
-        if self.segments[0].buckets:
+        if self.portions[0].buckets:
             return buckets.window_start(position, self.batching.batch_size)
         return position
 

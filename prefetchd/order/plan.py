@@ -15,7 +15,7 @@ from . import buckets, frozen
 from .batching import Batching, records_left, trace_back
 from .bookmarks import Bookmarks
 from .buckets import BucketWindows
-from .epoch import Epoch, Segment
+from .epoch import Epoch, Portion
 from .mix import Draws, MixOrder
 from .numbers import as_array
 from .passes import NumberedPass, Pass, SpanPass
@@ -104,16 +104,16 @@ class Plan:
         if self.shuffle == "global" and not self.is_bucketed:
             # Ranks take turns, so each step is one run of the permutation, whatever the batching.
             turns = range(total - left + self.rank, total, self.batching.world_size)
-            segments = [self._global_segment(start.epoch, turns[done:])]
+            portions = [self._global_portion(start.epoch, turns[done:])]
         else:
             # The epoch's first batching fixes its order, and later ones read parts of its shares.
             first = history[0].batching if history else self.batching
-            segments = [
-                self._segment(start.epoch, first, first.share(total, rank), part)
+            portions = [
+                self._portion(start.epoch, first, first.share(total, rank), part)
                 for whole in trace_back(total, history, share[done:])
                 for rank, part in first.split_by_rank(total, whole)
             ]
-        return Epoch(start, self.batching, segments, left, len(share))
+        return Epoch(start, self.batching, portions, left, len(share))
 
     def _streamed_epoch(self, start: ResumePoint) -> Epoch:
         batch_size = self.batching.batch_size
@@ -132,25 +132,25 @@ class Plan:
             bookmarks,
             max(batch_size, frozen.BOOKMARK_INTERVAL_BYTES // self._record_weight),
         )
-        segment = Segment(lambda _: iter([only]), buckets=sorting, skip=position - wanted)
-        return Epoch(start, self.batching, [segment], bookmarks=bookmarks)
+        portion = Portion(lambda _: iter([only]), buckets=sorting, skip=position - wanted)
+        return Epoch(start, self.batching, [portion], bookmarks=bookmarks)
 
-    def _segment(self, epoch: int, batching: Batching, share: range, part: range) -> Segment:
+    def _portion(self, epoch: int, batching: Batching, share: range, part: range) -> Portion:
         """`part` of a rank's `share`, as `batching` ordered it."""
         position = part.start - share.start
         sorting = self._buckets(epoch, share.start, batching.batch_size, position)
         skip = sorting.position if sorting else position
         if self.shuffle == "global":
-            segment = self._global_segment(epoch, share[skip:])
+            portion = self._global_portion(epoch, share[skip:])
         elif self.mix:
-            segment = self._mixed_segment(self.mix, epoch, share, skip)
+            portion = self._mixed_portion(self.mix, epoch, share, skip)
         else:
             is_whole = batching.world_size == 1
-            segment = Segment(lambda _: iter([self._pass(0, epoch, share, skip, is_whole)]))
+            portion = Portion(lambda _: iter([self._pass(0, epoch, share, skip, is_whole)]))
         length = None if part.stop == share.stop else len(part)
-        return segment._replace(buckets=sorting, skip=position - skip, length=length)
+        return portion._replace(buckets=sorting, skip=position - skip, length=length)
 
-    def _mixed_segment(self, mix: MixOrder, epoch: int, share: range, skip: int) -> Segment:
+    def _mixed_portion(self, mix: MixOrder, epoch: int, share: range, skip: int) -> Portion:
         start = epoch * self.mix_epoch_size + share.start
         positions = range(start + skip, start + len(share))
         firsts, reached, stops = map(mix.counts, (start, positions.start, positions.stop))
@@ -163,7 +163,7 @@ class Plan:
                 return iter([NumberedPass(wanted, numbers)])
             return self._cycles(source, draws, wanted)
 
-        return Segment(passes, positions)
+        return Portion(passes, positions)
 
     def _cycles(self, source: int, draws: range, wanted: range) -> Iterator[Pass]:
         """A Mix's source goes round and round. `draws` is a share's part of that."""
@@ -214,9 +214,9 @@ class Plan:
             positions, lambda some: [Draws(source, np.arange(len(some)), order(as_array(some)))]
         )
 
-    def _global_segment(self, epoch: int, positions: range) -> Segment:
+    def _global_portion(self, epoch: int, positions: range) -> Portion:
         if (mix := self.mix) is None:
-            return Segment(lambda _: iter([self._numbered_pass(0, epoch, positions)]))
+            return Portion(lambda _: iter([self._numbered_pass(0, epoch, positions)]))
 
         def draws(some: range) -> list[Draws]:
             return [
@@ -224,7 +224,7 @@ class Plan:
                 for source, rows, drawn in mix.draws(as_array(some) + epoch * self.mix_epoch_size)
             ]
 
-        return Segment(lambda _: iter([NumberedPass(positions, draws)]))
+        return Portion(lambda _: iter([NumberedPass(positions, draws)]))
 
     def _numbers_of_draws(self, source: int, draws: Array) -> Array:
         """The records that these ascending draws take, if each cycle is permuted as a whole."""

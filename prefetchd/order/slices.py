@@ -9,7 +9,7 @@ _BOUND = re.compile(
 )
 
 
-class Bounds(NamedTuple):
+class SliceBounds(NamedTuple):
     """What a slice says, before it is known what it is a slice of."""
 
     text: str
@@ -38,7 +38,7 @@ class Bounds(NamedTuple):
         return range(start, max(start, stop))
 
 
-def parse_bounds(text: str, *, has_shards: bool = False) -> Bounds:
+def parse_bounds(text: str, *, has_shards: bool = False) -> SliceBounds:
     """Checks all that can be checked without a count."""
     forms = "'100:200', '-7:', ':90%'" + (
         ", '1shard' or ':2shard'" if has_shards else " or '5%:8%'"
@@ -62,4 +62,4 @@ def parse_bounds(text: str, *, has_shards: bool = False) -> Bounds:
     if len(bounds) == 1:
         # The last shard, -1, ends at the end and not at 0.
         bounds.append((bounds[0] or 0) + 1 or None)
-    return Bounds(text, bounds[0], bounds[1], unit)
+    return SliceBounds(text, bounds[0], bounds[1], unit)

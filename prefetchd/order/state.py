@@ -39,7 +39,7 @@ class ResumePoint(NamedTuple):
         return self.history, 0
 
 
-class Description(NamedTuple):
+class LoaderDescription(NamedTuple):
     """What a state must agree with, and what a loader knows once it is open.
 
     The sidecar sends it by these names.
@@ -69,7 +69,7 @@ class Description(NamedTuple):
         return max(0, self.batching.steps(records_left(self.records, history)) - steps)
 
 
-def to_state(point: ResumePoint, description: Description) -> dict[str, Any]:
+def to_state(point: ResumePoint, description: LoaderDescription) -> dict[str, Any]:
     return {
         "version": STATE_VERSION,
         "order": ORDER_VERSION,
@@ -86,7 +86,7 @@ def to_state(point: ResumePoint, description: Description) -> dict[str, Any]:
     }
 
 
-def from_state(state: object, description: Description) -> ResumePoint:
+def from_state(state: object, description: LoaderDescription) -> ResumePoint:
     if not isinstance(state, Mapping):
         raise TypeError(f"the state must be a dict from state_dict(), not a {type(state).__name__}")
     ours = to_state(ResumePoint(), description)

@@ -13,7 +13,7 @@ from ..arguments import whole_number
 from ..codec.routes import Routes
 from ..codec.specs import Features
 from ..errors import DataError
-from ..order.state import MAX_EPOCH, Description, ResumePoint, from_state, to_state
+from ..order.state import MAX_EPOCH, LoaderDescription, ResumePoint, from_state, to_state
 from ..threads import abandon_when, awaited, in_thread, is_abandoned
 from . import trainer_misuse
 from .compute_loop.delivery import Run
@@ -29,7 +29,7 @@ class OpenPipeline(Protocol):
     """A pipeline here or in the sidecar. It has no position of its own."""
 
     @property
-    def description(self) -> Description: ...
+    def description(self) -> LoaderDescription: ...
     @property
     def features(self) -> Features: ...
     def steps_per_epoch(self) -> int: ...
@@ -220,7 +220,7 @@ class BaseLoader(ABC):
         _when_collected(iteration, run.stop)
         return iteration
 
-    def _check_trainer(self, description: Description) -> None:
+    def _check_trainer(self, description: LoaderDescription) -> None:
         start, epochs = self._progress.upcoming(), description.epochs
         trainer_misuse.check_lightning(
             start, epochs, bool(description.shuffle), description.batching

@@ -9,7 +9,7 @@ from ..codec.decoder import Decoder
 from ..codec.routes import Routes, has_images, routes_in_use
 from ..codec.specs import Features
 from ..ipc import shared_memory
-from ..order.state import Description, ResumePoint
+from ..order.state import LoaderDescription, ResumePoint
 from ..storage.tfrecord.reader import ReadOptions
 from .budget.demand import estimate_demand
 from .budget.memory import MemoryBudget
@@ -45,7 +45,7 @@ class Pipeline:
         self._engine: Engine | None = None
         window = source.plan.window
         self._budget = self._budget_for(window)
-        self.description = Description(
+        self.description = LoaderDescription(
             data=source.fingerprint(),
             seed=options.seed,
             shuffle=options.shuffle,

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from ..order.batching import Batching
-from ..order.state import Description, ResumePoint
+from ..order.state import LoaderDescription, ResumePoint
 
 _FOR_ACCELERATE = (
     "use prefetchd.integrations.accelerate.AccelerateLoader(loader, accelerator) in place of "
@@ -21,7 +21,9 @@ _FOR_LIGHTNING = "use prefetchd.integrations.lightning.LightningLoader(loader, t
 _FOR_TRANSFORMERS = "give the loader to prefetchd.integrations.transformers.Trainer"
 
 
-def check_accelerate(description: Callable[[], Description], epoch: int, own_epoch: int) -> None:
+def check_accelerate(
+    description: Callable[[], LoaderDescription], epoch: int, own_epoch: int
+) -> None:
     """In `set_epoch`, which a prepared DataLoader calls in the main process before each `for`."""
     if (prepared := _prepared_dataloader()) is None:
         return

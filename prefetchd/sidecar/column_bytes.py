@@ -28,7 +28,7 @@ from ..codec.specs.checks import numpy_dtype
 # Where a column lies: its segment, offset and size. An empty column lies nowhere.
 Part = tuple[int, int, int] | None
 # Each column's name, dtype and shape.
-Schema = list[tuple[str, np.dtype[Any], tuple[int, ...]]]
+ColumnTypes = list[tuple[str, np.dtype[Any], tuple[int, ...]]]
 
 _BYTES, _TEXT, _ARRAY, _JSON = range(4)
 # A scalar and an array with no axes have the same .npy. The first clients ignore what follows it.

@@ -78,12 +78,12 @@ class Config:
 
 def load(path: str) -> Config:
     """Checks every key and imports the transforms, but opens no source."""
-    return from_table(_Reader(path).parse(), path)
+    return from_table(_ConfigReader(path).parse(), path)
 
 
 def from_table(table: Table, path: str = "config") -> Config:
     """The same from a dict. Its paths are relative to `path`'s folder, and errors name `path`."""
-    reader = _Reader(path)
+    reader = _ConfigReader(path)
     reader.check_keys("", table, ("socket", "streams"), ("group", "metrics"))
     with reader.at("streams"):
         if not _table(table["streams"]):
@@ -103,11 +103,11 @@ def from_table(table: Table, path: str = "config") -> Config:
 
 def socket_of(path: str) -> str:
     """The socket that a config file names, whatever else it says."""
-    reader = _Reader(path)
+    reader = _ConfigReader(path)
     return reader.socket(reader.parse())
 
 
-class _Reader:
+class _ConfigReader:
     def __init__(self, path: str) -> None:
         self._path = path
         self._folder = os.path.dirname(absolute(path))

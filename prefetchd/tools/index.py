@@ -20,7 +20,7 @@ from .common.progress import ProgressCallback, ProgressCounter
 
 
 @dataclass(frozen=True)
-class Counted:
+class LengthSummary:
     """A file's lengths under one key."""
 
     total: int  # values, or steps
@@ -29,13 +29,13 @@ class Counted:
 
 
 @dataclass(frozen=True)
-class Indexed:
+class IndexedFile:
     path: str
     records: int
     index: str  # where its offsets are kept
     was_scanned: bool
     idx: str | None  # the `.idx` that was written
-    lengths: dict[str, Counted] = field(default_factory=dict)
+    lengths: dict[str, LengthSummary] = field(default_factory=dict)
 
 
 def index(
@@ -47,7 +47,7 @@ def index(
     compression: str | None = "auto",
     storage_options: StorageOptions = None,
     progress: ProgressCallback | None = None,
-) -> list[Indexed]:
+) -> list[IndexedFile]:
     """Scans into the cache each file that has no offsets yet.
 
     `lengths` names the keys whose values or steps `Steps` or `Packed` will need for each record.
@@ -90,14 +90,14 @@ def index(
         was_scanned = is_new[number] or shard in newly_counted
         totals = {each.key: _counted(each) for each in counted}
         indexed.append(
-            Indexed(shard.file.name, known.records, known.authority, was_scanned, path, totals)
+            IndexedFile(shard.file.name, known.records, known.authority, was_scanned, path, totals)
         )
     return indexed
 
 
-def _counted(lengths: ShardLengths) -> Counted:
+def _counted(lengths: ShardLengths) -> LengthSummary:
     totals = lengths.header.totals
-    return Counted(totals.values, totals.longest, totals.faults)
+    return LengthSummary(totals.values, totals.longest, totals.faults)
 
 
 def _idx_paths(shards: list[Shard], folder: PathLike | None) -> list[str]:

@@ -22,7 +22,7 @@ from .common.inputs import Inputs
 from .common.progress import ProgressCallback, ProgressCounter
 from .common.spans import CheckingReader, SpanTask, split_by_size, whole_file
 from .common.tasks import TaskRunner, advance
-from .common.tfds import Description, TFDSInputs, open_inputs
+from .common.tfds import DatasetDescription, TFDSInputs, open_inputs
 from .inspect.features import strings_by_row
 from .inspect.inspection import image_stored_names
 
@@ -41,7 +41,7 @@ class Verification:
     faults: list[DataError]
     fault_count: int
     passed_over: list[str] = field(default_factory=list)  # files and folders, which are no faults
-    tfds: Description | None = None  # of a TFDS folder
+    tfds: DatasetDescription | None = None  # of a TFDS folder
 
     @property
     def ok(self) -> bool:

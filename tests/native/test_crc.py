@@ -29,5 +29,5 @@ def test_every_size_and_start_agrees_with_another_library():
     rng = random.Random(0)
     data = np.frombuffer(rng.randbytes(300_000), np.uint8)
     for size in [*range(4000), *range(4000, 32_000, 61), 14336, 28672, 299_000]:
-        piece, start = data[size % 8 :][:size].copy(), rng.getrandbits(32)
-        assert ext.crc32c(piece, start) == crc32c.crc32c(piece, start), size
+        chunk, start = data[size % 8 :][:size].copy(), rng.getrandbits(32)
+        assert ext.crc32c(chunk, start) == crc32c.crc32c(chunk, start), size

@@ -54,8 +54,8 @@ def test_every_flipped_byte_of_a_record_whose_keys_are_expected(bits):
 
 
 @given(st.integers(0, 255), st.lists(st.binary(min_size=1, max_size=30), max_size=6))
-def test_framing(mode, pieces):
-    framing.check(bytes([mode]) + framing.SEPARATOR.join(pieces))
+def test_framing(mode, chunks):
+    framing.check(bytes([mode]) + framing.SEPARATOR.join(chunks))
 
 
 def test_a_bad_huffman_table_that_isal_accepts_still_ends_in_an_error():

@@ -27,9 +27,9 @@ ORDINARY = [
 ]
 
 
-def pieces(given, most_bytes=1 << 20):
+def chunks(given, most_bytes=1 << 20):
     batch = encoding.CheckedBatch(encoding.columns_of(given))
-    return list(encoding.framed_pieces(batch, most_bytes))
+    return list(encoding.framed_chunks(batch, most_bytes))
 
 
 def encode_rows(arrays, room, rows=2, in_lists=False):
@@ -52,7 +52,7 @@ def test_ordinary_values_reach_the_portable_path_only_once():
     with mock.patch.object(portable, "encode_value", wraps=portable.encode_value) as slow:
         assert summary.frame_and_add(record, lists)[0] == expected
         assert slow.call_count == 0
-        pieces({key: [value] * 10 for key, value in record.items()})
+        chunks({key: [value] * 10 for key, value in record.items()})
         assert slow.call_count == len(record)
 
 
@@ -129,7 +129,7 @@ def test_calls_keep_no_references_or_memory():
     def work():
         for each in (usual, record):
             summary.frame_and_add(each, {"steps": steps})
-        pieces(given)
+        chunks(given)
         with pytest.raises(ValueError):
             summary.frame_and_add(usual | {"key 5": ["a", "\ud800"]})
         with pytest.raises(ZeroDivisionError):

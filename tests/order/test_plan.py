@@ -26,13 +26,13 @@ def plan_of(counts, world_size, batch_size, rank, **options):
 def numbers_in(plan, start):
     """Of the records that the rank takes in the rest of an epoch."""
     counts, found = plan.sources[0].counts, []
-    for segment in plan.epoch(start).segments:
-        [only] = segment.passes(0)
+    for portion in plan.epoch(start).portions:
+        [only] = portion.passes(0)
         if isinstance(only, SpanPass):
             numbers = only.record_numbers(counts, np.cumsum([0, *counts]).tolist())
         else:
             numbers = only.draws(only.positions)[0].numbers
-        found += numbers[segment.skip :][: segment.length].tolist()
+        found += numbers[portion.skip :][: portion.length].tolist()
     return found
 
 

@@ -27,12 +27,12 @@ def framed(body):
     return bytearray(struct.pack("<I", len(body)) + body)
 
 
-@pytest.mark.parametrize("piece", [1, 7, 10_000])
-def test_requests_survive_any_split(piece):
+@pytest.mark.parametrize("chunk", [1, 7, 10_000])
+def test_requests_survive_any_split(chunk):
     data = b"".join(map(protocol.frame_request, REQUESTS))
     buffer, parsed = bytearray(), []
-    for start in range(0, len(data), piece):
-        buffer += data[start : start + piece]
+    for start in range(0, len(data), chunk):
+        buffer += data[start : start + chunk]
         parsed += protocol.take_requests(buffer)
     assert [(type(r), r) for r in parsed] == [(type(r), r) for r in REQUESTS]
     assert not buffer

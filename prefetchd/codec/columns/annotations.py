@@ -12,7 +12,7 @@ from ..images.crops import row_keys
 from ..images.following import Geometry, geometry_of, moved_boxes
 from ..images.masks import fill_masks
 from ..specs import STORED, Boxes, EncodedMask, Padded
-from .base import Column, Rows, Sizes, Unfit, Weight, check_one_string, refuse
+from .base import Column, ColumnWeight, FeatureSizes, Rows, UnfitRows, check_one_string, refuse
 from .cells import Cells
 from .images import ImageColumn, PixelColumn
 from .lists import ListColumn
@@ -67,7 +67,7 @@ class _FollowedImage:
         """
         try:
             self._column.build(self._cells(rows, np.arange(count)), rows)
-        except Unfit as unfit:
+        except UnfitRows as unfit:
             causes = unfit.causes
             refuse(causes, lambda row: f"it is like {self._like!r}, where {causes[row]}")
 
@@ -110,10 +110,10 @@ class MaskColumn(PixelColumn):
             self._image.refuse_misfits(rows, len(files))
         masks, causes = fill_masks(self._spec, files, geometries, rows.allocator, rows.mapper)
         if causes:
-            raise Unfit(causes)
+            raise UnfitRows(causes)
         return {self.name: masks}
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         keys = {name.key for name in self.companions}
         images = [each for name, each in sizes.companions.items() if name.key in keys]
         return self.weigh_like(sizes, images or [sizes])
@@ -168,9 +168,9 @@ class BoxesColumn(Column):
             boxes[present] = moved_boxes(boxes[present], geometries, lengths[wanted], size)
         return {self.name: boxes, self._lengths: lengths}
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         boxes = sizes.most_values * len(self._features) // 4
-        return Weight(0, (boxes * _BOX_BYTES + INT64.itemsize,))
+        return ColumnWeight(0, (boxes * _BOX_BYTES + INT64.itemsize,))
 
     def _uneven(self, counts: Array) -> str:
         held = (f"{name.key!r} has {n}" for name, n in zip(self._features, counts, strict=True))

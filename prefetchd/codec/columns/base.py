@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     cells: Mapping[StoredName, Cells] = {}
 
 
-class Direct(NamedTuple):
+class DirectFill(NamedTuple):
     """How the C parser can fill a column by itself."""
 
     field: NativeField
@@ -43,7 +43,7 @@ class Direct(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class Sizes(NamedTuple):
+class FeatureSizes(NamedTuple):
     """A feature in some records, as far as a column's size depends on it."""
 
     counts: Array  # of each record's values, or steps
@@ -56,10 +56,10 @@ class Sizes(NamedTuple):
     sum_over_strings: Callable[[Callable[[bytes | memoryview], int]], Array | int] = lambda _: 0
     # The same, for a measure that a string's start tells in full.
     sum_over_headers: Callable[[Callable[[bytes | memoryview], int]], Array | int] = lambda _: 0
-    companions: Mapping[StoredName, "Sizes"] = {}
+    companions: Mapping[StoredName, "FeatureSizes"] = {}
 
 
-class Weight(NamedTuple):
+class ColumnWeight(NamedTuple):
     """What a column takes of a batch."""
 
     own: Array | int  # the bytes that each record brings
@@ -67,7 +67,7 @@ class Weight(NamedTuple):
     factors: tuple[int, ...]
 
 
-class Unfit(Exception):
+class UnfitRows(Exception):
     """Some rows do not fit a column's spec. `causes` says why, by row."""
 
     def __init__(self, causes: dict[int, str]) -> None:
@@ -77,7 +77,7 @@ class Unfit(Exception):
 class Column(ABC):
     """Builds the arrays that one spec stands for."""
 
-    direct: Direct | None = None
+    direct: DirectFill | None = None
     # Whether a row takes so long that batches should be built one by one, on several threads.
     is_slow = False
     # Whether a record may lack the feature.
@@ -112,11 +112,11 @@ class Column(ABC):
 
     @abstractmethod
     def build(self, cells: Cells, rows: Rows) -> Batch:
-        """The arrays named in `blanks`, or `Unfit`."""
+        """The arrays named in `blanks`, or `UnfitRows`."""
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         """This suits a column that holds a copy of what is stored."""
-        return Weight(sizes.nbytes if self.varies else 0, (self.row_bytes or POINTER_BYTES,))
+        return ColumnWeight(sizes.nbytes if self.varies else 0, (self.row_bytes or POINTER_BYTES,))
 
     def lengths(self, cells: Mapping[StoredName, Cells]) -> Array:
         """Of each row's list, for `bucket_by`."""
@@ -145,15 +145,15 @@ def filled(allocator: Allocator, shape: tuple[int, ...], dtype: np.dtype[Any], v
 
 
 def refuse(rows: Iterable[int] | Array, cause: Callable[[int], str]) -> None:
-    """Raises `Unfit` if there are any `rows`, which may be a mask."""
+    """Raises `UnfitRows` if there are any `rows`, which may be a mask."""
     if isinstance(rows, np.ndarray):
         rows = np.flatnonzero(rows).tolist() if rows.any() else []
     if causes := {row: cause(row) for row in rows}:
-        raise Unfit(causes)
+        raise UnfitRows(causes)
 
 
 def for_each_row(function: Callable[[int], T], rows: Iterable[int]) -> list[T]:
-    """The results, or `Unfit` for the rows that raise `ValueError`."""
+    """The results, or `UnfitRows` for the rows that raise `ValueError`."""
     results, causes = [], {}
     for row in rows:
         try:

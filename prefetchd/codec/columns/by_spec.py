@@ -6,7 +6,7 @@ from .. import specs
 from ..arrays import Batch, object_array
 from ..example import StoredName
 from .annotations import BoxesColumn, MaskColumn
-from .base import Column, Rows, Sizes, Weight
+from .base import Column, ColumnWeight, FeatureSizes, Rows
 from .cells import Cells
 from .defaults import DefaultedColumn
 from .images import ImageColumn
@@ -81,8 +81,8 @@ class KeyColumn(Column):
         ]
         return {self.name: object_array(keys)}
 
-    def weigh(self, sizes: Sizes) -> Weight:
-        return Weight(0, (_LONG_KEY_BYTES,))
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
+        return ColumnWeight(0, (_LONG_KEY_BYTES,))
 
 
 class PayloadColumn(Column):

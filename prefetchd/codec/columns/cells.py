@@ -8,7 +8,7 @@ import numpy as np
 from ... import native
 from .. import example
 from ..arrays import Array, byte_view
-from ..example import ABSENT, BYTES, STEPS, Stored, StoredName
+from ..example import ABSENT, BYTES, STEPS, StoredFeature, StoredName
 from ..records import BLOCK, SIZE, START, Records
 
 # The columns of a native table of cells, after a ref's block, start and size.
@@ -93,7 +93,7 @@ class NativeCells:
 
 
 class PortableCells:
-    def __init__(self, cells: list[Stored]) -> None:
+    def __init__(self, cells: list[StoredFeature]) -> None:
         self.stored = cells
         self.kinds: Array = np.array([cell.kind for cell in cells], np.int64)
         self.counts: Array = np.array([len(cell.values) for cell in cells], np.int64)
@@ -145,16 +145,16 @@ class PortableCells:
 NO_CELLS = PortableCells([])
 
 
-def _steps_of(cell: Stored, width: int) -> Iterable[Stored]:
+def _steps_of(cell: StoredFeature, width: int) -> Iterable[StoredFeature]:
     if cell.kind == STEPS:
         return cell.values
     if not width:
         return [cell]
     ends = range(width, len(cell.values) + 1, width)
-    return [Stored(cell.kind, cell.values[end - width : end]) for end in ends]
+    return [StoredFeature(cell.kind, cell.values[end - width : end]) for end in ends]
 
 
-def _string_bytes(cell: Stored) -> int:
+def _string_bytes(cell: StoredFeature) -> int:
     if cell.kind == STEPS:
         return sum(map(_string_bytes, cell.values))
     return sum(map(len, cell.values)) if cell.kind == BYTES else 0

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..arrays import Batch
 from ..example import ABSENT, UNSET
-from .base import Column, Rows, Sizes, Unfit, Weight, filled
+from .base import Column, ColumnWeight, FeatureSizes, Rows, UnfitRows, filled
 from .cells import Cells
 
 
@@ -32,12 +32,12 @@ class DefaultedColumn(Column):
         )
         try:
             values = self._inner.build(cells.take(present), some)[self.name]
-        except Unfit as unfit:
-            raise Unfit({int(present[row]): why for row, why in unfit.causes.items()}) from None
+        except UnfitRows as unfit:
+            raise UnfitRows({int(present[row]): why for row, why in unfit.causes.items()}) from None
         shape = (len(cells.kinds), *values.shape[1:])
         out = filled(rows.allocator, shape, values.dtype, self._default)
         out[present] = values
         return {self.name: out}
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         return self._inner.weigh(sizes)

@@ -11,7 +11,15 @@ from ..images.crops import row_keys
 from ..images.filling import ImageFiller, header_size
 from ..images.resize import Resizer
 from ..specs import STORED, EncodedImage
-from .base import POINTER_BYTES, Column, Rows, Sizes, Unfit, Weight, check_one_string
+from .base import (
+    POINTER_BYTES,
+    Column,
+    ColumnWeight,
+    FeatureSizes,
+    Rows,
+    UnfitRows,
+    check_one_string,
+)
 from .cells import Cells
 
 
@@ -28,18 +36,18 @@ class PixelColumn(Column):
         elif size:
             self.row_bytes = math.prod(size) * pixel_bytes
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         return self.weigh_like(sizes, [sizes])
 
-    def weigh_like(self, sizes: Sizes, images: list[Sizes]) -> Weight:
+    def weigh_like(self, sizes: FeatureSizes, images: list[FeatureSizes]) -> ColumnWeight:
         """Rows have the size of `images`. The files are copied out of their records."""
         if self._size != STORED:
             pixels = 0 if self._size else max(_pixels(each.first_string()) for each in images)
-            return Weight(sizes.nbytes, (self.row_bytes or pixels * self._pixel_bytes,))
+            return ColumnWeight(sizes.nbytes, (self.row_bytes or pixels * self._pixel_bytes,))
         in_all = sum(each.sum_over_headers(_pixels) for each in images)
         in_one = -(-in_all // np.maximum(sum(each.values for each in images), 1))
         own = sizes.nbytes + sizes.values * in_one * self._pixel_bytes
-        return Weight(own, (POINTER_BYTES + ARRAY_BYTES,))
+        return ColumnWeight(own, (POINTER_BYTES + ARRAY_BYTES,))
 
 
 class ImageColumn(PixelColumn):
@@ -55,7 +63,7 @@ class ImageColumn(PixelColumn):
         keys = row_keys(self.spec, rows.key, rows.places)
         images, causes = self._filler.fill(cells.strings(), keys, rows.allocator, rows.mapper)
         if causes:
-            raise Unfit(causes)
+            raise UnfitRows(causes)
         return {self.name: images}
 
 

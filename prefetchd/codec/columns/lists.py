@@ -9,7 +9,7 @@ from ..arrays import Array, Batch
 from ..example import StoredName
 from ..hashing import below, derive
 from ..specs import FeatureList
-from .base import Column, Rows, Sizes, Weight, filled
+from .base import Column, ColumnWeight, FeatureSizes, Rows, filled
 from .cells import Cells
 from .steps import StepReader
 from .values import INT64
@@ -83,7 +83,7 @@ class ListColumn(Column):
             return below(derive(key, _CLIP_STARTS), places.astype(np.uint64), bounds).astype(INT64)
         return slack // 2 if self._spec.start == "center" else np.zeros_like(slack)
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         plain = None if self.is_optional else sizes.companions[self._reader.stored_name]
         own, factors = self._weigh_steps(sizes)
         if plain and (width := self.step.values_a_step) and plain.counts.any():
@@ -91,12 +91,12 @@ class ListColumn(Column):
             cut = plain._replace(counts=counts, most_values=width, most_steps=int(counts.max()))
             more, others = self._weigh_steps(cut)
             own, factors = own + more, tuple(map(max, factors, others))
-        return Weight(own, factors)
+        return ColumnWeight(own, factors)
 
-    def _weigh_steps(self, sizes: Sizes) -> Weight:
+    def _weigh_steps(self, sizes: FeatureSizes) -> ColumnWeight:
         own, factors = self.step.weigh(sizes)
         taken = self._taken(sizes.counts)
         own = own * taken // np.maximum(sizes.counts, 1)
         # The steps are built end to end before they are padded.
         own = own + taken * math.prod(factors) + sizes.counts * _BYTES_TO_FIND_A_STEP
-        return Weight(own, (self._spec.steps or sizes.most_steps, *factors))
+        return ColumnWeight(own, (self._spec.steps or sizes.most_steps, *factors))

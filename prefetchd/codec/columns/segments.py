@@ -5,7 +5,7 @@ import numpy as np
 from ..arrays import Batch
 from ..example import StoredName
 from ..specs import Features, Fixed, Ragged
-from .base import Column, Direct, Rows
+from .base import Column, DirectFill, Rows
 from .cells import Cells, native_field
 from .values import FixedColumn
 
@@ -22,10 +22,10 @@ def packed_columns(features: Features, row_length: int) -> list[Column]:
         assert isinstance(spec, Ragged)
         row = Fixed(spec.dtype, (row_length,), wrap=spec.wrap)
         columns.append(FixedColumn(name, StoredName(name), row))
-    return columns + [SegmentColumn(name, row_length) for name in SEGMENT_COLUMNS]
+    return columns + [PackedSegmentColumn(name, row_length) for name in SEGMENT_COLUMNS]
 
 
-class SegmentColumn(Column):
+class PackedSegmentColumn(Column):
     """A row stores a number for each run of values: twice their count, and 1 more for padding."""
 
     varies = False
@@ -35,7 +35,7 @@ class SegmentColumn(Column):
         self._row_length = row_length
         self.row_bytes = row_length * _INT32.itemsize
         field = native_field(stored_name, SEGMENT_COLUMNS[name], row_length, _INT32.itemsize, True)
-        self.direct = Direct(field, (row_length,), _INT32)
+        self.direct = DirectFill(field, (row_length,), _INT32)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
         cells.numbers(runs := np.empty(int(cells.counts.sum()), np.int64), None)

@@ -18,9 +18,9 @@ from .base import (
     MISSING,
     POINTER_BYTES,
     Column,
+    ColumnWeight,
+    FeatureSizes,
     Rows,
-    Sizes,
-    Weight,
     check_one_string,
     for_each_row,
     refuse,
@@ -68,10 +68,10 @@ class ShapedValueColumn(ValueColumn):
                 arrays[row] = self._default.repeat(repeats).reshape(self._axes)
         return {self.name: object_array(arrays)}
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         strings = sizes.nbytes if self.dtype.hasobject else 0
         values = np.maximum(sizes.values, self._unit * self.is_optional)
-        return Weight(values * self.dtype.itemsize + strings, (_ROW_BYTES,))
+        return ColumnWeight(values * self.dtype.itemsize + strings, (_ROW_BYTES,))
 
 
 class ShapedRawColumn(Column):
@@ -105,9 +105,9 @@ class ShapedRawColumn(Column):
 
         return {self.name: object_array(for_each_row(array_of, range(len(strings))))}
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         own = sizes.sum_over_strings(inflated_size) if self._is_compressed else sizes.nbytes
-        return Weight(own, (_ROW_BYTES,))
+        return ColumnWeight(own, (_ROW_BYTES,))
 
     def _inflated(self, data: memoryview, shape: Sequence[int | None], room: int) -> bytes:
         if None in shape:
@@ -153,13 +153,13 @@ class ShapedTensorColumn(Column):
 
         return {self.name: object_array(for_each_row(array_of, range(len(strings))))}
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         def tensor_bytes(data: bytes | memoryview) -> int:
             _, shape = tensors.describe_tensor(data) or ("", ())
             claimed = math.prod(shape[:MAX_AXES]) * self._dtype.itemsize
             return max(len(data), claimed if claimed <= MAX_EXPANDED_BYTES else 0)
 
-        return Weight(sizes.sum_over_strings(tensor_bytes), (_ROW_BYTES,))
+        return ColumnWeight(sizes.sum_over_strings(tensor_bytes), (_ROW_BYTES,))
 
 
 class _Room:

@@ -7,11 +7,11 @@ import numpy as np
 from ..arrays import Array
 from ..example import BYTES
 from ..outline import Outline
-from .base import Sizes
+from .base import FeatureSizes
 from .cells import Cells
 
 
-def sizes_of_cells(cells: Cells, in_lists: bool) -> Sizes:
+def sizes_of_cells(cells: Cells, in_lists: bool) -> FeatureSizes:
     counts, nbytes, most_steps = cells.counts, cells.nbytes(), 1
     owners = np.arange(len(counts))  # of each cell, or step
     if in_lists:
@@ -32,13 +32,13 @@ def sizes_of_cells(cells: Cells, in_lists: bool) -> Sizes:
 
     values, most_values = by_record(owners, cells.counts), int(cells.counts.max(initial=0))
     readers = first_string, sum_over_strings, sum_over_strings
-    return Sizes(counts, nbytes, values, most_values, most_steps, *readers)
+    return FeatureSizes(counts, nbytes, values, most_values, most_steps, *readers)
 
 
-def sizes_of_outline(outline: Outline | None, in_lists: bool) -> Sizes:
+def sizes_of_outline(outline: Outline | None, in_lists: bool) -> FeatureSizes:
     """All of its strings are taken to be like the start of the first."""
     _, values, nbytes, steps, most_values, head, _ = outline or Outline(steps=0)
-    return Sizes(
+    return FeatureSizes(
         np.array([steps if in_lists else values]),
         np.array([nbytes]),
         np.array([values]),

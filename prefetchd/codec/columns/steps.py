@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, Batch
 from ..example import ABSENT, BYTES, STEPS, StoredName
-from .base import MISSING, ONE_A_STEP, Column, Rows, Unfit, refuse
+from .base import MISSING, ONE_A_STEP, Column, Rows, UnfitRows, refuse
 from .cells import Cells
 from .typed_arrays import as_numbers, as_raw_bytes
 
@@ -51,7 +51,7 @@ class StepReader:
         return np.where(own.kinds == STEPS, own.counts, own.counts // width if width else 0)
 
     def locate(self, cells: Mapping[StoredName, Cells]) -> StepTables:
-        """A table for each feature that a step reads, or `Unfit`."""
+        """A table for each feature that a step reads, or `UnfitRows`."""
         own, width = self._own(cells), self.step.values_a_step
         if not self._is_optional:
             refuse(own.kinds == ABSENT, lambda row: MISSING)
@@ -69,12 +69,12 @@ class StepReader:
     def build(self, tables: StepTables, owners: Array, steps: Array, rows: Rows) -> Batch:
         """Step `steps[i]` of the tables' row `owners[i]`, for each i, which has `rows.places[i]`.
 
-        `Unfit` is by row of the tables, and names the first step at fault.
+        `UnfitRows` is by row of the tables, and names the first step at fault.
         """
         cells = {name: table.pick(owners, steps) for name, table in tables.items()}
         try:
             return self.step.build(cells[self.stored_name], rows._replace(cells=cells))
-        except Unfit as unfit:
+        except UnfitRows as unfit:
             raise unfit_rows(unfit.causes, owners, steps) from None
 
     def _own(self, cells: Mapping[StoredName, Cells]) -> Cells:
@@ -84,9 +84,9 @@ class StepReader:
         return as_raw_bytes(either) if self.step.kind == BYTES else as_numbers(either)
 
 
-def unfit_rows(causes: Mapping[int, str], owners: Array, steps: Array) -> Unfit:
+def unfit_rows(causes: Mapping[int, str], owners: Array, steps: Array) -> UnfitRows:
     """`causes` are by place in `owners` and `steps`. Each row names its first step at fault."""
-    return Unfit(
+    return UnfitRows(
         {
             int(owners[at]): f"step {steps[at]}: {cause.removesuffix(ONE_A_STEP)}"
             for at, cause in sorted(causes.items(), reverse=True)

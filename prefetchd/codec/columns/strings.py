@@ -12,7 +12,7 @@ from ..inflating import BEST_RATIO, inflated, is_zlib
 from ..sniffing import recognise
 from ..specs import Raw, SerializedTensor
 from ..specs.checks import numpy_dtype
-from .base import Column, Direct, Rows, check_one_string, for_each_row, refuse
+from .base import Column, DirectFill, Rows, check_one_string, for_each_row, refuse
 from .cells import Cells, native_field
 from .typed_arrays import as_raw_bytes
 
@@ -31,7 +31,7 @@ class RawColumn(Column):
         self.row_bytes = math.prod(spec.shape) * self._stored.itemsize
         if self._stored.isnative and self._stored.kind in "biufc" and not spec.compression:
             field = native_field(stored_name, BYTES, self.row_bytes)
-            self.direct = Direct(field, spec.shape, self._stored)
+            self.direct = DirectFill(field, spec.shape, self._stored)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
         cells = as_raw_bytes(cells)
@@ -109,7 +109,7 @@ class TensorColumn(Column):
         else:
             self._prefix = tensors.usual_prefix(spec.dtype, spec.shape)
             field = native_field(stored_name, BYTES, self.row_bytes, prefix=self._prefix)
-            self.direct = Direct(field, spec.shape, self._dtype)
+            self.direct = DirectFill(field, spec.shape, self._dtype)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
         check_one_string(cells)

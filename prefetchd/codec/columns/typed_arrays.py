@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 from ..arrays import Array
-from ..example import BYTES, DTYPE_OF_KIND, FLOAT, INT, STEPS, Stored
+from ..example import BYTES, DTYPE_OF_KIND, FLOAT, INT, STEPS, StoredFeature
 from .cells import Cells, PortableCells
 
 _MARK = b"\0prefetchd typed array\0"
@@ -33,7 +33,9 @@ def as_numbers(cells: Cells) -> Cells:
     """`cells` with each typed array as its numbers."""
     if not (arrays := _typed_arrays(cells)):
         return cells
-    stored = {row: Stored(FLOAT if a.dtype.kind == "f" else INT, a) for row, a in arrays.items()}
+    stored = {
+        row: StoredFeature(FLOAT if a.dtype.kind == "f" else INT, a) for row, a in arrays.items()
+    }
     return _with_rows(cells, stored)
 
 
@@ -41,7 +43,9 @@ def as_raw_bytes(cells: Cells) -> Cells:
     """`cells` with each typed array as one string."""
     if not (arrays := _typed_arrays(cells)):
         return cells
-    return _with_rows(cells, {row: Stored(BYTES, [a.tobytes()]) for row, a in arrays.items()})
+    return _with_rows(
+        cells, {row: StoredFeature(BYTES, [a.tobytes()]) for row, a in arrays.items()}
+    )
 
 
 def _typed_arrays(cells: Cells) -> dict[int, Array]:
@@ -57,20 +61,20 @@ def _typed_arrays(cells: Cells) -> dict[int, Array]:
     return arrays
 
 
-def _with_rows(cells: Cells, rows: dict[int, Stored]) -> ExactCells:
+def _with_rows(cells: Cells, rows: dict[int, StoredFeature]) -> ExactCells:
     return ExactCells([rows.get(row) or stored_cell(cells, row) for row in range(len(cells.kinds))])
 
 
-def stored_cell(cells: Cells, row: int) -> Stored:
+def stored_cell(cells: Cells, row: int) -> StoredFeature:
     """One cell, parsed. In a `Mix`, a batch may have cells of either path."""
     if isinstance(cells, PortableCells):
         return cells.stored[row]
     kind, cell = int(cells.kinds[row]), cells.take([row])
     if kind == STEPS:
         steps = cell.steps()
-        return Stored(kind, [stored_cell(steps, step) for step in range(len(steps.kinds))])
+        return StoredFeature(kind, [stored_cell(steps, step) for step in range(len(steps.kinds))])
     if kind not in (INT, FLOAT):
-        return Stored(kind, cell.strings() if kind == BYTES else [])
+        return StoredFeature(kind, cell.strings() if kind == BYTES else [])
     values = np.empty(int(cell.counts[0]), DTYPE_OF_KIND[kind])
     cell.numbers(values, None)
-    return Stored(kind, values)
+    return StoredFeature(kind, values)

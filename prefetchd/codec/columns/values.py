@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Allocator, Array, Batch, object_array
 from ..example import BYTES, FLOAT, INT, StoredName
 from ..specs import Fixed, Padded, Ragged, fitted
-from .base import Column, Direct, Rows, Sizes, Weight, check_kinds, filled, refuse
+from .base import Column, ColumnWeight, DirectFill, FeatureSizes, Rows, check_kinds, filled, refuse
 from .cells import Cells, native_field
 from .typed_arrays import ExactCells, as_numbers
 
@@ -114,7 +114,7 @@ class FixedColumn(ValueColumn):
             is_signed = self.dtype.kind == "i" or spec.wrap
             layout = (self.kind, self._count, self.dtype.itemsize, is_signed)
             field = native_field(stored_name, *layout, default=default)
-            self.direct = Direct(field, spec.shape, self.dtype)
+            self.direct = DirectFill(field, spec.shape, self.dtype)
 
     def build(self, cells: Cells, rows: Rows) -> Batch:
         cells, empty = self.checked(cells)
@@ -148,9 +148,9 @@ class RaggedColumn(ValueColumn):
         self.store(cells, out, None)
         return {self.name: out, self._offsets: offsets}
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         strings = sizes.nbytes if self.kind == BYTES else 0
-        return Weight(sizes.counts * self.dtype.itemsize + strings, (INT64.itemsize,))
+        return ColumnWeight(sizes.counts * self.dtype.itemsize + strings, (INT64.itemsize,))
 
     def only_row(self, batch: Batch) -> dict[str, Any]:
         return {self.name: batch[self.name]}
@@ -193,9 +193,9 @@ class PaddedColumn(ValueColumn):
         lengths = np.minimum(cells.counts, width, out=rows.allocator.empty((count,), INT64))
         return {self.name: out, self._lengths: lengths}
 
-    def weigh(self, sizes: Sizes) -> Weight:
+    def weigh(self, sizes: FeatureSizes) -> ColumnWeight:
         row_bytes = self._width_for(sizes.most_values) * self.dtype.itemsize + INT64.itemsize
-        return Weight(sizes.nbytes if self.kind == BYTES else 0, (row_bytes,))
+        return ColumnWeight(sizes.nbytes if self.kind == BYTES else 0, (row_bytes,))
 
     def _width_for(self, longest: int) -> int:
         limit = self._sizes[-1] if self._sizes else longest

@@ -8,7 +8,7 @@ from ..arrays import Array, Batch
 from ..episodes.blocks import StepRows
 from ..example import ABSENT, BYTES, StoredName
 from ..specs import Boxes, Window
-from .base import Column, Rows, Unfit, filled
+from .base import Column, Rows, UnfitRows, filled
 from .cells import Cells
 from .lists import ListColumn
 from .steps import StepReader, unfit_rows
@@ -85,7 +85,7 @@ class WindowColumn(Column):
         places = np.asarray(rows.places, np.int64)[owners]
         try:
             return self.step.build(own, rows._replace(places=places, cells=cells))
-        except Unfit as unfit:
+        except UnfitRows as unfit:
             causes = dict(unfit.causes)
             for is_so, cause in (
                 (self._lacks_image(cells), _NO_IMAGE),

@@ -3,17 +3,17 @@
 One record is `Summary.frame_and_add(values)`. A batch takes these steps:
 
     batch = CheckedBatch(columns_of(given), summary.string_keys)  # or it is refused, whole
-    for piece in framed_pieces(batch):
-        ...  # piece.data, piece.offsets
+    for chunk in framed_chunks(batch):
+        ...  # chunk.data, chunk.offsets
     summary.add_batch(batch)
 """
 
 from .checking import CheckedBatch
-from .column import OBJECTS, Column
+from .chunks import FramedChunk, framed_chunks
 from .given import column_of, columns_of, named_values
-from .pieces import Piece, framed_pieces
+from .input_column import OBJECTS, InputColumn
 from .values import (
-    Encoded,
+    EncodedFeature,
     assemble,
     encode_features,
     encode_value,
@@ -25,9 +25,9 @@ from .values import (
 __all__ = [
     "OBJECTS",
     "CheckedBatch",
-    "Column",
-    "Encoded",
-    "Piece",
+    "EncodedFeature",
+    "FramedChunk",
+    "InputColumn",
     "assemble",
     "column_of",
     "columns_of",
@@ -35,7 +35,7 @@ __all__ = [
     "encode_value",
     "entry",
     "field",
-    "framed_pieces",
+    "framed_chunks",
     "named_values",
     "varint",
 ]

@@ -14,10 +14,10 @@ from ..framing import Bytes
 from .boxes import by_side, side_features
 from .by_spec import STRING_KINDS, cell_encoder, check_length, is_rounded
 from .checking import CheckedBatch
-from .column import OBJECTS, Column
 from .given import column_of, columns_of, named_values
+from .input_column import OBJECTS, InputColumn
 from .shape_features import shape_features
-from .slices import Made
+from .slices import LazyValues
 from .unpadding import only_rows, unpadded
 from .values import REFUSALS, refusal
 
@@ -28,7 +28,7 @@ _CHECKED_ROWS = 1 << 12
 _CHECKED_STRING_TENSORS = 16  # whose size does not show in their shape
 
 
-class _Feature:
+class _DeclaredFeature:
     """One entry of `features=`."""
 
     def __init__(self, name: str, spec: specs.Spec) -> None:
@@ -71,7 +71,7 @@ class _Feature:
         except REFUSALS as error:
             raise self._refusal(error, row) from None
 
-    def encode_column(self, column: Column) -> Column:
+    def encode_column(self, column: InputColumn) -> InputColumn:
         """Raises now whatever encoding any of the rows would."""
         values = column.values
         is_flat = column.offsets is None or isinstance(self.cell.spec, specs.Ragged | specs.Padded)
@@ -91,10 +91,12 @@ class _Feature:
 
         # An image is too slow to encode twice, once for the check and once for the file.
         if isinstance(self.cell.spec, specs.EncodedImage | specs.EncodedMask):
-            return Column(column.name, OBJECTS, encode(0, column.rows), numbers=column.numbers)
-        return Column(column.name, OBJECTS, Made(column.rows, encode), numbers=column.numbers)
+            return InputColumn(column.name, OBJECTS, encode(0, column.rows), numbers=column.numbers)
+        return InputColumn(
+            column.name, OBJECTS, LazyValues(column.rows, encode), numbers=column.numbers
+        )
 
-    def _encode_whole(self, column: Column) -> Column:
+    def _encode_whole(self, column: InputColumn) -> InputColumn:
         values, encode = column.values, self.cell.encode_many
         width, strings = math.prod(values.shape[1:]), []
         step = max(1, _CHECKED_VALUES // max(1, width))
@@ -120,7 +122,7 @@ class _Feature:
             return column._replace(kind=OBJECTS, values=strings)
         if is_unchanged:
             return column._replace(kind=kind)
-        made = Made(len(values), lambda start, stop: encode(values[start:stop])[1])
+        made = LazyValues(len(values), lambda start, stop: encode(values[start:stop])[1])
         return column._replace(kind=kind, values=made)
 
     def _steps(self, steps: Any) -> list[Any]:
@@ -145,7 +147,7 @@ class FeatureEncoder:
         sides = {key: spec for each in self._split.values() for key, spec in each.items()}
         whole = {name: spec for name, spec in features.items() if name not in self._split}
         self._by_name = {
-            name: _Feature(name, spec)
+            name: _DeclaredFeature(name, spec)
             for name, spec in (sides | whole).items()
             if not isinstance(spec, specs.Key | specs.Payload)
         }
@@ -186,7 +188,7 @@ class FeatureEncoder:
             steps[key] = self._lists[key].encode(value) if key in self._lists else value
         return values, steps or None
 
-    def columns(self, given: Any) -> list[Column]:
+    def columns(self, given: Any) -> list[InputColumn]:
         """What to store in place of a batch."""
         named = by_side(named_values(given), self._split)
         valid = self._take_valid(named)
@@ -224,7 +226,7 @@ class FeatureEncoder:
         del named["valid"]
         return valid.astype(bool)
 
-    def _listed(self, named: Mapping[str, Any]) -> dict[str, _Feature]:
+    def _listed(self, named: Mapping[str, Any]) -> dict[str, _DeclaredFeature]:
         """Keys are stored names, but a Loader's batch has the names of its columns."""
         present = [each for each in self._renamed if each.name in named]
         is_from_loader = any(each.name not in self._by_key for each in present) and any(
@@ -238,12 +240,12 @@ class FeatureEncoder:
 
     def _column(
         self,
-        feature: _Feature,
+        feature: _DeclaredFeature,
         name: str,
         named: dict[str, Any],
         valid: Array | None,
         may_be_ragged: bool,
-    ) -> Column:
+    ) -> InputColumn:
         def take(suffix: str) -> Any:
             is_listed = name + suffix in self._by_key and name + suffix in self._by_name
             return None if is_listed else named.pop(name + suffix, None)
@@ -274,7 +276,9 @@ def _reusable(value: Any) -> Any:
     return list(value) if isinstance(value, Iterator) else value
 
 
-def _shape_columns(feature: _Feature, column: Column, stored: list[Column]) -> list[Column]:
+def _shape_columns(
+    feature: _DeclaredFeature, column: InputColumn, stored: list[InputColumn]
+) -> list[InputColumn]:
     """For the features that state the shapes in `column`, and are not among `stored`."""
     given = {
         each.name.key: each.part(0, each.rows).row_values()
@@ -287,19 +291,21 @@ def _shape_columns(feature: _Feature, column: Column, stored: list[Column]) -> l
         for row, (value, *others) in enumerate(rows)
     ]
     return [
-        Column(StoredName(key), OBJECTS, [each.get(key) for each in added], numbers=column.numbers)
+        InputColumn(
+            StoredName(key), OBJECTS, [each.get(key) for each in added], numbers=column.numbers
+        )
         for key in feature.shape_keys
         if key not in given and any(added)
     ]
 
 
-def _any_column(name: str, values: Any, offsets: Any) -> Column:
+def _any_column(name: str, values: Any, offsets: Any) -> InputColumn:
     """As `column_of`, but an array may have a dtype that only a spec can store."""
     dtype = getattr(values, "dtype", None)
     is_unusual = isinstance(dtype, np.dtype) and (dtype.kind in "cmM" or is_bfloat16(dtype))
     if is_unusual and np.ndim(values):
         edges = None if offsets is None else np.asarray(offsets)
-        return Column(StoredName(name), OBJECTS, np.asarray(values), edges)
+        return InputColumn(StoredName(name), OBJECTS, np.asarray(values), edges)
     return column_of(name, values, offsets)
 
 
@@ -316,7 +322,7 @@ def _in_chunks(values: Any) -> Iterator[Any]:
         yield some.tolist() if isinstance(some, np.ndarray) else some
 
 
-def _one_for_each_key(columns: Mapping[str, Column]) -> list[Column]:
+def _one_for_each_key(columns: Mapping[str, InputColumn]) -> list[InputColumn]:
     """Several specs may read one feature, and their columns then have to agree."""
     firsts: dict[StoredName, str] = {}
     for name, column in columns.items():
@@ -329,7 +335,7 @@ def _one_for_each_key(columns: Mapping[str, Column]) -> list[Column]:
     return [columns[name] for name in firsts.values()]
 
 
-def store_the_same(first: Column, second: Column) -> bool:
+def store_the_same(first: InputColumn, second: InputColumn) -> bool:
     ours, theirs = CheckedBatch([first]), CheckedBatch([second])
     return first.rows == second.rows and all(
         next(ours.payloads(row, row + 1)) == next(theirs.payloads(row, row + 1))

@@ -14,11 +14,11 @@ from ..example import BYTES, FLOAT, INT
 from ..images.encoding import as_bytes, in_file_order, png_of
 from ..inflating import MAX_EXPANDED_BYTES, PAST_THE_LIMIT
 from ..specs.checks import numpy_dtype
-from .column import OBJECTS
 from .fitting import in_open_shape, in_shape, with_dtype
+from .input_column import OBJECTS
 from .values import field, is_nan, is_pandas_null
 
-# Takes cells along the first axis. Gives the kind and the values of their `Column`.
+# Takes cells along the first axis. Gives the kind and the values of their `InputColumn`.
 Rule = Callable[[Any, Array], tuple[int, Array]]
 
 STRING_KINDS = "OSUT"

@@ -10,8 +10,8 @@ from ..arrays import Array
 from ..example import BYTES, FLOAT, INT, UNSET, StoredName
 from ..framing import FRAME_BYTES, MAX_RECORD_BYTES
 from ..tally import Tally
-from .column import OBJECTS, Column
 from .familiar import packed_tally, special_objects
+from .input_column import OBJECTS, InputColumn
 from .values import REFUSALS, assemble_messages, encode_named, encode_value, refusal
 
 _FIRST_ROWS, _ROWS_AT_ONCE = 16, 1 << 12
@@ -21,7 +21,7 @@ _FIELD_BYTES = 6  # the most that a tag and a length take
 
 
 class CheckedColumn:
-    def __init__(self, column: Column, holds_strings: bool | None) -> None:
+    def __init__(self, column: InputColumn, holds_strings: bool | None) -> None:
         self.column = column
         self._may_hold_strings = holds_strings is False and not column.name.in_lists
         self.name = column.name
@@ -52,7 +52,7 @@ class CheckedColumn:
         if part.kind == BYTES:
             cells = part.as_stored()._replace(steps=None, missing=None).row_values()
             strings = [cell.tobytes() for cell in cells]
-            part = Column(part.name, OBJECTS, strings, None, part.steps, part.missing)
+            part = InputColumn(part.name, OBJECTS, strings, None, part.steps, part.missing)
         return [self.message(value) for value in part.row_values()]
 
     def message(self, value: object) -> bytes:
@@ -170,7 +170,9 @@ class CheckedBatch:
     it is always a float.
     """
 
-    def __init__(self, columns: Sequence[Column], string_keys: Container[str] | None = ()) -> None:
+    def __init__(
+        self, columns: Sequence[InputColumn], string_keys: Container[str] | None = ()
+    ) -> None:
         # An Example has its features first.
         columns = sorted(columns, key=lambda column: column.name.in_lists)
         self.columns: list[CheckedColumn] = []
@@ -245,13 +247,13 @@ def check_edges(name: StoredName, what: str, edges: Array | None, total: int) ->
     return len(edges) - 1
 
 
-def _chunks(column: Column) -> Iterator[tuple[int, Array]]:
+def _chunks(column: InputColumn) -> Iterator[tuple[int, Array]]:
     step = max(1, _NUMBERS_AT_ONCE // max(1, column.width))
     for start in range(0, len(column.values), step):
         yield start, column.values[start : start + step]
 
 
-def _row_of(column: Column, value: int) -> int:
+def _row_of(column: InputColumn, value: int) -> int:
     for edges in (column.offsets, column.steps):
         if edges is not None:
             value = int(edges.searchsorted(value, "right")) - 1

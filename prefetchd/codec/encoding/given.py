@@ -8,13 +8,13 @@ import numpy as np
 
 from ..arrays import Array
 from ..example import FLOAT, INT, StoredName
-from .column import OBJECTS, Column
+from .input_column import OBJECTS, InputColumn
 from .values import checked_key
 
 _SUFFIX = "_offsets"
 
 
-def columns_of(given: Any) -> list[Column]:
+def columns_of(given: Any) -> list[InputColumn]:
     """In a mapping, `<name>_offsets` beside `<name>` makes it ragged."""
     named = named_values(given)
     # A DataFrame's columns are all of one length, so none holds another's offsets.
@@ -43,11 +43,11 @@ def named_values(given: Any) -> dict[str, Any]:
     return named
 
 
-def column_of(key: str, values: Any, offsets: Any = None) -> Column:
+def column_of(key: str, values: Any, offsets: Any = None) -> InputColumn:
     name = StoredName(key)
     edges = None if offsets is None else np.asarray(offsets)
     if isinstance(values, list | tuple | range):
-        return Column(name, OBJECTS, values, edges)
+        return InputColumn(name, OBJECTS, values, edges)
     if (array := _extension_array(values)) is not None:
         return _from_pandas(name, array, edges)
     if not hasattr(values, "__array__") or not (array := np.asarray(values)).ndim:
@@ -56,13 +56,15 @@ def column_of(key: str, values: Any, offsets: Any = None) -> Column:
             f"not {type(values).__name__}"
         )
     if hasattr(values, "to_pylist") and (values.null_count or array.dtype.hasobject):
-        return Column(name, OBJECTS, values.to_pylist(), edges)  # Arrow's nulls would become NaN
+        return InputColumn(
+            name, OBJECTS, values.to_pylist(), edges
+        )  # Arrow's nulls would become NaN
     if array.dtype.kind not in "biufSUTO":
         raise TypeError(
             f"column {key!r}: an Example cannot hold {array.dtype}; "
             "store tobytes() and read it with Raw"
         )
-    return Column(name, _kind_of(array.dtype), array, edges)
+    return InputColumn(name, _kind_of(array.dtype), array, edges)
 
 
 def _refuse_masked(key: str, values: Any) -> None:
@@ -84,7 +86,7 @@ def _extension_array(values: Any) -> Any:
     return values if isinstance(values, pandas.api.extensions.ExtensionArray) else None
 
 
-def _from_pandas(name: StoredName, array: Any, offsets: Array | None) -> Column:
+def _from_pandas(name: StoredName, array: Any, offsets: Array | None) -> InputColumn:
     nulls = np.asarray(array.isna())
     missing = nulls if nulls.any() else None
     categories = getattr(array, "categories", None)
@@ -97,7 +99,7 @@ def _from_pandas(name: StoredName, array: Any, offsets: Array | None) -> Column:
     if offsets is not None and missing is not None:
         raise ValueError(f"column {name.key!r} has offsets, so none of its values may be missing")
     values = _PandasValues(array, dtype if is_numbers else np.dtype(object))
-    return Column(name, _kind_of(values.dtype), values, offsets, missing=missing)
+    return InputColumn(name, _kind_of(values.dtype), values, offsets, missing=missing)
 
 
 class _PandasValues:

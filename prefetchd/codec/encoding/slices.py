@@ -1,4 +1,4 @@
-"""Values of a `Column` that are made a slice at a time, so that a large batch is never copied."""
+"""An `InputColumn`'s values, made a slice at a time so that a large batch is never copied."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array
 
 
-class Made:
+class LazyValues:
     """`make(start, stop)` gives those of `count` values."""
 
     def __init__(self, count: int, make: Callable[[int, int], Any]) -> None:
@@ -35,7 +35,7 @@ def places_in_runs(starts: Array, counts: Array) -> Array:
     return places
 
 
-def runs(values: Any, starts: Array, counts: Array, axes: int = 1) -> Made:
+def runs(values: Any, starts: Array, counts: Array, axes: int = 1) -> LazyValues:
     """Ascending runs of `values`, end to end. The first `axes` of an array count as one."""
     edges = edges_of(counts)
 
@@ -54,4 +54,4 @@ def runs(values: Any, starts: Array, counts: Array, axes: int = 1) -> Made:
             return some if len(some) == len(places) else some[places - low]
         return [some[place] for place in (places - low).tolist()]
 
-    return Made(int(edges[-1]), make)
+    return LazyValues(int(edges[-1]), make)

@@ -6,11 +6,11 @@ import numpy as np
 
 from ..arrays import Array
 from .checking import check_edges
-from .column import OBJECTS, Column
+from .input_column import OBJECTS, InputColumn
 from .slices import edges_of, places_in_runs, runs
 
 
-def only_rows(column: Column, valid: Array | None) -> Column:
+def only_rows(column: InputColumn, valid: Array | None) -> InputColumn:
     """Of a column without `steps`."""
     check_edges(column.name, "offsets", column.offsets, len(column.values))
     if valid is None:
@@ -32,7 +32,9 @@ def only_rows(column: Column, valid: Array | None) -> Column:
     )
 
 
-def unpadded(column: Column, lengths: list[tuple[str, Any]], valid: Array | None) -> Column:
+def unpadded(
+    column: InputColumn, lengths: list[tuple[str, Any]], valid: Array | None
+) -> InputColumn:
     """Cuts the axes after the first, each by one of `lengths`: a name, and its column or None.
 
     The first of them become `steps` in a feature list, and any other `offsets`.
@@ -56,12 +58,14 @@ def unpadded(column: Column, lengths: list[tuple[str, Any]], valid: Array | None
             places = places_in_runs(starts, counts)
     steps = edges.pop(0) if column.name.in_lists else None
     cells = runs(values, starts, counts, len(lengths) + 1)
-    return Column(
+    return InputColumn(
         column.name, column.kind, cells, edges[0] if edges else None, steps, numbers=numbers
     )
 
 
-def _cut_row_by_row(column: Column, lengths: list[tuple[str, Any]], rows: Array) -> Column:
+def _cut_row_by_row(
+    column: InputColumn, lengths: list[tuple[str, Any]], rows: Array
+) -> InputColumn:
     def cut(value: Any, lengths: list[tuple[str, Any]], at: int) -> Any:
         if not lengths or value is None:
             return value
@@ -80,7 +84,7 @@ def _cut_row_by_row(column: Column, lengths: list[tuple[str, Any]], rows: Array)
             _check_rows(column, name, given)
     values = column.part(0, column.rows).row_values()
     kept = [cut(values[row], lengths, row) for row in rows.tolist()]
-    return Column(column.name, OBJECTS, kept, numbers=rows)
+    return InputColumn(column.name, OBJECTS, kept, numbers=rows)
 
 
 def _checked(name: str, given: Any, shape: tuple[int, ...]) -> Array:
@@ -97,7 +101,7 @@ def _check_range(name: str, counts: Array, most: int) -> None:
         raise ValueError(f"{name!r} must be from 0 to {most}, not {counts[wrong][0]}")
 
 
-def _check_rows(column: Column, name: str, other: Any) -> None:
+def _check_rows(column: InputColumn, name: str, other: Any) -> None:
     if len(other) != column.rows:
         raise ValueError(
             "the columns need the same number of rows, but "

@@ -18,7 +18,7 @@ _STRINGS = (bytes, bytearray, memoryview, str)
 REFUSALS = (TypeError, ValueError, OverflowError)
 
 
-class Encoded(NamedTuple):
+class EncodedFeature(NamedTuple):
     """A Feature or FeatureList message, and what a reader needs to give the value back."""
 
     message: bytes
@@ -26,10 +26,10 @@ class Encoded(NamedTuple):
     size: int
     shape: tuple[int, ...] | None = None  # of a NumPy array that has axes
     dtype: str | None = None  # of a NumPy array of integers
-    steps: tuple["Encoded", ...] = ()
+    steps: tuple["EncodedFeature", ...] = ()
 
 
-NO_VALUES = Encoded(b"", UNSET, 0)
+NO_VALUES = EncodedFeature(b"", UNSET, 0)
 
 
 def varint(value: int) -> bytes:
@@ -56,7 +56,7 @@ def encode_features(
     features: Mapping[str, Any],
     feature_lists: Mapping[str, Iterable[Any]] | None = None,
     string_keys: Container[str] = (),
-) -> dict[StoredName, Encoded]:
+) -> dict[StoredName, EncodedFeature]:
     """Under `string_keys`, a NaN is a missing string."""
     encoded = {}
     for in_lists, values in enumerate((features, feature_lists or {})):
@@ -79,7 +79,7 @@ def refusal(place: str, error: Exception) -> Exception:
     return (TypeError if isinstance(error, TypeError) else ValueError)(f"{place}: {error}")
 
 
-def encode_named(name: StoredName, value: Any, holds_strings: bool) -> Encoded:
+def encode_named(name: StoredName, value: Any, holds_strings: bool) -> EncodedFeature:
     if name.in_lists:
         return _steps(value)
     return NO_VALUES if holds_strings and is_nan(value) else encode_value(value)
@@ -94,7 +94,7 @@ def is_pandas_null(value: Any) -> bool:
     return pandas is not None and (value is pandas.NA or value is pandas.NaT)
 
 
-def assemble(encoded: Mapping[StoredName, Encoded]) -> bytes:
+def assemble(encoded: Mapping[StoredName, EncodedFeature]) -> bytes:
     return assemble_messages((name, value.message) for name, value in encoded.items())
 
 
@@ -106,7 +106,7 @@ def assemble_messages(messages: Iterable[tuple[StoredName, bytes]]) -> bytes:
     return field(1, b"".join(parts[0])) + (field(2, b"".join(parts[1])) if parts[1] else b"")
 
 
-def encode_value(value: Any) -> Encoded:
+def encode_value(value: Any) -> EncodedFeature:
     if isinstance(value, _STRINGS):
         return _strings([value])
     if isinstance(value, int):
@@ -124,7 +124,7 @@ def encode_value(value: Any) -> Encoded:
     return _array(array)._replace(shape=array.shape or None, dtype=narrow)
 
 
-def _steps(steps: Iterable[Any]) -> Encoded:
+def _steps(steps: Iterable[Any]) -> EncodedFeature:
     if isinstance(steps, _STRINGS) or not isinstance(steps, Iterable):
         raise TypeError("a feature list needs a list with one value for each step")
     encoded = tuple(encode_value(step) for step in steps)
@@ -132,10 +132,10 @@ def _steps(steps: Iterable[Any]) -> Encoded:
     if kind := next((step.kind for step in encoded if step.kind != UNSET), None):
         encoded = tuple(_packed(kind, b"", 0) if s.kind == UNSET else s for s in encoded)
     message = b"".join(field(1, step.message) for step in encoded)
-    return Encoded(message, STEPS, len(encoded), steps=encoded)
+    return EncodedFeature(message, STEPS, len(encoded), steps=encoded)
 
 
-def _sequence(items: Any) -> Encoded:
+def _sequence(items: Any) -> EncodedFeature:
     if not len(items):
         return NO_VALUES
     if all(isinstance(item, int) for item in items):
@@ -152,7 +152,7 @@ def _sequence(items: Any) -> Encoded:
     return _array(array)._replace(shape=array.shape if array.ndim > 1 else None)
 
 
-def _array(array: Array) -> Encoded:
+def _array(array: Array) -> EncodedFeature:
     flat, kind = array.reshape(-1), array.dtype.kind
     if kind in "biu":
         if len(flat) < 32 or (kind == "u" and array.itemsize == 8 and flat.max() >= 2**63):
@@ -176,7 +176,7 @@ def _array(array: Array) -> Encoded:
     raise TypeError(f"an Example cannot hold {array.dtype}; store tobytes() and read it with Raw")
 
 
-def _ints(values: Any) -> Encoded:
+def _ints(values: Any) -> EncodedFeature:
     for value in (min(values, default=0), max(values, default=0)):
         if not -(2**63) <= value < 2**63:
             raise ValueError(f"{value} does not fit int64")
@@ -196,13 +196,13 @@ def _varints(values: Array) -> bytes:
     return bytes(digits[present])
 
 
-def _packed(kind: int, content: bytes, count: int) -> Encoded:
-    return Encoded(field(kind, field(1, content) if content else b""), kind, count)
+def _packed(kind: int, content: bytes, count: int) -> EncodedFeature:
+    return EncodedFeature(field(kind, field(1, content) if content else b""), kind, count)
 
 
-def _strings(items: Any) -> Encoded:
+def _strings(items: Any) -> EncodedFeature:
     content = b"".join(
         field(1, item.encode("utf-8", "surrogateescape") if isinstance(item, str) else bytes(item))
         for item in items
     )
-    return Encoded(field(BYTES, content), BYTES, len(items))
+    return EncodedFeature(field(BYTES, content), BYTES, len(items))

@@ -6,11 +6,11 @@ import numpy as np
 
 from ...errors import DataError
 from ..arrays import Allocator, Array, Batch, object_array
-from ..columns.base import Column, Mapper, Rows, Unfit
+from ..columns.base import Column, Mapper, Rows, UnfitRows
 from ..columns.by_spec import PayloadColumn
 from ..columns.cells import NO_CELLS, CellFinder, Cells
 from ..columns.windows import WindowColumn
-from ..decoder import Decoded, Decoder
+from ..decoder import DecodedBatch, Decoder
 from ..example import StoredName
 from ..records import BLOCK, ROW, SIZE, Records, woven
 from ..specs import Features
@@ -51,7 +51,7 @@ class StepDecoder(Decoder):
         allocator: Allocator,
         key_of: Callable[[int], int] = int,
         mapper: Mapper = map,
-    ) -> Iterator[Decoded]:
+    ) -> Iterator[DecodedBatch]:
         return super().decode(self._located(records), sizes, allocator, key_of, mapper)
 
     def detached(self, records: Records) -> Records:
@@ -83,7 +83,7 @@ class StepDecoder(Decoder):
         for column in self.columns:
             try:
                 batch |= _built(column, found, rows)
-            except Unfit as unfit:
+            except UnfitRows as unfit:
                 return {}, {row: (column, cause) for row, cause in unfit.causes.items()}
         return batch, {}
 
@@ -103,7 +103,7 @@ def _built(column: Column, found: StepRows, rows: Rows) -> Batch:
     own = cells[column.stored_name] if column.stored_name else NO_CELLS
     try:
         return column.build(own, rows._replace(cells=cells))
-    except Unfit as unfit:
+    except UnfitRows as unfit:
         if column.stored_name and not column.stored_name.in_lists:
             for row in unfit.causes:
                 steps, count = found.lengths.item(row), own.counts.item(row)

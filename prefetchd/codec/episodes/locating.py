@@ -7,18 +7,18 @@ import numpy as np
 from ...errors import DataError
 from .. import example
 from ..arrays import Array
-from ..columns.base import MISSING, Column, Unfit, refuse
+from ..columns.base import MISSING, Column, UnfitRows, refuse
 from ..columns.by_spec import PayloadColumn
 from ..columns.cells import CellFinder, Cells, PortableCells
 from ..columns.kept_cells import kept, scattered
 from ..columns.steps import StepTables
 from ..columns.windows import WindowColumn
 from ..decoder import list_keys
-from ..example import ABSENT, BYTES, Stored, StoredName
+from ..example import ABSENT, BYTES, StoredFeature, StoredName
 from ..records import ROW, SIZE, Records
 from .blocks import ENTRY, Slot, StepBlock
 
-Found = Mapping[StoredName, Cells]
+CellsByName = Mapping[StoredName, Cells]
 
 
 class StepLocator:
@@ -55,7 +55,9 @@ class StepLocator:
             if isinstance(column, WindowColumn):
                 own = _of_window(column, *tables[column.name], near)
             elif isinstance(column, PayloadColumn):
-                own = [PortableCells([Stored(BYTES, [p]) for p in records[sound].payloads()])]
+                own = [
+                    PortableCells([StoredFeature(BYTES, [p]) for p in records[sound].payloads()])
+                ]
             else:
                 own = [found[name] for name in column.stored_names]
             cells |= {(column.name, at): each for at, each in enumerate(own)}
@@ -75,7 +77,7 @@ class StepLocator:
 
     def _fitting(
         self, records: Records, lengths: Array, faults: dict[int, DataError]
-    ) -> tuple[Array, Found, dict[str, tuple[Array, StepTables]]]:
+    ) -> tuple[Array, CellsByName, dict[str, tuple[Array, StepTables]]]:
         """The records whose steps fit, their cells, and each window's `_tables`."""
         while True:
             sound = np.delete(np.arange(len(records)), list(faults))
@@ -94,12 +96,12 @@ class StepLocator:
                     if isinstance(column, WindowColumn):
                         tables[column.name] = self._tables(column, found, lengths[sound])
                 return sound, found, tables
-            except Unfit as unfit:
+            except UnfitRows as unfit:
                 for row, cause in unfit.causes.items():
                     faults[sound.item(row)] = _explained(records[sound[[row]]], column, cause)
 
     def _tables(
-        self, column: WindowColumn, found: Found, lengths: Array
+        self, column: WindowColumn, found: CellsByName, lengths: Array
     ) -> tuple[Array, StepTables]:
         """The mask of the episodes that have the window's feature, and where their steps lie."""
         has_it = np.ones(len(lengths), bool)
@@ -116,8 +118,10 @@ class StepLocator:
                     f"but the episode has {lengths[rows[row]]} by {self._key!r}"
                 ),
             )
-        except Unfit as unfit:
-            raise Unfit({rows.item(row): cause for row, cause in unfit.causes.items()}) from None
+        except UnfitRows as unfit:
+            raise UnfitRows(
+                {rows.item(row): cause for row, cause in unfit.causes.items()}
+            ) from None
         return has_it, tables
 
 
@@ -163,7 +167,7 @@ def _of_window(
     return [scattered(tables[name].pick(rows, steps), used) for name in column.step_names]
 
 
-def _own(column: Column, found: Found) -> list[Cells]:
+def _own(column: Column, found: CellsByName) -> list[Cells]:
     """Of the column's own feature, in each of the forms that it reads: a list, or plain."""
     assert column.stored_name
     return [found[name] for name in column.stored_names if name.key == column.stored_name.key]

@@ -27,7 +27,7 @@ _PILLOW_LAYOUTS = {
 }
 
 
-class Header(NamedTuple):
+class PngHeader(NamedTuple):
     width: int
     height: int
     bits: int  # of a sample
@@ -35,14 +35,14 @@ class Header(NamedTuple):
     interlace: int
 
 
-def header_of(data: bytes) -> Header | None:
+def header_of(data: bytes) -> PngHeader | None:
     """None for anything but the start of a PNG file."""
     if data.startswith(_HEADER_START) and len(data) >= len(_HEADER_START) + _HEADER.size:
-        return Header._make(_HEADER.unpack_from(data, len(_HEADER_START)))
+        return PngHeader._make(_HEADER.unpack_from(data, len(_HEADER_START)))
     return None
 
 
-def checked_header(data: bytes) -> Header:
+def checked_header(data: bytes) -> PngHeader:
     header, start = header_of(data), len(_HEADER_START)
     if not header or not _is_sound(data, start, start + _HEADER.size):
         raise ValueError("its header is damaged")
@@ -76,7 +76,7 @@ def transparent_colour(data: bytes) -> Array:
     return np.empty(0, np.uint16)
 
 
-def samples(data: bytes, header: Header) -> Array:
+def samples(data: bytes, header: PngHeader) -> Array:
     """`(height, width, samples)` of a whole file within the limits: bytes, or big-endian uint16."""
     width, height, bits, colours, interlace = header
     pixel_bits = bits * _CHANNELS[colours]
@@ -123,7 +123,7 @@ def _inflated(data: bytes, most_bytes: int) -> bytes:
     return isal_zlib.decompressobj().decompress(b"".join(parts), most_bytes + 1)
 
 
-def _unfiltered_by_pillow(filtered: bytes, header: Header, pixel_bits: int) -> Array:
+def _unfiltered_by_pillow(filtered: bytes, header: PngHeader, pixel_bits: int) -> Array:
     from PIL import Image
 
     mode, *layouts = _PILLOW_LAYOUTS.get(pixel_bits // 8, ("P", f"P;{pixel_bits}"))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...codec.arrays import Array, BufferPool
-from ...codec.columns.base import Column, Sizes
+from ...codec.columns.base import Column, FeatureSizes
 from ...codec.columns.cells import CellFinder
 from ...codec.columns.sizes import sizes_of_cells, sizes_of_outline
 from ...codec.example import StoredName
@@ -31,7 +31,7 @@ class _TimeUp(Exception):
     pass
 
 
-class Weights:
+class RecordWeights:
     """Each record's stored and decoded bytes, in order. Of very many, the heaviest stretches."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class Survey:
     def __init__(
         self, source: RecordSource, columns: list[Column], memory: int, seconds: float
     ) -> None:
-        self.weights = Weights()
+        self.weights = RecordWeights()
         self.is_whole = True  # whether every record's weight is known
         self._source = source
         self._columns = columns
@@ -139,8 +139,8 @@ class Survey:
         return largest
 
     def _weigh_span(self, span: Span) -> Iterator[tuple[Array, Array]]:
-        def on_skim(size: int, pieces: Iterator[memoryview]) -> None:
-            self._outline = (outline(size, pieces) if self._stored_names else None) or {}
+        def on_skim(size: int, chunks: Iterator[memoryview]) -> None:
+            self._outline = (outline(size, chunks) if self._stored_names else None) or {}
 
         options = ReadOptions(self._block_bytes, self, most_held_bytes=0, on_skim=on_skim)
         reader = self._source.read_span(span, options, 2 * self._block_bytes)
@@ -196,11 +196,11 @@ class Survey:
                 stored[is_sound], decoded[is_sound] = sizes, self._decoded_bytes(sizes, found)
             yield stored, decoded
 
-    def _decoded_bytes(self, stored: Array, found: dict[StoredName, Sizes]) -> Array:
+    def _decoded_bytes(self, stored: Array, found: dict[StoredName, FeatureSizes]) -> Array:
         decoded = np.zeros(len(stored), np.int64)
         for column in self._varying:
             name = column.stored_name
-            sizes = found[name] if name else Sizes(stored, stored, stored)
+            sizes = found[name] if name else FeatureSizes(stored, stored, stored)
             own, factors = column.weigh(sizes._replace(companions=found))
             decoded += own
             earlier = self._factors.get(column.name, factors)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...order.state import ResumePoint
 
 
-class _Standing(NamedTuple):
+class _ProgressState(NamedTuple):
     reached: ResumePoint = ResumePoint()  # by the latest `for`, or by loading
     is_begun: bool = False  # whether `reached` came with a batch, in this process
     chosen: ResumePoint | None = None  # by `set_epoch`
@@ -21,14 +21,14 @@ class Progress:
     def __init__(self) -> None:
         # How to work out the point after the latest batch, if it came since `_standing` was set.
         self.delivered: tuple[Callable[[int], ResumePoint], int] | None = None
-        self._standing = _Standing()
+        self._standing = _ProgressState()
 
     @property
     def point(self) -> ResumePoint:
         return self._now().shown
 
     def load(self, point: ResumePoint) -> None:
-        self._set(_Standing(point, False, None, point, point.epoch if point.history else None))
+        self._set(_ProgressState(point, False, None, point, point.epoch if point.history else None))
 
     def set_epoch(self, epoch: int) -> None:
         now = self._now()
@@ -52,18 +52,18 @@ class Progress:
                     stacklevel=4,
                 )
             resumed_epoch = None
-        self._set(_Standing(start, False, None, start, resumed_epoch))
+        self._set(_ProgressState(start, False, None, start, resumed_epoch))
         return start
 
     def finish(self, end_epoch: int) -> None:
         now = self._now()
         reached = now.reached.start_of(max(end_epoch, now.reached.epoch + 1))
-        self._set(_Standing(reached, False, now.chosen, now.chosen or reached, None))
+        self._set(_ProgressState(reached, False, now.chosen, now.chosen or reached, None))
 
     def __getstate__(self) -> dict[str, object]:
         return {"delivered": None, "_standing": self._now()}
 
-    def _now(self) -> _Standing:
+    def _now(self) -> _ProgressState:
         # The reverse of `_set`'s order, in case another thread is in the middle of that.
         delivered, standing = self.delivered, self._standing
         if delivered is None:
@@ -71,5 +71,5 @@ class Progress:
         point = delivered[0](delivered[1])
         return standing._replace(reached=point, is_begun=True, shown=point)
 
-    def _set(self, standing: _Standing) -> None:
+    def _set(self, standing: _ProgressState) -> None:
         self._standing, self.delivered = standing, None

@@ -2,7 +2,7 @@
 
 Each step is a generator of chunks of records, and an error comes after the chunks before it:
 
-    lanes -> shuffle windows -> passes end to end -> mix -> buckets -> the segment's part
+    lanes -> shuffle windows -> passes end to end -> mix -> buckets -> the portion's part
 """
 
 import collections
@@ -16,14 +16,14 @@ from ...codec.arrays import Array
 from ...codec.records import Backlog, Records, woven
 from ...order.bookmarks import Bookmarks
 from ...order.buckets import BucketWindows
-from ...order.epoch import Epoch, Segment
+from ...order.epoch import Epoch, Portion
 from ...order.mix import MixOrder
 from ...order.passes import SpanPass
 from ...order.shuffle import ShuffleWindows, quotas
 from ..budget.memory import BUCKETS, MemoryBudget
 from .record_queue import Lane, QueuedPass, RecordQueue
 
-Chunks = AsyncIterator[Records]
+RecordChunks = AsyncIterator[Records]
 
 # Working out a Mix's sources costs a pass over all of them, so it is done for many positions.
 _MIXED_POSITIONS = 1 << 15
@@ -32,14 +32,14 @@ _MIXED_POSITIONS = 1 << 15
 class Intake(Backlog):
     """A backlog that is filled from a generator."""
 
-    def __init__(self, chunks: Chunks) -> None:
+    def __init__(self, chunks: RecordChunks) -> None:
         super().__init__()
-        self._chunks = chunks
+        self._incoming = chunks
 
     async def fill(self, least: int) -> bool:
         """Whether it could be brought to `least` records."""
         while self.count < least:
-            if (records := await anext(self._chunks, None)) is None:
+            if (records := await anext(self._incoming, None)) is None:
                 return False
             self.push(records)
         return True
@@ -65,25 +65,25 @@ class Arranger:
         self._detach = detach
         self._begun: dict[int, QueuedPass | None] = {}  # each queue's latest, or None at its end
 
-    async def records_of(self, epoch: Epoch) -> Chunks:
+    async def records_of(self, epoch: Epoch) -> RecordChunks:
         self.bookmarks = collections.deque([epoch.bookmarks] if epoch.bookmarks else [])
-        if not epoch.segments:
+        if not epoch.portions:
             await self._pass_over_the_rest()
-        for segment in epoch.segments:
-            async for records in self._segment(segment):
+        for portion in epoch.portions:
+            async for records in self._portion(portion):
                 yield records
             await self._pass_over_the_rest()
 
-    def _segment(self, segment: Segment) -> Chunks:
-        if self._mix and segment.mix_positions is not None:
-            chunks = self._mixed(self._mix, segment.mix_positions)
+    def _portion(self, portion: Portion) -> RecordChunks:
+        if self._mix and portion.mix_positions is not None:
+            chunks = self._mixed(self._mix, portion.mix_positions)
         else:
             chunks = self._passes_of(0)
-        if segment.buckets:
-            chunks = self._bucketed(chunks, segment.buckets)
-        return _part(chunks, segment.skip, segment.length)
+        if portion.buckets:
+            chunks = self._bucketed(chunks, portion.buckets)
+        return _part(chunks, portion.skip, portion.length)
 
-    async def _passes_of(self, number: int) -> Chunks:
+    async def _passes_of(self, number: int) -> RecordChunks:
         while queued := await self._next_pass(number):
             the_pass, lanes = queued
             if isinstance(the_pass, SpanPass) and the_pass.windows:
@@ -103,13 +103,13 @@ class Arranger:
         return queued
 
     async def _pass_over_the_rest(self) -> None:
-        """Takes each queue as far as the segment's end, past any passes that were not needed."""
+        """Takes each queue as far as the portion's end, past any passes that were not needed."""
         for number in range(len(self._queues)):
             while self._begun.get(number, True):
                 await self._next_pass(number)
         self._begun.clear()
 
-    async def _bookmarked(self, lane: Lane, the_pass: SpanPass) -> Chunks:
+    async def _bookmarked(self, lane: Lane, the_pass: SpanPass) -> RecordChunks:
         position, interval = the_pass.position, the_pass.bookmark_interval
         while len(records := await lane.take(interval - position % interval)):
             position += len(records)
@@ -119,7 +119,7 @@ class Arranger:
 
     async def _shuffled(
         self, lanes: list[Lane], the_pass: SpanPass, windows: ShuffleWindows
-    ) -> Chunks:
+    ) -> RecordChunks:
         position, queue, budget = the_pass.position, self._queues[the_pass.source], self._budget
         # An error loses the whole window, as part of one would change once the file was mended.
         while len(window := await self._window(lanes, windows.size_at(position), the_pass.source)):
@@ -166,7 +166,7 @@ class Arranger:
                     await self._budget.see_window(source, nbytes, sum(counts) / size)
         return Records.join([records for of_lane in taken for records in of_lane], nbytes)
 
-    async def _mixed(self, mix: MixOrder, positions: range) -> Chunks:
+    async def _mixed(self, mix: MixOrder, positions: range) -> RecordChunks:
         intakes = [Intake(self._passes_of(number)) for number in range(len(self._queues))]
         for start in range(positions.start, positions.stop, _MIXED_POSITIONS):
             some = np.arange(start, min(start + _MIXED_POSITIONS, positions.stop))
@@ -183,7 +183,7 @@ class Arranger:
         for intake in intakes:
             await intake.fill(1)  # which checks its last file's count against the file's end
 
-    async def _bucketed(self, chunks: Chunks, buckets: BucketWindows) -> Chunks:
+    async def _bucketed(self, chunks: RecordChunks, buckets: BucketWindows) -> RecordChunks:
         arrived, position, nbytes = Backlog(), buckets.position, 0
         while True:
             while arrived.count < buckets.look_ahead and (records := await anext(chunks, None)):
@@ -199,15 +199,15 @@ class Arranger:
             position += len(window)
 
 
-async def _as_it_is(lane: Lane) -> Chunks:
+async def _as_it_is(lane: Lane) -> RecordChunks:
     while len(records := await lane.take(sys.maxsize)):
         yield records
 
 
-def _part(chunks: Chunks, skip: int, count: int | None = None) -> Chunks:
+def _part(chunks: RecordChunks, skip: int, count: int | None = None) -> RecordChunks:
     """`count` records, or all the rest, after the first `skip`."""
 
-    async def part() -> Chunks:
+    async def part() -> RecordChunks:
         start, stop = skip, sys.maxsize if count is None else skip + count
         async for records in chunks:
             if len(some := records[max(0, start) : stop]):

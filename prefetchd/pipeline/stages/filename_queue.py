@@ -37,12 +37,12 @@ class FilenameQueue:
         self._batch_size = batch_size
 
     def __iter__(self) -> Iterator[tuple[Pass, list[LaneSpans]] | None]:
-        """Each pass with the spans of each of its lanes, and None at each segment's end."""
+        """Each pass with the spans of each of its lanes, and None at each portion's end."""
         for epoch in self._epochs:
-            if not epoch.segments:  # an empty share: without an end to queue, this would spin
+            if not epoch.portions:  # an empty share: without an end to queue, this would spin
                 yield None
-            for segment in epoch.segments:
-                for each in segment.passes(self._number):
+            for portion in epoch.portions:
+                for each in portion.passes(self._number):
                     if isinstance(each, SpanPass):
                         yield each, self._file_spans(each)
                     else:

@@ -22,7 +22,7 @@ _MOST_QUEUED_PASSES = 3
 _MOST_SPANS_AHEAD = 128
 
 
-class Read(NamedTuple):
+class FinishedRead(NamedTuple):
     """The records of one read, and where their lane goes on after them."""
 
     records: Records
@@ -34,7 +34,7 @@ class SpanBuffer:
     """One span's records, which wait here until the spans before it in its lane are all read."""
 
     def __init__(self, expected_bytes: int) -> None:
-        self.reads: list[Read] = []
+        self.reads: list[FinishedRead] = []
         self.expected_bytes = expected_bytes  # that are held here, or still to come
         self.held_bytes = 0
         self.is_finished = False
@@ -109,7 +109,7 @@ class Lane:
         self._lane_count = lane_count  # of its pass, which share the queue's room evenly
         self._spans: collections.deque[SpanBuffer] = collections.deque()
         self._has_last_span = False
-        self._ready: collections.deque[Read] = collections.deque()
+        self._ready: collections.deque[FinishedRead] = collections.deque()
         self._ready_records = 0
         self._rows_taken = 0  # of the first ready read
         self._after_whole_reads = start
@@ -125,7 +125,7 @@ class Lane:
 
     def put(self, span: SpanBuffer, records: Records, nbytes: int, after: Bookmark) -> None:
         if len(records) and not self.is_closed:
-            span.reads.append(read := Read(records, nbytes + _READ_OVERHEAD_BYTES, after))
+            span.reads.append(read := FinishedRead(records, nbytes + _READ_OVERHEAD_BYTES, after))
             span.held_bytes += read.nbytes
             self._queue.nbytes += read.nbytes
             self._release_in_order()

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...codec import sortedness
 from ...codec.arrays import Batch
-from ...codec.decoder import Decoded
+from ...codec.decoder import DecodedBatch
 from ...codec.specs import Features, Fixed, Raw, Spec
 from ..options import Options
 
@@ -44,12 +44,16 @@ class ShuffleCheck:
         for at in self._due(sizes):
             self._look_at(batches[at])
 
-    def watched(self, decoded: Iterator[Decoded], sizes: Sequence[int]) -> Iterator[Decoded]:
+    def watched(
+        self, decoded: Iterator[DecodedBatch], sizes: Sequence[int]
+    ) -> Iterator[DecodedBatch]:
         """`see`, for batches that are yet to be built."""
         due = self._due(sizes)
         return self._looking_at(due, decoded) if due else decoded
 
-    def _looking_at(self, due: list[int], decoded: Iterator[Decoded]) -> Iterator[Decoded]:
+    def _looking_at(
+        self, due: list[int], decoded: Iterator[DecodedBatch]
+    ) -> Iterator[DecodedBatch]:
         for at, built in enumerate(decoded):
             if at in due and not built.faults:
                 self._look_at(built.batch)

@@ -98,7 +98,7 @@ class Stages:
         queues = [RecordQueue(budget, fraction) for fraction in plan.fractions]
 
         reading = dataclasses.replace(shared.read_options, admit=budget.see_record)
-        if len(first.segments) > 1:  # each goes on where the one before stopped
+        if len(first.portions) > 1:  # each goes on where the one before stopped
             reading.paused = {}
         producers = Producers(
             shared.schedule.producers,

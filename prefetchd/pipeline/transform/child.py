@@ -14,10 +14,10 @@ import time
 import numpy as np
 
 from ...codec.arrays import BufferPool
-from ...ipc.channel import Channel, Parcel, Received, packed
+from ...ipc.channel import Channel, Parcel, ReceivedParcel, packed
 from ...ipc.ring import CompactRing
 from .calling import Transform, call_transform
-from .messages import JOB_SIGNALS, Failure, Reply, Request, ring_refusal
+from .messages import JOB_SIGNALS, TransformFailure, TransformReply, TransformRequest, ring_refusal
 
 _POOL_BYTES = 1 << 30
 
@@ -28,7 +28,7 @@ def main(lifeline: int, sockets: list[int]) -> None:
     # A copy in a process that the transform forks would hide this one's death.
     for channel in channels:
         os.register_at_fork(after_in_child=channel.close)
-    worker = _Worker()
+    worker = _TransformRunner()
     with selectors.PollSelector() as selector, contextlib.suppress(ConnectionError):
         for channel in channels:
             selector.register(channel, selectors.EVENT_READ, channel)
@@ -39,36 +39,38 @@ def main(lifeline: int, sockets: list[int]) -> None:
         channel.close()
 
 
-class _Worker:
+class _TransformRunner:
     def __init__(self) -> None:
         self._ring = CompactRing(others_write=False, refusal=ring_refusal)
         self._pool = BufferPool(_POOL_BYTES)
         self._digest = b""
-        self._transform: Transform | Failure | None = None
+        self._transform: Transform | TransformFailure | None = None
 
-    def answer(self, received: Received) -> Parcel:
+    def answer(self, received: ReceivedParcel) -> Parcel:
         try:
             return self._packed(self._reply_to(received.unpacked(self._pool)))
         except BaseException as error:
-            return packed(Reply(failure=Failure.of(error)), self._ring)
+            return packed(TransformReply(failure=TransformFailure.of(error)), self._ring)
 
-    def _reply_to(self, request: Request) -> Reply:
+    def _reply_to(self, request: TransformRequest) -> TransformReply:
         if request.transform and request.transform.digest != self._digest:
             try:
                 self._transform = request.transform.load()
             except TypeError as error:  # kept, since another try might run the script again
-                self._transform = Failure.of(error)
+                self._transform = TransformFailure.of(error)
             self._digest = request.transform.digest
             _ignore_job_signals()  # only now, as the imports may set the trainer's handlers
-        if isinstance(self._transform, Failure):
-            return Reply(failure=self._transform)
+        if isinstance(self._transform, TransformFailure):
+            return TransformReply(failure=self._transform)
         assert self._transform is not None
         _seed_global_generators(request.key)
         started, cpu_before = time.perf_counter(), time.process_time()
         result = call_transform(self._transform, request.batch, request.key)
-        return Reply(result, None, time.perf_counter() - started, time.process_time() - cpu_before)
+        return TransformReply(
+            result, None, time.perf_counter() - started, time.process_time() - cpu_before
+        )
 
-    def _packed(self, reply: Reply) -> Parcel:
+    def _packed(self, reply: TransformReply) -> Parcel:
         try:
             return packed(reply, self._ring)
         except MemoryError:

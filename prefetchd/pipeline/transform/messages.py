@@ -16,13 +16,13 @@ from .pickled import PickledTransform
 JOB_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
 
 
-class Request(NamedTuple):
+class TransformRequest(NamedTuple):
     batch: Batch
     key: int
     transform: PickledTransform | None  # None if the process has it already
 
 
-class Failure(NamedTuple):
+class TransformFailure(NamedTuple):
     """An exception, which may not survive pickling, and whose traceback never does."""
 
     pickles: list[bytes]  # the most faithful first
@@ -30,7 +30,7 @@ class Failure(NamedTuple):
     trace: str
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
+    def of(cls, error: BaseException) -> "TransformFailure":
         pickles = []
         for form in (error, _WithoutInit(error)):
             with contextlib.suppress(Exception):
@@ -51,9 +51,9 @@ class Failure(NamedTuple):
         return error
 
 
-class Reply(NamedTuple):
+class TransformReply(NamedTuple):
     result: Any = None
-    failure: Failure | None = None
+    failure: TransformFailure | None = None
     seconds: float = 0.0  # in the transform
     cpu_seconds: float = 0.0
 

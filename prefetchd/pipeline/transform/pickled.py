@@ -83,7 +83,7 @@ def refuse_while_unpickling() -> None:
 
 
 def _dumps(transform: Transform, is_for_use: bool) -> tuple[bytes, MainScript | None]:
-    pickler = _Pickler(file := io.BytesIO())
+    pickler = _TransformPickler(file := io.BytesIO())
     pickler.is_for_use = is_for_use
     try:
         pickler.dump(transform)
@@ -98,7 +98,7 @@ def _dumps(transform: Transform, is_for_use: bool) -> tuple[bytes, MainScript | 
     return file.getvalue(), _main_script() if pickler.needs_main else None
 
 
-class _Pickler(pickle.Pickler):
+class _TransformPickler(pickle.Pickler):
     is_for_use = False
     needs_main = False
 

@@ -17,7 +17,7 @@ from ..budget.schedule import BATCHES_A_PROCESS
 from ..stages.handoff import Handoff
 from ..stats import ProcessTotals
 from .calling import Transform
-from .messages import Reply, Request, ring_refusal
+from .messages import TransformReply, TransformRequest, ring_refusal
 from .pickled import PickledTransform, pickled_transform, refuse_while_unpickling
 from .process import TransformProcess
 
@@ -113,18 +113,20 @@ class ProcessPool:
         takers = [self._busy[channel] for channel in process.channels if channel in self._busy]
         return BATCHES_A_PROCESS if any(each.is_closed for each in takers) else len(takers)
 
-    def _ask(self, process: TransformProcess, channel: Channel, batch: Batch, key: int) -> Reply:
+    def _ask(
+        self, process: TransformProcess, channel: Channel, batch: Batch, key: int
+    ) -> TransformReply:
         with self._changed:
             ring, pickled = self._ring, self._pickled
         if not (ring and pickled):
             raise RuntimeError("the loader is closed")
         has_it = self._loaded.get(process) == pickled.digest
-        request = Request(batch, key, None if has_it else pickled)
+        request = TransformRequest(batch, key, None if has_it else pickled)
         if not has_it:  # if this call fails, it may have either transform
             self._loaded.pop(process, None)
         received = process.exchange(channel, packed(request, ring))
         try:
-            reply: Reply = received.unpacked(self._results)
+            reply: TransformReply = received.unpacked(self._results)
         except (pickle.UnpicklingError, AttributeError, ImportError, TypeError) as error:
             raise TypeError(f"what transform returned cannot be unpickled: {error}") from error
         with self._changed:

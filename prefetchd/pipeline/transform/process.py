@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 
-from ...ipc.channel import Channel, Parcel, Received
+from ...ipc.channel import Channel, Parcel, ReceivedParcel
 from .messages import JOB_SIGNALS
 
 _DYING_SECONDS = 0.5
@@ -52,7 +52,7 @@ class TransformProcess:
             )
             on_failure.pop_all()
 
-    def exchange(self, channel: Channel, request: Parcel) -> Received:
+    def exchange(self, channel: Channel, request: Parcel) -> ReceivedParcel:
         try:
             channel.send(request)
             return channel.receive()

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...codec.routes import Routes
 from ...errors import SidecarError
-from ...order.state import Description, ResumePoint
+from ...order.state import LoaderDescription, ResumePoint
 from .. import opened_features
 from ..protocol import Ask, Message, Open
 from .connection import ask, greet
@@ -29,7 +29,7 @@ class SidecarPipeline:
         except BaseException:
             self._connection.close()
             raise
-        self.description = Description(**opened["description"])
+        self.description = LoaderDescription(**opened["description"])
         self.features = opened_features.from_fields(opened)
         # An older sidecar does not say, but then a world size that nobody asked for shows it.
         self.fixes_rank: bool = hello.get("fixes_rank", self.description.world_size > 1)
@@ -43,7 +43,10 @@ class SidecarPipeline:
     def steps_per_epoch(self) -> int:
         if self._steps is None:
             answer = self._ask("steps_per_epoch", None)
-            self._steps, self.description = answer["steps"], Description(**answer["description"])
+            self._steps, self.description = (
+                answer["steps"],
+                LoaderDescription(**answer["description"]),
+            )
         return self._steps
 
     def start(self, point: ResumePoint) -> SidecarRun:

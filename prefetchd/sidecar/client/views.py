@@ -12,7 +12,7 @@ from ...codec.arrays import Array, Batch
 from ...codec.specs.checks import numpy_dtype
 from ...ipc.shared_memory import copy_on_write
 from .. import column_bytes
-from ..column_bytes import Part, Schema
+from ..column_bytes import ColumnTypes, Part
 
 # By batch number, weak references to the arrays that its views keep alive.
 Owners = dict[int, list[weakref.ref[Array]]]
@@ -38,7 +38,7 @@ class Views:
         self._is_shared = is_shared
         self._descriptors: dict[int, int] = {}
         self._mappings: dict[int, mmap.mmap] = {}
-        self._schema: Schema = []
+        self._schema: ColumnTypes = []
         # Views die together at the next visit, which costs far less than one after each step.
         self._recent: list[Array] = []
         weakref.finalize(self, _close_descriptors, self._descriptors).atexit = False

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...order.batching import StepsTaken
-from ...order.state import Description, ResumePoint
+from ...order.state import LoaderDescription, ResumePoint
 
 
-class Place(NamedTuple):
+class StreamPlace(NamedTuple):
     """What decides the batches from a resume point on. Each client's `for` may end elsewhere."""
 
     epoch: int
@@ -15,7 +15,7 @@ class Place(NamedTuple):
     shuffle_buffer: int | None
 
     @classmethod
-    def of(cls, point: ResumePoint, description: Description) -> "Place":
+    def of(cls, point: ResumePoint, description: LoaderDescription) -> "StreamPlace":
         default = description.window
         return cls(point.epoch, point.history, default and (point.shuffle_buffer or default))
 
@@ -31,8 +31,8 @@ class Place(NamedTuple):
         return f"{text} with stints={history} and window={self.shuffle_buffer}"
 
 
-def disagreement(places_and_clients: Iterable[tuple[Place, object]]) -> ValueError:
-    clients: dict[Place, list[str]] = {}
+def disagreement(places_and_clients: Iterable[tuple[StreamPlace, object]]) -> ValueError:
+    clients: dict[StreamPlace, list[str]] = {}
     for place, client in places_and_clients:
         clients.setdefault(place, []).append(str(client))
     look_alike = len({place.describe() for place in clients}) < len(clients)
@@ -44,7 +44,7 @@ def disagreement(places_and_clients: Iterable[tuple[Place, object]]) -> ValueErr
     )
 
 
-def refusal_of_latecomer(asked: Place, theirs: Place) -> ValueError:
+def refusal_of_latecomer(asked: StreamPlace, theirs: StreamPlace) -> ValueError:
     look_alike = asked.describe() == theirs.describe()
     return ValueError(
         f"this client joined a shared stream late and asked for {asked.describe(look_alike)}, but "

@@ -4,7 +4,7 @@ from ...codec.arrays import Array, Batch
 from ...errors import SidecarError
 from ...ipc.ring import Ring, Segment
 from .. import column_bytes
-from ..column_bytes import Part, Schema
+from ..column_bytes import ColumnTypes, Part
 
 
 def ring_refusal(reason: str) -> SidecarError:
@@ -18,7 +18,7 @@ class RingBatch:
 
     def __init__(self, batch: Batch, ring: Ring) -> None:
         """Finds the columns that are in the ring. `copy_into_ring` must follow if any is not."""
-        self.schema: Schema = []
+        self.schema: ColumnTypes = []
         self.parts: list[Part] = []
         self.segments: set[Segment] = set()
         self.outside_ring: list[tuple[int, str, Array]] = []

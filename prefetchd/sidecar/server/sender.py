@@ -21,16 +21,16 @@ from .. import column_bytes, opened_features
 from ..protocol import Message, error_to_dict
 from .counters import StreamCounters
 from .ring_batch import RingBatch, ring_refusal
-from .session import Limits, Session
+from .session import Session, SessionLimits
 
 _GATHER_SECONDS = 0.008
 
 
-def open_pipeline(options: Options, ring: Ring) -> tuple[Pipeline, Limits]:
+def open_pipeline(options: Options, ring: Ring) -> tuple[Pipeline, SessionLimits]:
     """A pipeline that makes its batches in `ring`, which is given room for them. It blocks."""
     pipeline = Pipeline(options, ring, functools.partial(_copied_into, ring))
     try:
-        limits = Limits.for_batches(pipeline.batch_bytes, options.memory)
+        limits = SessionLimits.for_batches(pipeline.batch_bytes, options.memory)
         # Those sent ahead, as many in the trainer's hands, and a few being made.
         ring.reserve((2 * limits.most_ahead + 4) * pipeline.batch_bytes)
     except BaseException:
@@ -145,7 +145,7 @@ class Sender:
         self._end_run()
         return in_thread(self._shut)
 
-    def _open(self, options: Options) -> tuple[Pipeline, Limits]:
+    def _open(self, options: Options) -> tuple[Pipeline, SessionLimits]:
         abandon_when(lambda: self._is_closed)
         return open_pipeline(options, self.ring)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ...ipc.ring import Ring, Segment
 from ...pipeline.compute_loop.delivery import Delivery
 from .. import protocol
-from ..column_bytes import Schema, dtype_name
+from ..column_bytes import ColumnTypes, dtype_name
 from ..protocol import Ack, Message, ProtocolError
 from .connection import ClientConnection
 from .ring_batch import RingBatch
@@ -15,14 +15,14 @@ _AHEAD_BYTES = 64 << 20
 _MOST_PARTS_A_MESSAGE = 10_000
 
 
-class Limits(NamedTuple):
+class SessionLimits(NamedTuple):
     """How many batches a client is sent ahead, and how many it may hold as views."""
 
     most_ahead: int
     most_held: int
 
     @classmethod
-    def for_batches(cls, batch_bytes: int, memory: int | None) -> "Limits":
+    def for_batches(cls, batch_bytes: int, memory: int | None) -> "SessionLimits":
         ahead_bytes = _AHEAD_BYTES if memory is None else min(_AHEAD_BYTES, memory // 8)
         fitting = min(32, ahead_bytes // max(1, batch_bytes))
         return cls(max(2, fitting), max(8, fitting))
@@ -32,14 +32,14 @@ class Session:
     def __init__(self, connection: ClientConnection, ring: Ring) -> None:
         self.connection = connection
         self.token = secrets.token_hex(16)
-        self.limits = Limits(0, 0)
+        self.limits = SessionLimits(0, 0)
         # How many times it has sent `start`. Replies carry this, so that it can tell stale ones.
         self.run_number = 0
         self.sent = self.taken = 0
         self.wait_share = 0.0
         self._ring = ring
         self._unreleased: dict[int, RingBatch] = {}
-        self._schema: Schema | None = None
+        self._schema: ColumnTypes | None = None
         self._entries: list[tuple[Any, ...]] = []
         self._known: set[int] = set()
         self._ring_segments = ring.segments

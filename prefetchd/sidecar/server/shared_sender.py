@@ -14,14 +14,14 @@ from ...pipeline.compute_loop.delivery import Run
 from ...pipeline.options import Options
 from ..protocol import Message, error_to_dict
 from .counters import StreamCounters
-from .places import Place, disagreement, refusal_of_latecomer
+from .places import StreamPlace, disagreement, refusal_of_latecomer
 from .sender import Sender
 from .session import Session
 
 _NOBODY: Message = {"absent": 0, "pids": []}
 
 
-class _Wish(NamedTuple):
+class _RequestedStart(NamedTuple):
     point: ResumePoint
     is_seek: bool  # or it takes whatever comes next
 
@@ -37,7 +37,7 @@ class SharedSender(Sender):
         self._awaited: set[Session] = set()
         # Those who connected after the first run began, and have yet to get the epoch they ask for.
         self._latecomers: set[Session] = set()
-        self._asking: dict[Session, _Wish] = {}
+        self._asking: dict[Session, _RequestedStart] = {}
         self._told_awaited: dict[Session, tuple[tuple[int, int], Message]] = {}
         self._current = self._next = ResumePoint()
         self._run_ahead: Run | None = None  # from `_next`
@@ -61,7 +61,7 @@ class SharedSender(Sender):
     def start(self, session: Session, point: ResumePoint, insists: bool) -> None:
         """Unless it `insists`, one that asks for an epoch that has begun goes with the others."""
         self._withdraw(session)
-        wish = _Wish(point, insists or not self._is_on_course(point))
+        wish = _RequestedStart(point, insists or not self._is_on_course(point))
         self._awaited.add(session)
         takes_what_comes = not wish.is_seek or self._follows(session, wish)
         if self._receivers and takes_what_comes and point.epoch < self._next.epoch:
@@ -109,36 +109,36 @@ class SharedSender(Sender):
     def _sharing(self) -> Message:
         return {"shared": True, "next_epoch": self._next.epoch, "seeks": True}
 
-    def _place(self, point: ResumePoint) -> Place:
+    def _place(self, point: ResumePoint) -> StreamPlace:
         assert self.pipeline
-        return Place.of(point, self.pipeline.description)
+        return StreamPlace.of(point, self.pipeline.description)
 
     def _is_on_course(self, point: ResumePoint) -> bool:
         """Whether it is the top of the next epoch or an earlier one, in the stream's own order."""
         is_same_order = point.shuffle_buffer in (None, self._place(self._next).shuffle_buffer)
         return is_same_order and not point.history and point.epoch <= self._next.epoch
 
-    def _wanted(self, wish: _Wish) -> ResumePoint:
+    def _wanted(self, wish: _RequestedStart) -> ResumePoint:
         return wish.point if wish.is_seek else self._next
 
     def _has_say(self, session: Session) -> bool:
         """A latecomer must not end the training of those who were here first."""
         return session not in self._latecomers or len(self._latecomers) == len(self.sessions)
 
-    def _is_jump(self, session: Session, wish: _Wish) -> bool:
+    def _is_jump(self, session: Session, wish: _RequestedStart) -> bool:
         return self._has_say(session) and self._place(self._wanted(wish)) != self._place(self._next)
 
-    def _follows(self, session: Session, wish: _Wish) -> bool:
+    def _follows(self, session: Session, wish: _RequestedStart) -> bool:
         """Whether it is a latecomer that goes where the others go, as any may at first."""
         is_content = self._is_on_course(wish.point) and not (wish.is_seek and session.sent)
         return is_content and not self._has_say(session)
 
-    def _asks_alone(self, session: Session, wish: _Wish) -> bool:
+    def _asks_alone(self, session: Session, wish: _RequestedStart) -> bool:
         """Whether it is a latecomer with no batch yet, and no other is asking for its place."""
         theirs = (self._place(self._wanted(each)) for each in self._asking.values())
         return not (self._has_say(session) or session.sent or self._place(wish.point) in theirs)
 
-    def _refuse(self, latecomer: Session, wish: _Wish, theirs: Place) -> None:
+    def _refuse(self, latecomer: Session, wish: _RequestedStart, theirs: StreamPlace) -> None:
         self._awaited.discard(latecomer)
         error = refusal_of_latecomer(self._place(wish.point), theirs)
         latecomer.tell("error", error=error_to_dict(error))

@@ -131,7 +131,7 @@ class File(ABC):
         return DataError("the file was changed or replaced after it was opened", self.name)
 
 
-class Found(NamedTuple):
+class FoundPaths(NamedTuple):
     """Files, and the paths of folders, each in name order."""
 
     files: list[File]
@@ -155,7 +155,7 @@ class Store(ABC):
         """Raises `FileNotFoundError` if `path` is no file."""
 
     @abstractmethod
-    def contents(self, folder: str, prefix: str = "") -> Found:
+    def contents(self, folder: str, prefix: str = "") -> FoundPaths:
         """What is directly in a folder and starts with `prefix`. Nothing if there is no folder."""
 
     @abstractmethod
@@ -163,7 +163,7 @@ class Store(ABC):
         """The names alone, which is quicker. A folder's ends in `/`."""
 
     @abstractmethod
-    def match(self, pattern: str) -> Found:
+    def match(self, pattern: str) -> FoundPaths:
         """What a glob matches. A name with `[` is the folder of that name, if there is one."""
 
     @abstractmethod

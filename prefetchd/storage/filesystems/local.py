@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ...codec import framing
 from ...codec.records import Origin
 from ...errors import DataError
-from .base import FINGERPRINT_BYTES, ByteStream, File, Found, Sink, Store
+from .base import FINGERPRINT_BYTES, ByteStream, File, FoundPaths, Sink, Store
 
 _NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
@@ -232,7 +232,7 @@ class LocalStore(Store):
             raise FileNotFoundError(errno.ENOENT, "No such file", path)
         return LocalFile(path, status)
 
-    def contents(self, folder: str, prefix: str = "") -> Found:
+    def contents(self, folder: str, prefix: str = "") -> FoundPaths:
         names = frozenset(entry.name for entry in _entries(folder))
         found = self._found(self.join(folder, name) for name in names if name.startswith(prefix))
         for file in found.files:
@@ -242,7 +242,7 @@ class LocalStore(Store):
     def names_in(self, folder: str) -> list[str]:
         return sorted(entry.name + "/" * entry.is_dir() for entry in _entries(folder))
 
-    def match(self, pattern: str) -> Found:
+    def match(self, pattern: str) -> FoundPaths:
         parts = pattern.split("/")
         for at, part in enumerate(parts):
             as_folder = "/".join([*parts[:at], glob.escape(part), ""])
@@ -263,7 +263,7 @@ class LocalStore(Store):
                 below = self.walk(self.join(folder, name), _above | {real})
                 yield from (f"{name}/{path}" for path in ("", *below))
 
-    def _found(self, paths: Iterable[str]) -> Found:
+    def _found(self, paths: Iterable[str]) -> FoundPaths:
         files: list[File] = []
         folders = []
         for path in sorted(paths):
@@ -281,7 +281,7 @@ class LocalStore(Store):
                 folders.append(path)
             else:
                 files.append(LocalFile(path, status))
-        return Found(files, folders)
+        return FoundPaths(files, folders)
 
     def absolute(self, path: str) -> str:
         return absolute(path)

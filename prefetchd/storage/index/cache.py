@@ -14,7 +14,7 @@ from ..filesystems.atomic import Parts, write_whole
 from ..filesystems.base import File
 from ..filesystems.local import LocalFile, LocalStore
 from . import index_file, sightings
-from .index_file import BadIndex, Entry, ShardFacts
+from .index_file import BadIndex, IndexEntry, ShardFacts
 from .sightings import Sighting
 
 logger = logging.getLogger("prefetchd")
@@ -31,7 +31,7 @@ class IndexCache:
         self._sightings = os.path.join(cache_folder(), f"sightings-v{sightings.VERSION}")
         self._warned = self._lacks_rename = False
 
-    def load(self, file: File) -> Entry | None:
+    def load(self, file: File) -> IndexEntry | None:
         try:
             entries, header = index_file.read_index(self.entry(file))
         except Exception:  # missing, unreadable, damaged, or replaced just now
@@ -59,7 +59,7 @@ class IndexCache:
                     self._note(file, Sighting(file.version, samples, file.stamp))
         return file.version
 
-    def save(self, file: File, facts: ShardFacts) -> Entry | None:
+    def save(self, file: File, facts: ShardFacts) -> IndexEntry | None:
         parts = index_file.serialise([facts], file_version=self.version_to_store(file))
         return self.load(file) if self.write(file, parts) else None
 

@@ -16,7 +16,7 @@ from ..tfrecord.names import parse_shard
 from . import dali_idx
 from . import index_file as index
 from .cache import IndexCache
-from .index_file import BadIndex, Entry, ShardFacts, StoredOffsets
+from .index_file import BadIndex, IndexEntry, ShardFacts, StoredOffsets
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ _MOST_CHANGES_LOGGED = 100
 MOST_CUT_RECORDS = 1 << 24
 
 
-class Known(NamedTuple):
+class KnownCount(NamedTuple):
     """A file's record count, who says so, and the offsets if they say that too."""
 
     records: int
@@ -40,7 +40,7 @@ class Known(NamedTuple):
     is_cut: bool = False  # the file ends before some of the records
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     """A file is not what a Writer's metadata describes."""
 
     metadata: str
@@ -60,12 +60,12 @@ class MetadataEntry(NamedTuple):
     """What a Writer's metadata says of a file, which may have changed since."""
 
     metadata: str
-    entry: Entry
+    entry: IndexEntry
     header: dict[str, Any]
 
-    def as_known(self, is_cut: bool = False) -> Known:
+    def as_known(self, is_cut: bool = False) -> KnownCount:
         entry = self.entry
-        return Known(
+        return KnownCount(
             entry.records, self.metadata, entry.offsets, entry.compression, self.header, is_cut
         )
 
@@ -76,7 +76,7 @@ class Catalog:
 
     def __init__(self) -> None:
         self.cache = IndexCache()
-        self.changes: dict[str, Change] = {}  # those noticed so far, by path
+        self.changes: dict[str, FileChange] = {}  # those noticed so far, by path
         self.lengths: dict[tuple[object, str], Any] = {}  # see `ShardLengths.of`
         self._shared: dict[tuple[str, str], Any] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
@@ -86,7 +86,7 @@ class Catalog:
     def __reduce__(self) -> tuple[type["Catalog"], tuple[()]]:
         return Catalog, ()  # another machine has a cache of its own
 
-    def look_up(self, file: File, probe: bool) -> Known | None:
+    def look_up(self, file: File, probe: bool) -> KnownCount | None:
         """Without `probe`, an entry is matched by size and version, with no read of the file."""
         if file.is_pipe:
             return None
@@ -98,7 +98,7 @@ class Catalog:
             return cached
         return self._from_idx(file) or counted
 
-    def written(self, file: File, probe: bool) -> Known | None:
+    def written(self, file: File, probe: bool) -> KnownCount | None:
         """What its Writer knew, unless the file has changed in another way than by a cut."""
         stale = None
         for description in self.descriptions(file):
@@ -166,8 +166,8 @@ class Catalog:
 
         return self._once(group, ask)
 
-    def _judge_change(self, file: File, stale: MetadataEntry) -> Change:
-        change = Change(stale.metadata, stale.entry.records, _is_cut(file, stale.entry))
+    def _judge_change(self, file: File, stale: MetadataEntry) -> FileChange:
+        change = FileChange(stale.metadata, stale.entry.records, _is_cut(file, stale.entry))
         self.changes[file.path] = change
         # A cut is an error where its records are missed.
         if not change.is_cut and len(self.changes) <= _MOST_CHANGES_LOGGED:
@@ -203,26 +203,26 @@ class Catalog:
         alike = self._once(key, by_size).get(file.size)
         return alike.get(file.fingerprint()) if alike and file.size else None
 
-    def cached(self, file: File, probe: bool) -> Known | None:
+    def cached(self, file: File, probe: bool) -> KnownCount | None:
         entry = self.cache.load(file)
         return self._of_cache(entry) if entry and _matches(entry, file, probe) else None
 
-    def remember(self, file: File, compression: Compression, offsets: Array) -> Known:
+    def remember(self, file: File, compression: Compression, offsets: Array) -> KnownCount:
         facts = ShardFacts(file.basename, file.size, file.fingerprint(), compression, offsets)
         if entry := self.cache.save(file, facts):
             return self._of_cache(entry)
-        return Known(len(offsets) - 1, "an earlier scan", offsets, compression)
+        return KnownCount(len(offsets) - 1, "an earlier scan", offsets, compression)
 
     def doubt(self, name: str, reason: object) -> None:
         if name not in self._doubted:
             self._doubted.add(name)
             logger.warning("not using %s: %s", printable(name), reason)
 
-    def _of_cache(self, entry: Entry) -> Known:
+    def _of_cache(self, entry: IndexEntry) -> KnownCount:
         authority = f"the index cached in {self.cache.folder}"
-        return Known(entry.records, authority, entry.offsets, entry.compression)
+        return KnownCount(entry.records, authority, entry.offsets, entry.compression)
 
-    def _from_idx(self, file: File) -> Known | None:
+    def _from_idx(self, file: File) -> KnownCount | None:
         folder = file.store.split(file.path)[0]
         for name in dali_idx.idx_names(file.basename):
             if idx := file.store.find(file.store.join(folder, name)):
@@ -232,12 +232,12 @@ class Catalog:
                     self.doubt(idx.name, reason)
                     continue
                 if len(offsets) < 1 << 16 and not file.is_remote:
-                    return Known(len(offsets) - 1, idx.name, offsets)
+                    return KnownCount(len(offsets) - 1, idx.name, offsets)
                 # Text is slow to fetch and parse, and a large table should be mapped.
                 return self.remember(file, None, offsets)
         return None
 
-    def from_tfds(self, file: File) -> Known | None:
+    def from_tfds(self, file: File) -> KnownCount | None:
         # A template can give a shard any name, but an odd name alone is not worth a request.
         is_shard = bool(parse_shard(file.basename))
         is_likely = is_shard or INFO_NAME in (file.neighbours or ())
@@ -265,7 +265,7 @@ class Catalog:
         if spare > 0 or not min(1, file.size) <= count <= most:
             self.doubt(INFO_NAME, f"it does not match the size of the split {split.name!r}")
             return None
-        return Known(count, INFO_NAME)
+        return KnownCount(count, INFO_NAME)
 
     def _beside(
         self, file: File, name: str, read: Callable[[File], T], warns: bool = True
@@ -293,13 +293,13 @@ class Catalog:
             return result
 
 
-def _matches(entry: Entry, file: File, probe: bool) -> bool:
+def _matches(entry: IndexEntry, file: File, probe: bool) -> bool:
     if entry.size != file.size:
         return False
     return not probe or file.may_match(entry.fingerprint)
 
 
-def _is_cut(file: File, entry: Entry) -> bool:
+def _is_cut(file: File, entry: IndexEntry) -> bool:
     if file.size >= entry.size:
         return False
     if file.size < HEADER_BYTES:

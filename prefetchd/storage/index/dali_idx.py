@@ -10,7 +10,7 @@ from ..filesystems.base import File
 from .index_file import BadIndex
 
 _PROBES = 8
-_PIECE_BYTES = 4 << 20
+_CHUNK_BYTES = 4 << 20
 
 
 def idx_names(basename: str) -> list[str]:
@@ -20,8 +20,8 @@ def idx_names(basename: str) -> list[str]:
 
 def idx_text(offsets: Array) -> Iterator[bytes]:
     for at in range(0, len(offsets) - 1, 1 << 16):
-        piece = offsets[at : at + (1 << 16) + 1]
-        lines = zip(piece[:-1].tolist(), np.diff(piece).tolist(), strict=True)
+        chunk = offsets[at : at + (1 << 16) + 1]
+        lines = zip(chunk[:-1].tolist(), np.diff(chunk).tolist(), strict=True)
         yield "".join(f"{offset} {size}\n" for offset, size in lines).encode()
 
 
@@ -31,9 +31,9 @@ def read_idx(idx: File, data: File) -> Array:
     if idx.size > 3 * data.size + 64:
         raise BadIndex("it is too long for its file")
     numbers, rest = [np.empty(0, np.int64)], b""
-    for at in range(0, idx.size, _PIECE_BYTES):
-        text, rest = rest + idx.read(at, _PIECE_BYTES), b""
-        if at + _PIECE_BYTES < idx.size:
+    for at in range(0, idx.size, _CHUNK_BYTES):
+        text, rest = rest + idx.read(at, _CHUNK_BYTES), b""
+        if at + _CHUNK_BYTES < idx.size:
             text, _, rest = text.rpartition(b"\n")
         text = text.removeprefix(b"\xef\xbb\xbf")
         if text.translate(None, b"0123456789 \t\r\n") or len(rest) > 64:

@@ -92,7 +92,7 @@ class StoredOffsets:
             return memoryview(mmap.mmap(opened.fd, size, prot=mmap.PROT_READ, offset=start))[skip:]
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     size: int
     fingerprint: str
     compression: Compression
@@ -101,7 +101,7 @@ class Entry(NamedTuple):
 
 
 class IndexFile(NamedTuple):
-    entries: dict[str, Entry]
+    entries: dict[str, IndexEntry]
     header: dict[str, Any]
 
 
@@ -166,7 +166,7 @@ def read_index(file: File) -> IndexFile:
                 raise ValueError(shard)
             end = None if compression else shard["size"]
             offsets = StoredOffsets(file, position, records, shard["offsets_crc"], end)
-            entries[name] = Entry(
+            entries[name] = IndexEntry(
                 shard["size"], shard["fingerprint"], compression, records, offsets
             )
             position += 8 * (records + 1)
@@ -179,5 +179,5 @@ def read_index(file: File) -> IndexFile:
 
 def _ascending(offsets: Array) -> bool:
     step = 1 << 20
-    pieces = (offsets[at : at + step + 1] for at in range(0, len(offsets), step))
-    return all((piece[1:] > piece[:-1]).all() for piece in pieces)
+    chunks = (offsets[at : at + step + 1] for at in range(0, len(offsets), step))
+    return all((chunk[1:] > chunk[:-1]).all() for chunk in chunks)

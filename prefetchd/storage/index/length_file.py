@@ -22,7 +22,7 @@ LACKS_KEY, DAMAGED = -1, -2
 _MAGIC, _DERIVED_MAGIC = b"PFDLENGS", b"PFDDERIV"
 
 
-class Totals(NamedTuple):
+class LengthTotals(NamedTuple):
     """Of some records' lengths."""
 
     records: int
@@ -33,7 +33,7 @@ class Totals(NamedTuple):
     crc: int  # of the lengths with their marks
 
     @classmethod
-    def of(cls, lengths: Array) -> "Totals":
+    def of(cls, lengths: Array) -> "LengthTotals":
         return cls(
             len(lengths),
             int(lengths.sum(dtype=np.int64, where=lengths > 0)),
@@ -44,7 +44,7 @@ class Totals(NamedTuple):
         )
 
 
-class Header(NamedTuple):
+class LengthFileHeader(NamedTuple):
     key: str
     name: str
     size: int
@@ -52,29 +52,29 @@ class Header(NamedTuple):
     file_version: str
     in_lists: bool  # some of the lengths are those of a feature list
     causes: list[str]  # of the marks -1, -2 and so on
-    totals: Totals
+    totals: LengthTotals
 
 
 def crc_of(lengths: Array) -> int:
     return framing.crc32c(_bytes_of(lengths))
 
 
-def serialise(header: Header, lengths: Array) -> Iterator[bytes | memoryview]:
+def serialise(header: LengthFileHeader, lengths: Array) -> Iterator[bytes | memoryview]:
     yield pack_header(_MAGIC, VERSION, header._asdict() | {"totals": header.totals._asdict()})
     yield _bytes_of(lengths)
 
 
-def read_lengths_header(file: File) -> tuple[Header, int]:
+def read_lengths_header(file: File) -> tuple[LengthFileHeader, int]:
     """Also gives where the lengths start."""
     text, position = read_header(file, _MAGIC, VERSION)
     try:
         fields = json.loads(text)
-        header = Header(**fields | {"totals": Totals(**fields["totals"])})
+        header = LengthFileHeader(**fields | {"totals": LengthTotals(**fields["totals"])})
     except (ValueError, TypeError, KeyError, RecursionError):
         raise BadIndex("its header is malformed") from None
     totals = header.totals
     if (
-        list(map(type, header)) != [str, str, int, str, str, bool, list, Totals]
+        list(map(type, header)) != [str, str, int, str, str, bool, list, LengthTotals]
         or any(type(cause) is not str for cause in header.causes)
         or any(type(number) is not int or not 0 <= number < 2**63 for number in totals)
         or not totals.lacking <= totals.faults <= totals.records
@@ -86,10 +86,10 @@ def read_lengths_header(file: File) -> tuple[Header, int]:
     return header, position
 
 
-def read_lengths(file: File) -> tuple[Header, Array]:
+def read_lengths(file: File) -> tuple[LengthFileHeader, Array]:
     header, position = read_lengths_header(file)
     lengths = read_unchecked(file, position, 0, header.totals.records)
-    if Totals.of(lengths) != header.totals or lengths.min(initial=0) < -len(header.causes):
+    if LengthTotals.of(lengths) != header.totals or lengths.min(initial=0) < -len(header.causes):
         raise BadIndex("its lengths are not those that its header describes")
     return header, lengths
 
@@ -99,12 +99,12 @@ def read_unchecked(file: File, position: int, start: int, stop: int) -> Array:
     return np.frombuffer(file.read(position + size * start, size * (stop - start)), LENGTH)
 
 
-def serialise_derived(name: str, origin: Totals, value: Any) -> list[bytes]:
+def serialise_derived(name: str, origin: LengthTotals, value: Any) -> list[bytes]:
     fields = {"name": name, "origin": origin._asdict(), "value": value}
     return [pack_header(_DERIVED_MAGIC, VERSION, fields)]
 
 
-def read_derived(file: File, name: str, origin: Totals) -> Any:
+def read_derived(file: File, name: str, origin: LengthTotals) -> Any:
     """The value, if it was derived under this name from these lengths."""
     text, position = read_header(file, _DERIVED_MAGIC, VERSION)
     try:

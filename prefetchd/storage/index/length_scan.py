@@ -14,7 +14,7 @@ from ...codec.records import SIZE, Records
 from ...errors import printable
 from ..tfrecord.reader import ReadOptions
 from ..tfrecord.shard import Shard
-from .length_file import DAMAGED, LACKS_KEY, LENGTH, Header, Totals
+from .length_file import DAMAGED, LACKS_KEY, LENGTH, LengthFileHeader, LengthTotals
 from .scan import block_within, find_offsets, whole_reader
 
 _MOST_CAUSES = 16
@@ -73,7 +73,7 @@ class LengthScanner:
         self._large_bytes = (memory or _USUAL_MEMORY) // (3 * threads)
         self._turn = threading.Lock()
 
-    def scan(self, shard: Shard) -> tuple[Header, Array]:
+    def scan(self, shard: Shard) -> tuple[LengthFileHeader, Array]:
         """Also teaches the shard its count and offsets."""
         counter, table, file = LengthCounter(self._key), bytearray(), shard.file
         has_turn = False
@@ -103,10 +103,12 @@ class LengthScanner:
             if has_turn:
                 self._turn.release()
         lengths = np.frombuffer(table, LENGTH)
-        totals = Totals.of(lengths)
+        totals = LengthTotals.of(lengths)
         is_sound = totals.faults == totals.lacking
         if shard.known is None or (shard.known.offsets is None and is_sound):
             shard.learn(shard.catalog.remember(file, scanned.judge_compression(), offsets))
         version = shard.catalog.cache.version_to_store(file)
         identity = file.basename, file.size, file.fingerprint(), version
-        return Header(self._key, *identity, counter.in_lists, counter.causes, totals), lengths
+        return LengthFileHeader(
+            self._key, *identity, counter.in_lists, counter.causes, totals
+        ), lengths

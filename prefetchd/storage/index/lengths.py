@@ -15,7 +15,7 @@ from ..filesystems.base import File, threads_for
 from ..tfrecord.shard import Shard
 from . import length_file
 from .index_file import BadIndex
-from .length_file import LACKS_KEY, Header, crc_of
+from .length_file import LACKS_KEY, LengthFileHeader, crc_of
 from .length_scan import LengthScanner
 from .scan import announce_scan, scan_threads, share_out
 
@@ -29,7 +29,7 @@ class ShardLengths:
     """A file's lengths. It holds their totals, and reads the lengths when they are asked for."""
 
     __slots__ = ("_kept", "_memory", "_pages", "header", "is_cached", "key", "shard")
-    header: Header  # once it is settled
+    header: LengthFileHeader  # once it is settled
 
     def __init__(self, shard: Shard, key: str, memory: int | None = None) -> None:
         self.shard = shard

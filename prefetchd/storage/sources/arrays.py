@@ -26,7 +26,7 @@ _IDENTIFYING_BYTES = 16 << 20
 _WIDE_DTYPES = {"uint64", "float64", np.dtype(np.longdouble).name}
 
 
-class Table(RecordSource):
+class ArraySource(RecordSource):
     """One record for each row of some arrays."""
 
     def __init__(self, columns: Mapping[str, Array], rows: int) -> None:
@@ -96,7 +96,7 @@ class Table(RecordSource):
                 if isinstance(value, DataError):
                     faults[row], column.values[row] = value, None
         batch = encoding.CheckedBatch([each._replace(numbers=numbers) for each in columns], None)
-        [(data, offsets)] = encoding.framed_pieces(batch, sys.maxsize, allocator)
+        [(data, offsets)] = encoding.framed_chunks(batch, sys.maxsize, allocator)
         refs = np.zeros((len(numbers), 4), np.int64)
         refs[:, ROW] = np.arange(len(numbers))
         refs[:, START], refs[:, SIZE] = offsets[:-1] + HEADER_BYTES, np.diff(offsets) - FRAME_BYTES
@@ -152,10 +152,12 @@ class Table(RecordSource):
     def _origin(self, number: int) -> Origin:
         return Origin("Slices", number, None)
 
-    def _column(self, key: str, kind: int | None, numbers: Array) -> encoding.Column:
+    def _column(self, key: str, kind: int | None, numbers: Array) -> encoding.InputColumn:
         if kind is None:
-            return encoding.Column(StoredName(key), encoding.OBJECTS, self._objects(key, numbers))
-        return encoding.Column(StoredName(key), kind, self._columns[key][numbers])
+            return encoding.InputColumn(
+                StoredName(key), encoding.OBJECTS, self._objects(key, numbers)
+            )
+        return encoding.InputColumn(StoredName(key), kind, self._columns[key][numbers])
 
     def _objects(self, key: str, numbers: Array) -> list[Any]:
         """Each row's value. For a key that is not a column, that may be the row's fault."""

@@ -16,7 +16,7 @@ from ...machine import usable_cores
 from ...order.numbers import Numbers, as_array, shifted, simplest, taken
 from ...order.spans import Span
 from ...threads import parallel_map
-from ..index.length_file import DAMAGED, LACKS_KEY, Totals
+from ..index.length_file import DAMAGED, LACKS_KEY, LengthTotals
 from ..index.length_scan import LengthCounter
 from ..index.lengths import (
     PAGE,
@@ -88,7 +88,7 @@ class Lengths:
         self._page_ends: dict[int, Array] = {}
         self._threads = 1 if memory else usable_cores()
         totals = parallel_map(self._totals_of, range(len(under)), self._threads)
-        self._table = np.array(totals, np.int64).reshape(-1, len(Totals._fields))
+        self._table = np.array(totals, np.int64).reshape(-1, len(LengthTotals._fields))
         # For each file: its records, the sum and the greatest of their lengths, and its marks.
         self.records, self.totals, self.longest, self.faults, self.lacking, _ = self._table.T
         # Whether any record holds `key` as a feature list.
@@ -108,7 +108,7 @@ class Lengths:
         """
         table = self._table.astype("<i8")
         for file in np.flatnonzero(self.faults > self.lacking).tolist():
-            table[file] = Totals.of(self.of_file(file).clip(DAMAGED))
+            table[file] = LengthTotals.of(self.of_file(file).clip(DAMAGED))
         named = json.dumps(self.key).encode() + table.tobytes()
         return hashlib.blake2b(named, digest_size=16).digest()
 
@@ -169,15 +169,19 @@ class Lengths:
         share_out(settle, unknown, [self._files[file].shard for file in unknown], self._threads)
         return values
 
-    def _totals_of(self, file: int) -> Totals:
-        def add_up() -> Totals:
-            return Totals.of(self.of_file(file))
+    def _totals_of(self, file: int) -> LengthTotals:
+        def add_up() -> LengthTotals:
+            return LengthTotals.of(self.of_file(file))
 
         whole = self._files[file].header.totals
         if self._chosen[file] is None:
             return whole
         # Few lengths are as quick to read as their totals.
-        return add_up() if whole.records <= PAGE else Totals(*self._derived(file, "totals", add_up))
+        return (
+            add_up()
+            if whole.records <= PAGE
+            else LengthTotals(*self._derived(file, "totals", add_up))
+        )
 
     def _derived(self, file: int, name: str, derive: Callable[[], Any]) -> Any:
         if (value := self._load_derived(file, name)) is None:

@@ -16,7 +16,7 @@ from .slices import Slices
 _FIXED = "a Mix's weights are fixed; make a new Mix with the new ones"
 
 
-class _Weights(list[float]):
+class _FrozenWeights(list[float]):
     """A list that cannot change, since a Loader that has opened would not follow."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
@@ -26,7 +26,7 @@ class _Weights(list[float]):
     append = extend = insert = pop = remove = clear = sort = reverse = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Weights, (list(self),)
+        return _FrozenWeights, (list(self),)
 
     def __copy__(self) -> list[float]:
         return list(self)
@@ -59,7 +59,7 @@ class Mix:
                 f"not this {type(weights).__name__}"
             )
         self.sources = [checked_source(source) for source in sources]
-        self.weights: list[float] = _Weights(map(float, weights))
+        self.weights: list[float] = _FrozenWeights(map(float, weights))
         self.epoch_size = None if epoch_size is None else operator.index(epoch_size)
         if any(isinstance(source, Mix) for source in self.sources):
             raise TypeError("a Mix cannot hold another; list its sources, and multiply the weights")

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..filesystems.base import StorageOptions
 from ..tfrecord import discovery
-from .arrays import Table
+from .arrays import ArraySource
 from .base import RecordSource, SourceRecipe
 from .files import Files
 from .image_folder import ImageFolder
@@ -33,7 +33,7 @@ class SourceOpener:
         if isinstance(source, SourceRecipe):
             return source._open(self)
         if isinstance(source, Slices):
-            return Table(source.columns, len(next(iter(source.columns.values()))))
+            return ArraySource(source.columns, len(next(iter(source.columns.values()))))
         if isinstance(source, Files):
             paths = source._listed(storage_options)
             return WholeFiles(paths, source.columns, "data", storage_options)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...codec.arrays import Array
 from ...order.numbers import Numbers
-from ...order.slices import Bounds, parse_bounds
+from ...order.slices import SliceBounds, parse_bounds
 from .base import Opener, RecordSource, SourceRecipe
 from .mix import Mix, Source, checked_source
 from .reprs import as_call
@@ -29,7 +29,7 @@ class Subset(SourceRecipe):
             raise TypeError("a Subset cannot be taken of a Mix; make a Mix of Subsets")
         self.source = checked_source(source)
         self._mask_length: int | None = None
-        self._records: slice | Bounds | Numbers
+        self._records: slice | SliceBounds | Numbers
         if isinstance(records, str):
             self._records = parse_bounds(records)
         elif isinstance(records, slice):
@@ -43,7 +43,9 @@ class Subset(SourceRecipe):
 
     def __repr__(self) -> str:
         records = self._records
-        return as_call(self, self.source, records.text if isinstance(records, Bounds) else records)
+        return as_call(
+            self, self.source, records.text if isinstance(records, SliceBounds) else records
+        )
 
     def _open(self, opener: Opener) -> RecordSource:
         inner = opener.shared(self.source)
@@ -51,7 +53,7 @@ class Subset(SourceRecipe):
 
     def _numbers_in(self, inner: RecordSource) -> Numbers:
         records = self._records
-        if isinstance(records, Bounds):
+        if isinstance(records, SliceBounds):
             # The first records can be found without counting the files after them.
             ends = [int(records.start or 0), -1 if records.stop is None else int(records.stop)]
             is_early = not records.unit and min(ends) >= 0

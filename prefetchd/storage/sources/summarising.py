@@ -22,8 +22,8 @@ class Summariser:
         self._summary = summary
         self._outline: dict[StoredName, Outline] | None = None
 
-    def on_skim(self, size: int, pieces: Iterator[memoryview]) -> None:
-        self._outline = outline(size, pieces)
+    def on_skim(self, size: int, chunks: Iterator[memoryview]) -> None:
+        self._outline = outline(size, chunks)
 
     def add(self, records: Records) -> Records:
         """Like `Summary.add_records`, for the latest block. Of a skimmed record, it may guess."""

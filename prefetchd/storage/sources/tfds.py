@@ -6,7 +6,7 @@ from ...order.spans import Span
 from ..filesystems.base import StorageOptions
 from ..filesystems.locating import PathLike
 from ..tfds.folders import find_folder
-from ..tfds.prepared import Prepared
+from ..tfds.prepared import PreparedDataset
 from ..tfds.records import TFDSRecords, select_counted
 from ..tfds.splits import parse_terms
 from .base import Opener, RecordSource, SourceRecipe
@@ -39,7 +39,7 @@ class TFDS(SourceRecipe):
             raise ValueError("name and data_dir cannot be empty")
         parse_terms(self.split)
         self._own_options = storage_options
-        self._found: tuple[StorageOptions, Prepared] | None = None
+        self._found: tuple[StorageOptions, PreparedDataset] | None = None
 
     def __repr__(self) -> str:
         return as_call(self, self.name, self.split, data_dir=self.data_dir)
@@ -54,12 +54,12 @@ class TFDS(SourceRecipe):
         """The class names of each label column that has any. A label is a place in its list."""
         return {column: list(names) for column, names in self._prepared().classes.items()}
 
-    def _prepared(self, options: StorageOptions = None) -> Prepared:
+    def _prepared(self, options: StorageOptions = None) -> PreparedDataset:
         """Found once, so that a copy in another process reads the same version."""
         options = self._own_options or options
         if self._found is None or options not in (None, self._found[0]):
             store, folder = find_folder(self.name, self.data_dir, options)
-            self._found = options, Prepared(store, store.absolute(folder))
+            self._found = options, PreparedDataset(store, store.absolute(folder))
         return self._found[1]
 
     def _open(self, opener: Opener) -> RecordSource:

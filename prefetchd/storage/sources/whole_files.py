@@ -19,13 +19,13 @@ from ...errors import DataError
 from ...threads import parallel_map
 from ..filesystems.base import File, StorageOptions
 from ..filesystems.locating import locate
-from .arrays import Table
+from .arrays import ArraySource
 from .base import REMOTE_COSTS, ReadCosts, spread_over
 
 _SAMPLED_ROWS = 16
 
 
-class WholeFiles(Table):
+class WholeFiles(ArraySource):
     """One record for each file: its path, its bytes under `data_key`, and a row of the columns."""
 
     def __init__(

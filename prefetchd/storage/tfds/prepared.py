@@ -19,7 +19,7 @@ from .specs import features_of, label_column
 _FORMAT_NAMES = {"array_record": "ArrayRecord", "parquet": "Parquet", "riegeli": "Riegeli"}
 
 
-class Prepared:
+class PreparedDataset:
     def __init__(self, store: Store, folder: str) -> None:
         self.store = store
         self.folder = folder

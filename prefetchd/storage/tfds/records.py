@@ -7,12 +7,12 @@ from ...codec.framing import FRAME_BYTES
 from ...codec.specs import Features
 from ...errors import DataError
 from ..filesystems.base import File
-from ..index.catalog import MOST_CUT_RECORDS, Catalog, Known
+from ..index.catalog import MOST_CUT_RECORDS, Catalog, KnownCount
 from ..sources.tfrecords import TFRecords
 from ..tfrecord.shard import Shard
-from ..tfrecord.shard_sets import Gap
+from ..tfrecord.shard_sets import MissingShards
 from .info import INFO_NAME
-from .prepared import Prepared
+from .prepared import PreparedDataset
 from .splits import ShardRange, parse_terms, select
 
 
@@ -25,13 +25,13 @@ class _StatedCounts(Catalog):
         super().__init__()
         self._counts = counts  # by path
 
-    def from_tfds(self, file: File) -> Known | None:
-        return Known(self._counts[file.path], INFO_NAME)
+    def from_tfds(self, file: File) -> KnownCount | None:
+        return KnownCount(self._counts[file.path], INFO_NAME)
 
     def may_be_written(self, file: File, probe: bool) -> bool:
         return False
 
-    def look_up(self, file: File, probe: bool) -> Known | None:
+    def look_up(self, file: File, probe: bool) -> KnownCount | None:
         known, count = super().look_up(file, probe), self._counts[file.path]
         return known if known and known.records == count else self.from_tfds(file)
 
@@ -59,7 +59,7 @@ class TFDSRecords(TFRecords):
 
     def __init__(
         self,
-        prepared: Prepared,
+        prepared: PreparedDataset,
         ranges: Sequence[ShardRange],
         compression: Any,
         memory: int | None = None,
@@ -79,7 +79,7 @@ class TFDSRecords(TFRecords):
 
 
 def select_counted(
-    prepared: Prepared, expression: str, compression: Any, memory: int | None = None
+    prepared: PreparedDataset, expression: str, compression: Any, memory: int | None = None
 ) -> list[ShardRange]:
     """Like `select`, but it first counts any shards that the metadata does not, and keeps that."""
     splits, named = prepared.info.splits, {term.split for term in parse_terms(expression)}
@@ -94,15 +94,19 @@ def select_counted(
     return select(expression, splits)
 
 
-def _all_files(prepared: Prepared, names: Sequence[str]) -> list[File]:
+def _all_files(prepared: PreparedDataset, names: Sequence[str]) -> list[File]:
     found = prepared.find_files(names)
     if gap := gap_among(prepared, names, found):
         raise gap.as_error()
     return [file for file in found if file]
 
 
-def gap_among(prepared: Prepared, names: Sequence[str], files: Sequence[File | None]) -> Gap | None:
+def gap_among(
+    prepared: PreparedDataset, names: Sequence[str], files: Sequence[File | None]
+) -> MissingShards | None:
     missing = [name for name, file in zip(names, files, strict=True) if file is None]
     if not missing:
         return None
-    return Gap(len(set(missing)), len(set(names)), prepared.store.shown(prepared.path(missing[0])))
+    return MissingShards(
+        len(set(missing)), len(set(names)), prepared.store.shown(prepared.path(missing[0]))
+    )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ...order.slices import Bounds, parse_bounds
+from ...order.slices import SliceBounds, parse_bounds
 from .info import INFO_NAME, Split
 
 MAX_TERMS = 10_000
@@ -13,9 +13,9 @@ _TERM = re.compile(r"([^\s\[\]]+)\s*(?:\[([^\[\]]*)\])?")
 _MOST_SPLITS_SHOWN = 50
 
 
-class Term(NamedTuple):
+class SplitTerm(NamedTuple):
     split: str
-    bounds: Bounds | None
+    bounds: SliceBounds | None
 
 
 class ShardRange(NamedTuple):
@@ -31,7 +31,7 @@ class ShardRange(NamedTuple):
         return self.split.counts[self.number]
 
 
-def parse_terms(expression: str) -> list[Term]:
+def parse_terms(expression: str) -> list[SplitTerm]:
     if expression.count("+") >= MAX_TERMS:
         raise ValueError(f"a split may join at most {MAX_TERMS:,} parts")
     terms = []
@@ -44,7 +44,9 @@ def parse_terms(expression: str) -> list[Term]:
         name, inside = match.groups()
         if name == "all" and inside is not None:
             raise ValueError("'all' cannot be sliced; slice each split, and join them with +")
-        terms.append(Term(name, None if inside is None else parse_bounds(inside, has_shards=True)))
+        terms.append(
+            SplitTerm(name, None if inside is None else parse_bounds(inside, has_shards=True))
+        )
     return terms
 
 
@@ -70,7 +72,7 @@ def split_named(name: str, splits: Mapping[str, Split]) -> Split:
     return splits[name]
 
 
-def shard_ranges(split: Split, bounds: Bounds | None = None) -> Iterator[ShardRange]:
+def shard_ranges(split: Split, bounds: SliceBounds | None = None) -> Iterator[ShardRange]:
     if split.records and not split.counts:
         raise ValueError(
             f"{INFO_NAME} lists no shards of {split.name!r}, so give the Loader their path"

@@ -79,7 +79,7 @@ class InflatingStream:
         self,
         source: ByteStream,
         compression: str,
-        piece_bytes: int,
+        chunk_bytes: int,
         reopen: Callable[[], ByteStream] | None,
     ) -> None:
         from isal import igzip_lib
@@ -90,7 +90,7 @@ class InflatingStream:
         self._compression = compression
         self._reopen = reopen
         # Not a bytearray, which a Python with no GIL keeps in the heap of the thread that made it.
-        self._piece = native.shareable(np.empty(piece_bytes, "B").data)
+        self._chunk = native.shareable(np.empty(chunk_bytes, "B").data)
         self._input: bytes | memoryview = b""
         self._member: Any = None
         self._ready = memoryview(b"")
@@ -121,7 +121,7 @@ class InflatingStream:
         self._source.close()
 
     def _refill(self) -> bool:
-        self._input = self._piece[: self._source.readinto(self._piece)]
+        self._input = self._chunk[: self._source.readinto(self._chunk)]
         return bool(self._input)
 
     def _new_member(self) -> Any:

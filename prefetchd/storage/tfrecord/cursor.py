@@ -19,11 +19,11 @@ from .shard import Shard
 
 _BYTE = np.dtype(np.uint8)
 _NOTHING = native.shareable(memoryview(b""))
-_USUAL_PIECE_BYTES = 256 << 10
+_USUAL_CHUNK_BYTES = 256 << 10
 _LARGEST_TRIAL_BYTES = 8 << 20
 
 
-class _Prefixed:
+class _PrefixedStream:
     """A stream whose first bytes were read to judge it."""
 
     def __init__(self, head: memoryview, rest: ByteStream) -> None:
@@ -41,7 +41,7 @@ class _Prefixed:
         self._rest.close()
 
 
-class _Compared:
+class _FingerprintedStream:
     """A whole remote file, whose ends give its fingerprint as they go by."""
 
     def __init__(self, shard: Shard, stream: ByteStream) -> None:
@@ -102,7 +102,7 @@ class Cursor:
         self.source = self._stream
         try:
             if file.is_remote and not start and stop is None and shard.compare_size():
-                self._stream = _Compared(shard, self._stream)
+                self._stream = _FingerprintedStream(shard, self._stream)
             if shard.compression == "auto":
                 self._judge(shard)
         except BaseException:
@@ -115,9 +115,9 @@ class Cursor:
         self._to_drop = 0
         if shard.compression:
             reopen = None if file.is_pipe else lambda: file.open(0, None, ahead_bytes)
-            piece = block_bytes if file.is_remote else min(block_bytes, _USUAL_PIECE_BYTES)
-            piece = min(file.size, piece) + 1
-            self._stream = InflatingStream(self._stream, shard.compression, piece, reopen)
+            chunk = block_bytes if file.is_remote else min(block_bytes, _USUAL_CHUNK_BYTES)
+            chunk = min(file.size, chunk) + 1
+            self._stream = InflatingStream(self._stream, shard.compression, chunk, reopen)
             self._to_drop = start
 
     def _judge(self, shard: Shard) -> None:
@@ -127,7 +127,7 @@ class Cursor:
         while size < min(len(head), 64) and (got := self._stream.readinto(head[size:])):
             size += got
         shard.compression = compression.detect(bytes(head[: min(size, compression.HEAD_BYTES)]))
-        self._stream = _Prefixed(head[:size], self._stream)
+        self._stream = _PrefixedStream(head[:size], self._stream)
 
     @property
     def at_end(self) -> bool:
@@ -153,34 +153,34 @@ class Cursor:
             self._read_block(size)
         return True
 
-    def check_in_pieces(
+    def check_in_chunks(
         self,
         length: int,
-        piece_bytes: int,
-        listener: Callable[[int, Iterator[memoryview]], None] = lambda size, pieces: None,
+        chunk_bytes: int,
+        listener: Callable[[int, Iterator[memoryview]], None] = lambda size, chunks: None,
     ) -> bool:
         """Moves past the record of this length. Returns whether it is whole and sound."""
         crc = 0
 
         def payload() -> Iterator[memoryview]:
             nonlocal crc
-            for piece in self._pieces(length, piece_bytes):
-                crc = framing.crc32c(piece, crc)
-                yield piece
+            for chunk in self._chunks(length, chunk_bytes):
+                crc = framing.crc32c(chunk, crc)
+                yield chunk
 
         self.skip(framing.HEADER_BYTES)
-        listener(length, pieces := payload())
-        collections.deque(pieces, maxlen=0)
+        listener(length, chunks := payload())
+        collections.deque(chunks, maxlen=0)
         footer = framing.footer(crc)
-        return b"".join(self._pieces(len(footer), len(footer))) == footer
+        return b"".join(self._chunks(len(footer), len(footer))) == footer
 
-    def _pieces(self, size: int, piece_bytes: int) -> Iterator[memoryview]:
+    def _chunks(self, size: int, chunk_bytes: int) -> Iterator[memoryview]:
         """Moves through the next `size` bytes, or as many as there are."""
-        while size and (self.data or self.fill(min(size, piece_bytes)) or self.data):
-            piece = self.data[:size]
-            self.skip(len(piece))
-            size -= len(piece)
-            yield piece
+        while size and (self.data or self.fill(min(size, chunk_bytes)) or self.data):
+            chunk = self.data[:size]
+            self.skip(len(chunk))
+            size -= len(chunk)
+            yield chunk
 
     def move_to(self, offset: int) -> None:
         """To go back, it opens the file again, and inflates a compressed one from its start."""

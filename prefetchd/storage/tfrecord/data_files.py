@@ -26,18 +26,18 @@ _NOTE = re.compile(
 )
 
 
-class Kind(enum.Enum):
+class FileKind(enum.Enum):
     DATA = enum.auto()
     QUIET = enum.auto()  # expected beside data, so passed over without a word
     OTHER = enum.auto()  # passed over with a warning
 
 
-class Verdict(NamedTuple):
-    kind: Kind
+class FileVerdict(NamedTuple):
+    kind: FileKind
     seems: str | None = None
 
 
-COPY = Verdict(Kind.OTHER, "a copy")
+COPY = FileVerdict(FileKind.OTHER, "a copy")
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -45,30 +45,32 @@ def is_bookkeeping(name: str) -> bool:
     return name.startswith(".") or name.endswith(_INDEXES) or name in _METADATA
 
 
-def judge_name(name: str, is_asked_for: bool) -> Verdict | None:
+def judge_name(name: str, is_asked_for: bool) -> FileVerdict | None:
     """None if the content must tell. `is_asked_for`: a glob spells out a part of the name."""
     if is_bookkeeping(name) or name.endswith(".spec"):
-        return Verdict(Kind.QUIET)
+        return FileVerdict(FileKind.QUIET)
     if names.original_of(name) != name:
         return COPY
     if names.is_named_like_records(name) or names.is_hadoop_part(name):
-        return Verdict(Kind.DATA)
+        return FileVerdict(FileKind.DATA)
     if name.startswith("events.out.") or _MARKER.fullmatch(name):
-        return Verdict(Kind.QUIET)
+        return FileVerdict(FileKind.QUIET)
     if is_asked_for and not names.is_companion(name) and not _NOTE.fullmatch(name):
-        return Verdict(Kind.DATA)
+        return FileVerdict(FileKind.DATA)
     return None
 
 
-def judge_content(file: File, beside: Collection[str] = ()) -> Verdict:
+def judge_content(file: File, beside: Collection[str] = ()) -> FileVerdict:
     """`beside` has the names in its folder: what a Writer made is data, however it starts now."""
     try:
         head = b"" if file.is_pipe else file.read(0, compression.HEAD_BYTES)
     except FileNotFoundError:
-        return Verdict(Kind.OTHER, "a broken link")
+        return FileVerdict(FileKind.OTHER, "a broken link")
     is_written = any(name in beside for name in metadata_names(file.basename))
     if is_written or compression.starts_like_tfrecord(head, compression.detect(head)):
-        return Verdict(Kind.DATA)
+        return FileVerdict(FileKind.DATA)
     if _NOTE.fullmatch(file.basename):
-        return Verdict(Kind.QUIET)
-    return Verdict(Kind.OTHER, "a pipe" if file.is_pipe else recognise(head) if head else "empty")
+        return FileVerdict(FileKind.QUIET)
+    return FileVerdict(
+        FileKind.OTHER, "a pipe" if file.is_pipe else recognise(head) if head else "empty"
+    )

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 
 from ...errors import NothingMatches, printable
 from ...threads import parallel_map
-from ..filesystems.base import REMOTE_THREADS, File, Found, StorageOptions, Store
+from ..filesystems.base import REMOTE_THREADS, File, FoundPaths, StorageOptions, Store
 from ..filesystems.locating import PathLike, locate
 from ..index.catalog import Catalog
-from .data_files import COPY, Kind, Verdict, is_bookkeeping, judge_content, judge_name
+from .data_files import COPY, FileKind, FileVerdict, is_bookkeeping, judge_content, judge_name
 from .names import ShardSet, is_named_like_records, original_of, parse_shard, split_extension
-from .shard_sets import Gap, gap_in, missing_numbers, sets_among, several_sets
+from .shard_sets import MissingShards, gap_in, missing_numbers, sets_among, several_sets
 
 Paths = PathLike | File | Iterable[PathLike | File]
 
@@ -34,7 +34,7 @@ _MOST_MISSING_TRIED = 100_000
 
 
 @dataclass
-class Discovered:
+class DiscoveredFiles:
     """What a source stands for, and what was left out."""
 
     files: list[File] = field(default_factory=list)
@@ -42,13 +42,13 @@ class Discovered:
     blanks: set[File] = field(default_factory=set)
     # Each path that is worth a warning, and what it seems to be. A folder's ends in `/`.
     passed_over: dict[str, str | None] = field(default_factory=dict)
-    gaps: list[Gap] = field(default_factory=list)  # only where every set was asked for
+    gaps: list[MissingShards] = field(default_factory=list)  # only where every set was asked for
 
     @property
     def data(self) -> list[File]:
         return [file for file in self.files if file not in self.blanks]
 
-    def extend(self, parts: Iterable["Discovered"]) -> None:
+    def extend(self, parts: Iterable["DiscoveredFiles"]) -> None:
         for part in parts:
             self.files += part.files
             self.blanks |= part.blanks
@@ -84,16 +84,16 @@ def resolve(paths: Paths, storage_options: StorageOptions = None) -> list[File]:
 
 def select(
     paths: Paths, storage_options: StorageOptions = None, every_set: bool = False
-) -> Discovered:
+) -> DiscoveredFiles:
     """Warns once of all that it passes over. With `every_set`, a folder may hold several sets."""
 
-    def expand(item: PathLike | File) -> Discovered:
+    def expand(item: PathLike | File) -> DiscoveredFiles:
         if isinstance(item, File):
-            return Discovered([item])
+            return DiscoveredFiles([item])
         store, path = locate(item, storage_options)
-        return _Search(store, every_set).expand(path)
+        return _PathExpander(store, every_set).expand(path)
 
-    items, discovered = listed(paths), Discovered()
+    items, discovered = listed(paths), DiscoveredFiles()
     threads = REMOTE_THREADS if isinstance(items[0], str) and "://" in items[0] else 1
     discovered.extend(parallel_map(expand, items, threads))
     for file in discovered.data if discovered.passed_over else ():
@@ -140,7 +140,7 @@ def _names_near(store: Store, path: str) -> str | None:
     return None
 
 
-class _Search:
+class _PathExpander:
     """Expands a path of one store."""
 
     def __init__(self, store: Store, every_set: bool) -> None:
@@ -148,9 +148,9 @@ class _Search:
         self._every_set = every_set
         self._catalog = Catalog()
 
-    def expand(self, path: str) -> Discovered:
+    def expand(self, path: str) -> DiscoveredFiles:
         try:
-            return Discovered([self._store.file(path)])
+            return DiscoveredFiles([self._store.file(path)])
         except FileNotFoundError:
             pass
         except PermissionError:
@@ -161,7 +161,7 @@ class _Search:
             raise
         return self._several(path)
 
-    def _several(self, path: str) -> Discovered:
+    def _several(self, path: str) -> DiscoveredFiles:
         store = self._store
         folder, name = store.split(path)
         is_glob, numbered = store.has_wildcards(path), _AT.fullmatch(name)
@@ -170,14 +170,14 @@ class _Search:
         except PermissionError:
             if not (store.is_remote and (is_glob or numbered)):
                 raise
-            inside = Found([], [])
-        discovered = Discovered()
+            inside = FoundPaths([], [])
+        discovered = DiscoveredFiles()
         if not inside.files:
             if is_glob and not inside.folders and any(matched := store.match(path)):
                 discovered = self._matched(path, matched)
             elif numbered:
                 shards = ShardSet(numbered[1], int(numbered[2]), numbered[3])
-                return Discovered(_numbered(store, folder, shards))
+                return DiscoveredFiles(_numbered(store, folder, shards))
             if not discovered.data:
                 discovered.extend([self._prefixed(folder, name)])
         if not discovered.data and any(inside):
@@ -187,13 +187,13 @@ class _Search:
             raise nothing_matches(cause, store, path, discovered.described())
         return discovered
 
-    def _folder(self, path: str, inside: Found) -> Discovered:
+    def _folder(self, path: str, inside: FoundPaths) -> DiscoveredFiles:
         discovered = self._judged(inside.files, is_asked_for=False)
         discovered.gaps = self._checked_sets(path, discovered.files)
         self._descend(discovered, inside.folders)
         return discovered
 
-    def _descend(self, discovered: Discovered, folders: list[str]) -> None:
+    def _descend(self, discovered: DiscoveredFiles, folders: list[str]) -> None:
         """Adds a table's partitions, unless there is data beside them."""
         store, partitions = self._store, []
         for folder in folders:
@@ -203,13 +203,13 @@ class _Search:
             elif not name.startswith("."):
                 discovered.passed_over[f"{store.shown(folder)}/"] = None
 
-        def partition(folder: str) -> Discovered:
+        def partition(folder: str) -> DiscoveredFiles:
             return self._folder(folder, store.contents(folder))
 
         partitions.sort(key=lambda folder: f"{store.shown(folder)}/")  # as a glob orders the files
         discovered.extend(parallel_map(partition, partitions, min(self._store.threads, 8)))
 
-    def _matched(self, pattern: str, matched: Found) -> Discovered:
+    def _matched(self, pattern: str, matched: FoundPaths) -> DiscoveredFiles:
         store, last = self._store, self._store.split(pattern)[1]
         spelt_out = store.shown(pattern).split("/").count(_UNCOMMITTED)
 
@@ -234,29 +234,29 @@ class _Search:
         others = [file for file in files if not is_bookkeeping(file.basename)]
         if not discovered.files:  # such as `events.out.*` or `*.bak`
             wanted = (f for f in others if is_asked_for or original_of(f.name) == f.name)
-            data = {file for file in wanted if judge_content(file).kind is Kind.DATA}
+            data = {file for file in wanted if judge_content(file).kind is FileKind.DATA}
         if data:
             discovered.files = [file for file in others if file in data or not file.size]
             discovered.blanks = set(discovered.files) - data
         return discovered
 
-    def _judged(self, files: list[File], is_asked_for: bool) -> Discovered:
+    def _judged(self, files: list[File], is_asked_for: bool) -> DiscoveredFiles:
         names = [file.basename for file in files]
         verdicts = [self._judge_name(file, is_asked_for) for file in files]
         unsure, beside = [f for f, v in zip(files, verdicts, strict=True) if not v], set(names)
         by_content = iter(
             parallel_map(lambda f: judge_content(f, beside), unsure, self._store.threads)
         )
-        discovered = Discovered()
+        discovered = DiscoveredFiles()
         for file, verdict in zip(files, verdicts, strict=True):
             kind, seems = verdict or next(by_content)
-            if kind is Kind.DATA:
+            if kind is FileKind.DATA:
                 discovered.files.append(file)
-            elif kind is Kind.OTHER:
+            elif kind is FileKind.OTHER:
                 discovered.passed_over[file.name] = seems
         return discovered
 
-    def _judge_name(self, file: File, is_asked_for: bool) -> Verdict | None:
+    def _judge_name(self, file: File, is_asked_for: bool) -> FileVerdict | None:
         """What a Writer was told to name like a copy is none."""
         verdict, catalog = judge_name(file.basename, is_asked_for), self._catalog
         if (
@@ -264,10 +264,10 @@ class _Search:
             and catalog.may_be_written(file, probe=True)
             and any(catalog.descriptions(file))
         ):
-            return Verdict(Kind.DATA)
+            return FileVerdict(FileKind.DATA)
         return verdict
 
-    def _prefixed(self, folder: str, prefix: str) -> Discovered:
+    def _prefixed(self, folder: str, prefix: str) -> DiscoveredFiles:
         def is_shard(name: str) -> bool:
             return bool((shard := parse_shard(name)) and shard[0].answers_to(prefix))
 
@@ -277,7 +277,7 @@ class _Search:
         try:
             similar = self._store.files_starting(folder, re.split(r"[._-]", prefix)[0])
         except PermissionError:
-            return Discovered()
+            return DiscoveredFiles()
         beside = [file for file in similar if not is_bookkeeping(file.basename)]
         named = [file for file in beside if is_shard(original_of(file.basename))]
         discovered = self._judged(named, is_asked_for=True)
@@ -287,7 +287,7 @@ class _Search:
             discovered.files = lone
         return discovered
 
-    def _checked_sets(self, folder: str, files: list[File]) -> list[Gap]:
+    def _checked_sets(self, folder: str, files: list[File]) -> list[MissingShards]:
         sets = sets_among(file.basename for file in files)
         if len(sets) > 1 and not self._every_set:
             raise several_sets(self._store, folder, files)
@@ -296,7 +296,7 @@ class _Search:
             raise gaps[0].as_error()
         return gaps
 
-    def _gaps_in_glob(self, pattern: str, chosen: list[File]) -> list[Gap]:
+    def _gaps_in_glob(self, pattern: str, chosen: list[File]) -> list[MissingShards]:
         """Warns of all. Returns those with a shard whose name `pattern` would have matched."""
         store, by_folder = self._store, collections.defaultdict(list)
         for file in chosen:

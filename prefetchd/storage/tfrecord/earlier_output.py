@@ -12,7 +12,7 @@ from ...threads import parallel_map
 from ..filesystems.base import Store
 from ..index import index_file
 from ..index.dali_idx import idx_names
-from ..index.index_file import BadIndex, Entry
+from ..index.index_file import BadIndex, IndexEntry
 from . import recent_listings
 from .metadata_names import (
     clipped,
@@ -148,7 +148,7 @@ class EarlierOutput:
         files = parallel_map(self._store.find, paths, self._store.threads)
         return {file.basename for file in files if file}
 
-    def _entries(self, metadata: str) -> dict[str, Entry]:
+    def _entries(self, metadata: str) -> dict[str, IndexEntry]:
         try:
             return index_file.read_index(self._store.file(self._path(metadata))).entries
         except _UNREADABLE:
@@ -157,14 +157,14 @@ class EarlierOutput:
     def _are_ours(self, names: Collection[str]) -> bool:
         return bool(names) and all(map(self._pattern.fullmatch, names))
 
-    def _is_described(self, name: str, proofs: Sequence[dict[str, Entry]]) -> bool:
+    def _is_described(self, name: str, proofs: Sequence[dict[str, IndexEntry]]) -> bool:
         stated = [entries[name].fingerprint for entries in proofs if name in entries]
         try:
             return bool(stated) and self._store.file(self._path(name)).fingerprint() in stated
         except _UNREADABLE:
             return False
 
-    def _unproven(self, proofs: Sequence[dict[str, Entry]]) -> list[str]:
+    def _unproven(self, proofs: Sequence[dict[str, IndexEntry]]) -> list[str]:
         def is_expendable(name: str) -> bool:
             if self._is_described(name, proofs):
                 return True

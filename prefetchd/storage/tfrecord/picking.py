@@ -31,7 +31,7 @@ _MOST_FILES_LEFT_UNREAD, _LEAST_BYTES_LEFT_UNREAD = 64, 16 << 10
 _NO_BYTES = memoryview(b"")
 
 
-class _UnreadFile(NamedTuple):
+class _PickedFile(NamedTuple):
     picker: "Picker"
     first_number: int
     handle: tuple[bytes, int, int]
@@ -183,7 +183,7 @@ class Picker:
         return files, numbers - self._firsts[files]
 
     def _unread_block(self, file: int) -> Block:
-        unread = _UnreadFile(self, self._firsts.item(file), self._identities[file])
+        unread = _PickedFile(self, self._firsts.item(file), self._identities[file])
         return Block(_NO_BYTES, consecutive(self._shards[file].file.name, 0, 0), unread=unread)
 
     def _runs(

@@ -33,22 +33,22 @@ _jitter = random.SystemRandom()  # Writers that were seeded alike must not retry
 _leases_here: set[str] = set()
 
 
-class Held(NamedTuple):
+class HeldLock(NamedTuple):
     check: Callable[[], None]  # to call before each change; it raises if the lock has been lost
     may_follow_kill: bool
 
 
 @contextlib.contextmanager
-def publish_lock(store: Store, path: str) -> Iterator[Held]:
+def publish_lock(store: Store, path: str) -> Iterator[HeldLock]:
     with contextlib.ExitStack() as stack:
         if not store.is_remote and (held := stack.enter_context(_flocked(f"{path}.lock"))):
             yield held
         else:
-            yield Held(stack.enter_context(_Lease(store, path).held()), may_follow_kill=True)
+            yield HeldLock(stack.enter_context(_Lease(store, path).held()), may_follow_kill=True)
 
 
 @contextlib.contextmanager
-def _flocked(path: str) -> Iterator[Held | None]:
+def _flocked(path: str) -> Iterator[HeldLock | None]:
     """None if the file system has no locks."""
     while True:
         with _open_lock(path) as file:
@@ -61,7 +61,7 @@ def _flocked(path: str) -> Iterator[Held | None]:
             try:
                 if _is_at(path, file.fileno()):  # if not, its last holder has removed it
                     try:
-                        yield Held(lambda: None, may_follow_kill=not _mark_first_use(file))
+                        yield HeldLock(lambda: None, may_follow_kill=not _mark_first_use(file))
                     finally:
                         with contextlib.suppress(OSError):
                             os.unlink(path)

@@ -20,7 +20,7 @@ from ..filesystems.local import Descriptor, LocalStream
 from ..index.catalog import Catalog
 from .compression import CompressionError, detect
 from .cursor import Cursor
-from .recovery import Search
+from .recovery import RecordSearch
 from .shard import Shard
 
 # A record this large is cheaper to read straight into its batch than to copy there.
@@ -28,7 +28,7 @@ DIRECT_RECORD_BYTES = 64 << 10
 _DIRECT_SPAN_BYTES = 8 << 20
 _MOST_HELD_FILES = 48
 _MOST_MISSING_IN_BLOCK = 1024
-_LARGEST_SKIMMED_PIECE = 4 << 20
+_LARGEST_SKIMMED_CHUNK = 4 << 20
 
 
 @dataclass
@@ -39,11 +39,11 @@ class ReadOptions:
     direct: bool = False
     # Hears of a record larger than a block before room is made for it, and may raise.
     admit: Callable[[int], None] = lambda size: None
-    # A record that is larger than this and than a block is skimmed: checked in pieces, and never
+    # A record that is larger than this and than a block is skimmed: checked in chunks, and never
     # held. It comes out alone, with its size but no bytes.
     most_held_bytes: int = sys.maxsize
-    # Gets the size and the pieces of such a payload, before its CRC is known. It may stop early.
-    on_skim: Callable[[int, Iterator[memoryview]], None] = lambda size, pieces: None
+    # Gets the size and the chunks of such a payload, before its CRC is known. It may stop early.
+    on_skim: Callable[[int, Iterator[memoryview]], None] = lambda size, chunks: None
     # A search for the next record after damage gives up beyond this, and the reading ends there.
     most_searched_bytes: int = sys.maxsize
     # If not, a local file is closed between reads.
@@ -51,7 +51,7 @@ class ReadOptions:
     held_files: weakref.WeakSet[Descriptor] = field(default_factory=weakref.WeakSet)
     # Where given, a reader that stops inside a compressed file leaves its cursor here, one for each
     # source. A later span of that file then goes on from it, and not from the file's start.
-    paused: "dict[Catalog, _Pause] | None" = None
+    paused: "dict[Catalog, _PausedRead] | None" = None
 
     def skims(self, payload_bytes: int) -> bool:
         return payload_bytes + FRAME_BYTES > max(self.most_held_bytes, self.block_bytes)
@@ -69,7 +69,7 @@ def is_skimmed(records: Records) -> bool:
     return not (records.blocks[0].data or records.blocks[0].unread)
 
 
-class _Pause(NamedTuple):
+class _PausedRead(NamedTuple):
     shard: Shard
     record: int
     cursor: Cursor
@@ -142,7 +142,7 @@ class SpanReader:
         if at_stop and self.shard.compression and (paused := self._options.paused) is not None:
             if earlier := paused.pop(self.shard.catalog, None):
                 earlier.cursor.close()
-            paused[self.shard.catalog], self._cursor = _Pause(self.shard, stop, cursor), None
+            paused[self.shard.catalog], self._cursor = _PausedRead(self.shard, stop, cursor), None
         if at_stop or at_end:
             self.close()
         elif not self._options.keeps_files_open and isinstance(cursor.source, LocalStream):
@@ -197,7 +197,7 @@ class SpanReader:
         )
         return self._cursor
 
-    def _pause_before_span(self) -> _Pause | None:
+    def _pause_before_span(self) -> _PausedRead | None:
         paused, shard = self._options.paused or {}, self.shard
         if (pause := paused.pop(shard.catalog, None)) is None:
             return None
@@ -254,9 +254,9 @@ class SpanReader:
     def _skim(self, cursor: Cursor, length: int) -> Records:
         origin, start, needed = self._here(), cursor.offset, length + FRAME_BYTES
         options = self._options
-        piece_bytes = max(cursor.block_bytes, min(options.most_held_bytes, _LARGEST_SKIMMED_PIECE))
+        chunk_bytes = max(cursor.block_bytes, min(options.most_held_bytes, _LARGEST_SKIMMED_CHUNK))
         try:
-            is_sound = cursor.check_in_pieces(length, piece_bytes, options.on_skim)
+            is_sound = cursor.check_in_chunks(length, chunk_bytes, options.on_skim)
         except BaseException:
             cursor.offset = start  # for the error to name; nothing more is read
             raise
@@ -363,7 +363,7 @@ class SpanReader:
             cause = f"its length, {length} bytes, is over the limit of {MAX_RECORD_BYTES}"
         elif cursor.offset == 0:
             self._refuse_if_foreign(bytes(cursor.data[:512]))
-        search = Search(cursor, self._here(), options.admit, options.most_searched_bytes)
+        search = RecordSearch(cursor, self._here(), options.admit, options.most_searched_bytes)
         place = self._fault(cursor, cause, search.run)
         if cursor.is_closed:
             self.close()

@@ -16,12 +16,12 @@ LARGE_FOLDER_NAMES = 256
 LIFE_FACTOR = 20.0
 
 
-class _Listing(NamedTuple):
+class _ShardedNames(NamedTuple):
     expiry: float
     sharded: set[str]
 
 
-_listings: dict[str, _Listing] = {}
+_listings: dict[str, _ShardedNames] = {}
 
 
 def list_folder(store: Store, folder: str) -> list[str]:
@@ -32,7 +32,7 @@ def list_folder(store: Store, folder: str) -> list[str]:
         if listing.expiry < now or old == folder:
             _listings.pop(old, None)
     if len(names) >= LARGE_FOLDER_NAMES and not store.is_remote:
-        _listings[folder] = _Listing(now + (now - started) * LIFE_FACTOR, _sharded(names))
+        _listings[folder] = _ShardedNames(now + (now - started) * LIFE_FACTOR, _sharded(names))
     return names
 
 

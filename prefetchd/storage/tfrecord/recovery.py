@@ -17,7 +17,7 @@ _LARGEST_UNCHECKED_LENGTH = 4 << 20
 _LARGEST_HELD_GUESS = 1 << 20
 
 
-class Search:
+class RecordSearch:
     """Moves a cursor from the header at `origin` to the next record with two good CRCs, or else
     to the end. Once it has read `most_bytes`, it gives up and leaves the cursor closed."""
 
@@ -82,7 +82,7 @@ class Search:
         if needed > max(cursor.block_bytes, _LARGEST_HELD_GUESS, len(cursor.data)):
             if not cursor.shard.file.is_pipe:
                 try:
-                    is_sound = cursor.check_in_pieces(length, cursor.block_bytes)
+                    is_sound = cursor.check_in_chunks(length, cursor.block_bytes)
                 except CompressionError:
                     is_sound = False
                 cursor.move_to(start)

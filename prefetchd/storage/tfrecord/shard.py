@@ -7,7 +7,7 @@ from ...codec import framing
 from ...codec.arrays import Array
 from ...errors import DataError, printable
 from ..filesystems.base import File
-from ..index.catalog import Catalog, Change, Known, advice_on_change
+from ..index.catalog import Catalog, FileChange, KnownCount, advice_on_change
 from ..index.dali_idx import starts_agree
 from ..index.index_file import BadIndex, StoredOffsets
 from . import compression as compressions
@@ -31,12 +31,12 @@ class Shard:
         self.catalog = catalog
         # Whether its fingerprint has a say in its count. Every rank probes the same few files.
         self.probe = probe
-        self.known: Known | None = None
+        self.known: KnownCount | None = None
         self._looked = not look
         self._is_compared = not (look and compare) or file.is_pipe
 
     @property
-    def change(self) -> Change | None:
+    def change(self) -> FileChange | None:
         """How it differs from its metadata, as far as that has been noticed."""
         return self.catalog.changes.get(self.file.path)
 
@@ -44,7 +44,7 @@ class Shard:
     def is_cut(self) -> bool:
         return self.known is not None and self.known.is_cut
 
-    def look_up(self) -> Known | None:
+    def look_up(self) -> KnownCount | None:
         """What is stored about the file. It never scans."""
         if not self._looked and self.known is None:
             self.learn(self.catalog.look_up(self.file, self.probe))
@@ -86,7 +86,7 @@ class Shard:
         if offsets is None or not starts_agree(self.file, offsets):
             self.known = known._replace(offsets=None)
 
-    def learn(self, known: Known | None) -> None:
+    def learn(self, known: KnownCount | None) -> None:
         if known is None:
             return
         if known.offsets is not None:
@@ -167,5 +167,5 @@ class Shard:
         )
 
 
-def _load(known: Known, check: bool) -> Array | None:
+def _load(known: KnownCount, check: bool) -> Array | None:
     return known.offsets.load(check) if isinstance(known.offsets, StoredOffsets) else known.offsets

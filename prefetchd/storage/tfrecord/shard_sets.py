@@ -12,7 +12,7 @@ from .data_files import judge_content
 from .names import ShardSet, parse_shard
 
 
-class Gap(NamedTuple):
+class MissingShards(NamedTuple):
     """The shards that a set lacks."""
 
     missing: int
@@ -45,12 +45,16 @@ def missing_numbers(shards: ShardSet, present: dict[int, str]) -> Iterator[int]:
     return (number for number in _numbers(shards, present) if number not in present)
 
 
-def gap_in(store: Store, folder: str, shards: ShardSet, present: dict[int, str]) -> Gap | None:
+def gap_in(
+    store: Store, folder: str, shards: ShardSet, present: dict[int, str]
+) -> MissingShards | None:
     wanted = _numbers(shards, present)
     if not (missing := shards.total - sum(number in wanted for number in present)):
         return None
     number = next(missing_numbers(shards, present))
-    return Gap(missing, shards.total, store.shown(store.join(folder, shards.name(number))))
+    return MissingShards(
+        missing, shards.total, store.shown(store.join(folder, shards.name(number)))
+    )
 
 
 def several_sets(store: Store, folder: str, files: list[File]) -> ValueError:

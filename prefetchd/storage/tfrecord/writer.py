@@ -141,14 +141,14 @@ class Writer:
         with self._lock:
             self._discard(error_type, self._refusal or _CLOSED)
 
-    def _write_columns(self, columns: Sequence[encoding.Column]) -> None:
+    def _write_columns(self, columns: Sequence[encoding.InputColumn]) -> None:
         batch = encoding.CheckedBatch(columns, self._summary.string_keys)
         # First, so that the stored features fit the rows of a batch that is interrupted.
         raw_records = self._shards.records - self._summary.records
         for key, record in self._summary.add_batch(batch):
             self._warn_of_kind(key, raw_records + record)
-        pieces = encoding.framed_pieces(batch, allocator=self._pool)
-        self._write_runs(((piece.data, piece.offsets[1:]) for piece in pieces), batch.rows)
+        chunks = encoding.framed_chunks(batch, allocator=self._pool)
+        self._write_runs(((chunk.data, chunk.offsets[1:]) for chunk in chunks), batch.rows)
 
     def _write_payloads(self, payloads: Sequence[bytes]) -> None:
         framing.check_size(max(map(len, payloads), default=0))

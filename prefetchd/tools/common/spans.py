@@ -11,7 +11,7 @@ import numpy as np
 from ...codec.arrays import Array, BufferPool
 from ...codec.records import Records
 from ...errors import DataError, printable
-from ...storage.index.catalog import Catalog, Change, Known
+from ...storage.index.catalog import Catalog, FileChange, KnownCount
 from ...storage.index.scan import find_offsets
 from ...storage.tfrecord.reader import ReadOptions, ShardSpan, SpanReader
 from ...storage.tfrecord.shard import Shard
@@ -28,8 +28,8 @@ class SpanTask(NamedTuple):
     span: ShardSpan
     stored_bytes: int  # its share of the file's
     end_offset: int | None  # once inflated
-    counted: Known | None  # the whole file's records, without their offsets
-    change: Change | None
+    counted: KnownCount | None  # the whole file's records, without their offsets
+    change: FileChange | None
     advice: str  # for a count that proves wrong
 
 
@@ -103,7 +103,7 @@ class CheckingReader(SpanReader):
 
 def whole_file(shard: Shard) -> SpanTask:
     known, change = shard.known, shard.change
-    counted = Known(known.records, known.authority) if known and not known.is_cut else None
+    counted = KnownCount(known.records, known.authority) if known and not known.is_cut else None
     # The file has been compared with its metadata here, so the task need not do that again.
     blank = Shard(shard.file, shard.compression, Catalog(), look=not change, compare=False)
     advice = shard.catalog.advice_on_count or "remove that if it is out of date"
@@ -146,12 +146,12 @@ def scan_in_tasks(shards: Sequence[Shard], salvage: bool, runner: TaskRunner) ->
         for shard, (offsets, is_sound) in zip(shards, scans, strict=True):
             compression = shard.judge_compression()
             if (counted := shard.known) and counted.records >= len(offsets):  # so it is listed
-                change = Change(counted.authority, counted.records, is_cut=True)
+                change = FileChange(counted.authority, counted.records, is_cut=True)
                 shard.catalog.changes.setdefault(shard.file.path, change)
             if is_sound:
                 shard.known = shard.catalog.remember(shard.file, compression, offsets)
             else:
-                shard.known = Known(len(offsets) - 1, "a first reading", offsets, compression)
+                shard.known = KnownCount(len(offsets) - 1, "a first reading", offsets, compression)
 
 
 def _scan(salvage: bool, task: SpanTask) -> tuple[Array, bool]:

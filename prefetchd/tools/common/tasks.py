@@ -100,17 +100,17 @@ class TaskRunner:
                 yield outcome.result
 
 
-class _Finished(NamedTuple, Generic[R]):
+class _FinishedTask(NamedTuple, Generic[R]):
     result: R
     advanced: int
 
 
-def _run_remotely(function: Callable[[T], R], task: T) -> _Finished[R] | Exception:
+def _run_remotely(function: Callable[[T], R], task: T) -> _FinishedTask[R] | Exception:
     """Returns the error, since Ray would wrap one that is raised in a type of its own."""
     amounts: list[int] = []
     _listen_with(amounts.append)
     try:
-        return _Finished(function(task), sum(amounts))
+        return _FinishedTask(function(task), sum(amounts))
     except Exception as error:
         return error
     finally:

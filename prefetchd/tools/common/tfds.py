@@ -13,7 +13,7 @@ from ...storage.filesystems.base import File, StorageOptions
 from ...storage.filesystems.locating import locate
 from ...storage.tfds import splits
 from ...storage.tfds.folders import is_prepared, version_folder
-from ...storage.tfds.prepared import Prepared
+from ...storage.tfds.prepared import PreparedDataset
 from ...storage.tfds.records import count_fault, gap_among, select_counted, use_counts
 from ...storage.tfrecord import discovery
 from ...storage.tfrecord.names import is_named_like_records
@@ -36,7 +36,7 @@ class ColumnFacts:
 
 
 @dataclass(frozen=True)
-class Description:
+class DatasetDescription:
     """What the metadata says of a data set."""
 
     name: str
@@ -51,10 +51,10 @@ class TFDSInputs(Inputs):
 
     def __init__(
         self,
-        prepared: Prepared,
+        prepared: PreparedDataset,
         shards_by_split: dict[str, list[File | None]],
         compression: object,
-        others: discovery.Discovered,
+        others: discovery.DiscoveredFiles,
     ) -> None:
         self.prepared = prepared
         self.split_names = list(shards_by_split)
@@ -82,10 +82,10 @@ class TFDSInputs(Inputs):
             self.classes = prepared.classes
 
     @functools.cached_property
-    def description(self) -> Description:
+    def description(self) -> DatasetDescription:
         prepared, info = self.prepared, self.prepared.info
         shapes = {leaf.key: leaf.shape for leaf in prepared.leaves} if self.features else {}
-        return Description(
+        return DatasetDescription(
             info.full_name,
             prepared.store.shown(prepared.store.absolute(prepared.folder)),
             {
@@ -124,7 +124,7 @@ def open_inputs(
         if may_be_folder and is_prepared(store, folder):
             # Other libraries write a file of that name too.
             with contextlib.suppress(DataError):
-                prepared = Prepared(store, folder)
+                prepared = PreparedDataset(store, folder)
     if prepared is None:
         try:
             inputs = Inputs(items, compression, storage_options, every_set)
@@ -133,7 +133,7 @@ def open_inputs(
                 raise
             if not (below := version_folder(store, folder)):
                 raise
-            prepared = Prepared(store, below)
+            prepared = PreparedDataset(store, below)
         else:
             if split is not None:
                 raise ValueError("a split can be chosen only in the folder of one TFDS data set")
@@ -141,7 +141,7 @@ def open_inputs(
     if not (shards := _chosen_shards(prepared, split, every_set, compression)):
         prepared.check_format()
         return Inputs(prepared.folder, compression, storage_options, every_set)
-    others = discovery.Discovered()
+    others = discovery.DiscoveredFiles()
     if every_set and split is None:
         with contextlib.suppress(NothingMatches):
             others = discovery.select(prepared.folder, storage_options, every_set)
@@ -152,7 +152,7 @@ def open_inputs(
 
 
 def _chosen_shards(
-    prepared: Prepared, name: str | None, every_set: bool, compression: object
+    prepared: PreparedDataset, name: str | None, every_set: bool, compression: object
 ) -> dict[str, list[File | None]]:
     known = prepared.info.splits
     if name is not None:

@@ -10,7 +10,7 @@ from ...storage.sources.mix import Mix, Source
 from ...storage.sources.rows import RowRecipe
 from ...storage.sources.subset import Subset
 from ...storage.sources.tfds import TFDS
-from ...storage.tfds.prepared import Prepared
+from ...storage.tfds.prepared import PreparedDataset
 from ...storage.tfrecord import discovery
 
 
@@ -57,8 +57,8 @@ class _SlowFile(File):
         return self._file.read(offset, size)
 
 
-class _SlowPrepared(Prepared):
-    def __init__(self, prepared: Prepared, storage: SlowStorage) -> None:
+class _SlowPrepared(PreparedDataset):
+    def __init__(self, prepared: PreparedDataset, storage: SlowStorage) -> None:
         super().__init__(prepared.store, prepared.folder)
         self._storage = storage
 

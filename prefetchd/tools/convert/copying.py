@@ -26,7 +26,7 @@ _WRITE_BYTES = 1 << 20
 _WRITE_RECORDS = 4096
 
 
-class Copied(NamedTuple):
+class CopiedShards(NamedTuple):
     shards: list[ShardFacts]
     faults: Faults
 
@@ -67,21 +67,21 @@ class Copier(NamedTuple):
                 output.end_shard()
             return output.finish()
 
-    def copy(self, task: _CopyTask) -> Copied:
+    def copy(self, task: _CopyTask) -> CopiedShards:
         faults = Faults()
         blocks = (block for span in task.spans for block in self.read(span, faults))
-        return Copied(self.write(blocks, task.shard_records), faults)
+        return CopiedShards(self.write(blocks, task.shard_records), faults)
 
 
 def copy_in_order(
     inputs: Inputs, copier: Copier, runner: TaskRunner, shards: int | None, shard_bytes: int | None
-) -> Copied:
+) -> CopiedShards:
     if shard_bytes is None and shards in (None, 1):
         inputs.look_up()
         tasks: Iterable[_CopyTask] = [_CopyTask(list(map(whole_file, inputs.shards)), [])]
     else:
         tasks = _tasks(RecordNumbering(inputs, copier.salvage, runner), shards or 1, shard_bytes)
-    whole = Copied([], Faults())
+    whole = CopiedShards([], Faults())
     for copied in runner.map(copier.copy, tasks):
         whole.shards.extend(copied.shards)
         whole.faults.merge(copied.faults)

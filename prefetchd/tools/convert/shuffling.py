@@ -23,16 +23,16 @@ from ..common.faults import Faults, sound
 from ..common.inputs import Inputs
 from ..common.spans import SpanTask, split_by_size
 from ..common.tasks import TaskRunner, advance
-from .copying import Copied, Copier, write_frames
+from .copying import CopiedShards, Copier, write_frames
 from .numbering import RecordNumbering, checked_shard_count, even_edges
 
 
-class _NumberedSpan(NamedTuple):
+class _SpanToSort(NamedTuple):
     first_number: int  # among the records of all files
     task: SpanTask
 
 
-class _Hashed(NamedTuple):
+class _HashedRecords(NamedTuple):
     records: Records
     hashes: Array
 
@@ -63,7 +63,7 @@ def copy_shuffled(
     shard_bytes: int | None,
     key: int,
     memory: int,
-) -> Copied:
+) -> CopiedShards:
     runner.progress.total += inputs.size  # for the second pass
     numbering = RecordNumbering(inputs, copier.salvage, runner)
     if shard_bytes is not None:
@@ -79,18 +79,18 @@ def copy_shuffled(
         runs += task_runs
         faults.merge(task_faults)
     merges = _merge_tasks(runs, buckets, shards, inputs.size)
-    return Copied(list(runner.map(sorter.merge, merges)), faults)
+    return CopiedShards(list(runner.map(sorter.merge, merges)), faults)
 
 
-def _sort_tasks(numbering: RecordNumbering, task_bytes: int) -> Iterator[list[_NumberedSpan]]:
-    spans: list[_NumberedSpan] = []
+def _sort_tasks(numbering: RecordNumbering, task_bytes: int) -> Iterator[list[_SpanToSort]]:
+    spans: list[_SpanToSort] = []
     filled = 0
     for first, shard in zip(numbering.firsts, numbering.shards, strict=False):
         for task in split_by_size(shard, task_bytes):
             if spans and filled + task.stored_bytes > task_bytes:
                 yield spans
                 spans, filled = [], 0
-            spans.append(_NumberedSpan(first + task.span.start, task))
+            spans.append(_SpanToSort(first + task.span.start, task))
             filled += task.stored_bytes
     yield spans
 
@@ -121,15 +121,17 @@ class _Sorter(NamedTuple):
     buckets: int
     run_bytes: int
 
-    def sort(self, spans: list[_NumberedSpan]) -> tuple[list[_SortedRun], Faults]:
+    def sort(self, spans: list[_SpanToSort]) -> tuple[list[_SortedRun], Faults]:
         faults, runs = Faults(), []
-        held: list[_Hashed] = []
+        held: list[_HashedRecords] = []
         held_bytes = 0
         for number, task in spans:
             for records in self.copier.read(task, faults):
                 numbers = number + np.flatnonzero(records.refs[:, SIZE] >= 0)
                 number += len(records)
-                held.append(_Hashed(sound(records), hashing.draw(self.key, numbers.astype("u8"))))
+                held.append(
+                    _HashedRecords(sound(records), hashing.draw(self.key, numbers.astype("u8")))
+                )
                 held_bytes += records.nbytes
                 if held_bytes >= self.run_bytes:
                     runs.append(self._write_run(held))
@@ -139,7 +141,7 @@ class _Sorter(NamedTuple):
     def merge(self, task: _MergeTask) -> ShardFacts:
         return self.copier.write(_merged(task))[0]
 
-    def _write_run(self, held: list[_Hashed]) -> _SortedRun:
+    def _write_run(self, held: list[_HashedRecords]) -> _SortedRun:
         records, hashes = _sorted(held)
         buckets = (hashes >> 32) * self.buckets >> 32
         edges = np.searchsorted(buckets, np.arange(self.buckets + 1, dtype=np.uint64))
@@ -155,10 +157,10 @@ class _Sorter(NamedTuple):
         return _SortedRun(target.store.file(target.path_of(written.name)), offsets, np.diff(edges))
 
 
-def _sorted(parts: Sequence[_Hashed]) -> _Hashed:
+def _sorted(parts: Sequence[_HashedRecords]) -> _HashedRecords:
     hashes = np.concatenate([np.empty(0, np.uint64), *(part.hashes for part in parts)])
     order = np.argsort(hashes)  # no two are equal
-    return _Hashed(Records.join([part.records for part in parts])[order], hashes[order])
+    return _HashedRecords(Records.join([part.records for part in parts])[order], hashes[order])
 
 
 def _merged(task: _MergeTask) -> Iterator[Records]:
@@ -177,14 +179,14 @@ def _merged(task: _MergeTask) -> Iterator[Records]:
 def _read_bucket(files: list[File], starts: Array, ends: Array) -> Records:
     """One bucket of all the runs, sorted."""
 
-    def read(run: int) -> _Hashed:
+    def read(run: int) -> _HashedRecords:
         file, start, end = files[run], int(starts[run]), int(ends[run])
         framed = memoryview(file.read(start, end - start))
         refs, size = framing.scan(framed)
         if size != end - start:
             raise DataError("this temporary file was damaged", file.name, offset=start + size)
         hashes = np.frombuffer(framed, "<u8", len(refs) - 1, int(refs[-1, START]))
-        return _Hashed(
+        return _HashedRecords(
             Records([Block(framed, consecutive(file.name, 0, start))], refs[:-1]), hashes
         )
 

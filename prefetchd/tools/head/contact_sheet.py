@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ...codec import example
 from ...codec.arrays import Array
-from ...codec.example import BYTES, FLOAT, INT, STEPS, Stored, StoredName
+from ...codec.example import BYTES, FLOAT, INT, STEPS, StoredFeature, StoredName
 from ...codec.images.decoding import decode_image
 from ...codec.images.formats import image_format
 from ...codec.specs import FeatureList, Spec
@@ -23,7 +23,7 @@ from ..inspect.inspection import Inspection, examine
 from ..inspect.strings import as_text
 from .decoded import class_names
 from .raw_pictures import drawable, first_picture
-from .records import Record, records_of
+from .records import ShownRecord, records_of
 
 MOST_IMAGES = 1024
 
@@ -95,7 +95,7 @@ def _image_features(
             yield StoredName(key, is_list and isinstance(spec, FeatureList)), readable
 
 
-def _pixels(record: Record, stored_name: StoredName, spec: Spec | None) -> Array:
+def _pixels(record: ShownRecord, stored_name: StoredName, spec: Spec | None) -> Array:
     stored = (record.features or {}).get(stored_name, example.NOTHING)
     if stored.kind == STEPS and stored.values:
         stored = stored.values[0]
@@ -114,7 +114,9 @@ def _pixels(record: Record, stored_name: StoredName, spec: Spec | None) -> Array
     return np.ascontiguousarray(np.broadcast_to(colours, (*colours.shape[:2], 3)))
 
 
-def _named_label(stored: Mapping[StoredName, Stored], classes: Mapping[str, Sequence[str]]) -> str:
+def _named_label(
+    stored: Mapping[StoredName, StoredFeature], classes: Mapping[str, Sequence[str]]
+) -> str:
     """Of the first feature that has class names of its own, whatever its key."""
     for key, names in classes.items():
         kind, values = stored.get(StoredName(key), example.NOTHING)
@@ -123,7 +125,7 @@ def _named_label(stored: Mapping[StoredName, Stored], classes: Mapping[str, Sequ
     return ""
 
 
-def _label(stored: Mapping[StoredName, Stored], classes: Sequence[str] | None) -> str:
+def _label(stored: Mapping[StoredName, StoredFeature], classes: Sequence[str] | None) -> str:
     for ending in _LABELS:
         for stored_name, (kind, values) in stored.items():
             if stored_name.key.lower().endswith(ending) and kind != STEPS and len(values):

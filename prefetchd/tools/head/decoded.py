@@ -14,7 +14,7 @@ from ..common.tfds import TFDSInputs
 logger = logging.getLogger("prefetchd")
 
 
-class Decoded(NamedTuple):
+class DecodedFeature(NamedTuple):
     dtype: str
     shape: tuple[int | None, ...]
     classes: list[str] | None  # the name of each of its labels; of a mask, each that occurs
@@ -26,7 +26,7 @@ class RecordDecoder:
         self._columns = inputs.description.columns
         self._classes = inputs.classes
 
-    def decode(self, record: Records) -> dict[str, Decoded] | None:
+    def decode(self, record: Records) -> dict[str, DecodedFeature] | None:
         """By stored key. None, with a warning, if the record does not fit the features."""
         [(batch, faults)] = self._decoder.decode(record, [1], BufferPool())
         if faults:
@@ -38,12 +38,12 @@ class RecordDecoder:
             if column.stored_name
         }
 
-    def _described(self, name: str, row: Mapping[str, Any]) -> Decoded:
+    def _described(self, name: str, row: Mapping[str, Any]) -> DecodedFeature:
         value, names = row[name], None
         if name in self._classes and np.asarray(value).dtype.kind in "iu":
             labels = np.unique(value) if np.ndim(value) > 1 else np.ravel(value)
             names = class_names(labels.tolist(), self._classes[name])
-        return Decoded(self._columns[name].dtype, _shape(value), names)
+        return DecodedFeature(self._columns[name].dtype, _shape(value), names)
 
 
 def class_names(labels: Iterable[int], names: Sequence[str]) -> list[str]:

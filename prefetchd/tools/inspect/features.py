@@ -24,7 +24,7 @@ _SORTING_GROUPS, _SORTING_ROWS = 16, 64
 
 
 @dataclass
-class Feature:
+class SampledFeature:
     """One stored feature over the sample. A pair is the least and the most."""
 
     name: str
@@ -44,7 +44,7 @@ class Feature:
 class Evidence:
     """What the choice of a feature's spec rests on."""
 
-    feature: Feature
+    feature: SampledFeature
     kinds: list[str]  # all that its values have
     counts_crc: int  # of how many values each record has, to find features that go together
     is_always_there: bool  # as a list of its kind, if perhaps an empty one
@@ -110,10 +110,10 @@ def _cells(
         yield from CellFinder(stored_names[at : at + step]).find(records)[0].items()
 
 
-def _measure(stored_name: StoredName, tally: Tally, cells: Cells) -> Feature:
+def _measure(stored_name: StoredName, tally: Tally, cells: Cells) -> SampledFeature:
     lengths = (min(tally.fewest, tally.most), tally.most)
     kind = DTYPE_OF_KIND.get(tally.kind)
-    feature = Feature(stored_name.key, stored_name.in_lists, kind, tally.records, lengths)
+    feature = SampledFeature(stored_name.key, stored_name.in_lists, kind, tally.records, lengths)
     if stored_name.in_lists:
         steps = cells.counts[cells.kinds != ABSENT]
         feature.steps, cells = (int(steps.min()), int(steps.max())), cells.steps()

@@ -47,7 +47,7 @@ _PERHAPS_MASKS = (
 )
 
 
-class Header(NamedTuple):
+class ImageHeader(NamedTuple):
     height: int
     width: int
     is_grey: bool
@@ -57,7 +57,7 @@ class Header(NamedTuple):
     is_animated: bool = False
 
 
-def image_header(value: bytes) -> Header | None:
+def image_header(value: bytes) -> ImageHeader | None:
     """None if it cannot be read. It is quick for PNG and JPEG, since every image is asked."""
     from PIL import Image
 
@@ -68,22 +68,22 @@ def image_header(value: bytes) -> Header | None:
         if kind == "JPEG" and (simplejpeg := jpeg.simplejpeg()):
             with contextlib.suppress(KeyError, ValueError):  # Pillow reads more kinds
                 height, width, colours, _ = simplejpeg.decode_jpeg_header(value)
-                return Header(height, width, colours == "Gray")
+                return ImageHeader(height, width, colours == "Gray")
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(io.BytesIO(value), formats=[str(kind)])
         has_alpha = "A" in image.mode or "transparency" in image.info
         is_animated = kind != "JPEG" and getattr(image, "is_animated", False)
         is_grey = image.mode in ("1", "L")
-        return Header(image.height, image.width, is_grey, has_alpha, is_animated=is_animated)
+        return ImageHeader(image.height, image.width, is_grey, has_alpha, is_animated=is_animated)
     return None
 
 
-def _png_header(value: bytes) -> Header:
+def _png_header(value: bytes) -> ImageHeader:
     width, height, bits, colours, _ = png.checked_header(value)
     parts = itertools.takewhile(lambda part: part[0] != b"IDAT", png_parts(value))
     chunks = {name: slice(start, end) for name, start, end in parts}
     has_clear_colour = colours != png.GREY and b"tRNS" in chunks
-    return Header(
+    return ImageHeader(
         height,
         width,
         is_grey=colours in (png.GREY, png.GREY_ALPHA),
@@ -132,7 +132,7 @@ def guess_images(values: Sequence[bytes], key: str) -> Guess:
     return as_picture._replace(remarks=(_IN_COLOUR,)) if is_named else as_picture
 
 
-def _sound_header(value: bytes) -> Header | None:
+def _sound_header(value: bytes) -> ImageHeader | None:
     if (header := image_header(value)) is None or is_cut(value, str(image_format(value))):
         return None
     with contextlib.suppress(ValueError):
@@ -141,11 +141,11 @@ def _sound_header(value: bytes) -> Header | None:
     return None
 
 
-def _has_one_channel(header: Header) -> bool:
+def _has_one_channel(header: ImageHeader) -> bool:
     return header.palette is not None or (header.is_grey and not header.has_alpha)
 
 
-def _picture_spec(size: Any, headers: Sequence[Header]) -> EncodedImage:
+def _picture_spec(size: Any, headers: Sequence[ImageHeader]) -> EncodedImage:
     channels = 1 if all(header.is_grey for header in headers) else 3
     return EncodedImage(
         size,
@@ -161,7 +161,7 @@ class _Levels(NamedTuple):
     inner: Array  # those like their neighbours to the right and below
 
 
-def _decode_some(images: Sequence[tuple[bytes, Header]]) -> tuple[list[_Levels], int, bool]:
+def _decode_some(images: Sequence[tuple[bytes, ImageHeader]]) -> tuple[list[_Levels], int, bool]:
     """The levels of the PNGs, how many images could not be decoded, and whether any has colour.
 
     Masks are often saved as RGB, with three equal channels. Those count as grey.
@@ -188,7 +188,11 @@ def _decode_some(images: Sequence[tuple[bytes, Header]]) -> tuple[list[_Levels],
 
 
 def _picture_or_mask(
-    picture: Guess, size: Any, headers: Sequence[Header], levels: Sequence[_Levels], is_named: bool
+    picture: Guess,
+    size: Any,
+    headers: Sequence[ImageHeader],
+    levels: Sequence[_Levels],
+    is_named: bool,
 ) -> Guess:
     """For PNGs with one value a pixel. `is_named` says whether the name is that of masks."""
 

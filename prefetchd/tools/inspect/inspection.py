@@ -13,7 +13,7 @@ from ...storage.sources.base import spread_over
 from ...storage.sources.tfrecords import TFRecords
 from ...storage.tfrecord.compression import Compression
 from ..common.inputs import Inputs
-from .features import Feature, describe_features, is_plausible_name, sorted_feature
+from .features import SampledFeature, describe_features, is_plausible_name, sorted_feature
 from .sampling import take_sample
 from .strings import guess
 from .suggestions import suggest
@@ -32,7 +32,7 @@ class Inspection:
     is_sample: bool  # whether only some of the records were read
     record_bytes: tuple[int, int, int] | None  # the least, the mean and the most
     kind: str | None  # "Example", "SequenceExample" or "other"
-    contents: list[Feature]
+    contents: list[SampledFeature]
     features: Features
     classes: list[str] | None
     notes: list[str]

@@ -35,7 +35,7 @@ _LEAST_SAMPLE, _MOST_SAMPLE = 8, 256
 # A shard ends early if the sample misjudged its size by more than this.
 _OVERSIZE = 1.25
 
-_Chunks = list[list[Photo]]  # each is the work of one call
+_PhotoChunks = list[list[Photo]]  # each is the work of one call
 
 
 class PackResult(NamedTuple):
@@ -114,15 +114,15 @@ def pack(
 
 
 @dataclass
-class _Written:
+class _WrittenShards:
     shards: list[ShardFacts] = field(default_factory=list)
     counts: collections.Counter[int] = field(default_factory=collections.Counter)
     faults: list[DataError] = field(default_factory=list)
     lost_orientations: int = 0
 
     @staticmethod
-    def join(parts: Iterable["_Written"]) -> "_Written":
-        whole = _Written()
+    def join(parts: Iterable["_WrittenShards"]) -> "_WrittenShards":
+        whole = _WrittenShards()
         for part in parts:
             whole.shards += part.shards
             whole.counts.update(part.counts)
@@ -133,7 +133,7 @@ class _Written:
 
 def _plan_shards(
     photos: list[Photo], packer: Packer, shard_bytes: int, runner: TaskRunner
-) -> list[_Chunks]:
+) -> list[_PhotoChunks]:
     """Which photos share a shard follows from the photos alone, wherever the work is done."""
     sample = photos[: min(max(len(photos) // 64, _LEAST_SAMPLE), _MOST_SAMPLE)]
     with contextlib.closing(runner.map(packer, _chunks(sample, 4))) as chunks:
@@ -151,19 +151,19 @@ class _PackWriter(NamedTuple):
     target: Target
     shard_bytes: int
 
-    def write_all(self, shards: list[_Chunks], runner: TaskRunner) -> _Written:
+    def write_all(self, shards: list[_PhotoChunks], runner: TaskRunner) -> _WrittenShards:
         if runner.uses_ray:  # each worker writes whole shards, so that no image passes through here
             with contextlib.closing(runner.map(self._write_shard, shards)) as written:
-                return _Written.join(written)
+                return _WrittenShards.join(written)
         # Here the cores share each shard, since there may be only one.
         with contextlib.closing(runner.map(self.packer, itertools.chain(*shards))) as chunks:
             return self._write(itertools.islice(chunks, len(shard)) for shard in shards)
 
-    def _write_shard(self, chunks: _Chunks) -> _Written:
+    def _write_shard(self, chunks: _PhotoChunks) -> _WrittenShards:
         return self._write([map(self.packer, chunks)])
 
-    def _write(self, shards: Iterable[Iterable[list[PhotoRecord | DataError]]]) -> _Written:
-        written = _Written()
+    def _write(self, shards: Iterable[Iterable[list[PhotoRecord | DataError]]]) -> _WrittenShards:
+        written = _WrittenShards()
         most_bytes = int(_OVERSIZE * self.shard_bytes)
         with RollingShards(self.target, None, most_bytes) as output:
             for chunks in shards:
@@ -179,7 +179,7 @@ class _PackWriter(NamedTuple):
         return written
 
 
-def _chunks(photos: list[Photo], step: int) -> _Chunks:
+def _chunks(photos: list[Photo], step: int) -> _PhotoChunks:
     return [photos[start : start + step] for start in range(0, len(photos), step)]
 
 

@@ -174,9 +174,9 @@ class Packer:
 
 def _framed(rows: list[dict[str, Any]]) -> Iterator[bytes]:
     columns = {key: [row[key] for row in rows] for key in (rows[0] if rows else ())}
-    for piece in encoding.framed_pieces(encoding.CheckedBatch(encoding.columns_of(columns))):
-        for start, stop in itertools.pairwise(piece.offsets.tolist()):
-            yield bytes(piece.data[start:stop])
+    for chunk in encoding.framed_chunks(encoding.CheckedBatch(encoding.columns_of(columns))):
+        for start, stop in itertools.pairwise(chunk.offsets.tolist()):
+            yield bytes(chunk.data[start:stop])
 
 
 def _encode(pixels: Array, format: str, quality: int) -> bytes:

@@ -161,7 +161,7 @@ def test_a_large_batch_is_never_copied_whole():
     given["strings"] = [bytes(50_000)] * 100
     tracemalloc.start()
     batch = encoding.CheckedBatch(encoding.columns_of(given))
-    total = sum(len(piece.data) for piece in encoding.framed_pieces(batch, 1 << 18))
+    total = sum(len(chunk.data) for chunk in encoding.framed_chunks(batch, 1 << 18))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert total > 14e6 and peak < 2e6
@@ -180,7 +180,7 @@ def test_a_refused_record_is_not_counted():
 def test_pandas_is_never_imported():
     script = (
         "import sys; from prefetchd.codec import encoding as e\n"
-        "list(e.framed_pieces(e.CheckedBatch(e.columns_of({'a': ['x', None]}))))\n"
+        "list(e.framed_chunks(e.CheckedBatch(e.columns_of({'a': ['x', None]}))))\n"
         "assert 'pandas' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

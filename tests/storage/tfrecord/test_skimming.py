@@ -57,12 +57,12 @@ def test_every_cut_and_flip_is_found_alike(tmp_path, monkeypatch, compression):
             assert sizes_and_faults(path, compression, block_bytes=32, most_held_bytes=0) == held
 
 
-def test_an_outline_counts_values_however_the_pieces_fall():
+def test_an_outline_counts_values_however_the_chunks_fall():
     lists = {"frames": steps(ints(1, 2), ints(300, 4, 5))}
     record = example(lists, a=ints(1, -1, 300), b=floats(1, 2), c=strings(b"xy", b"z"))
     for size in (1, 5, 1000):
-        pieces = [memoryview(record[at : at + size]) for at in range(0, len(record), size)]
-        found = outline(len(record), pieces)
+        chunks = [memoryview(record[at : at + size]) for at in range(0, len(record), size)]
+        found = outline(len(record), chunks)
         assert {
             stored_name: (o.kind, o.values, o.steps, o.most_values)
             for stored_name, o in found.items()

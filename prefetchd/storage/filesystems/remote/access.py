@@ -19,7 +19,7 @@ class ListingRoute(NamedTuple):
     sign: Callable[[str, Mapping[str, str]], dict[str, str]]
 
 
-class Access(NamedTuple):
+class BucketAccess(NamedTuple):
     config: dict[str, Any]  # obstore's
     provider: Provider | None = None
     ca_bundle: str | None = None

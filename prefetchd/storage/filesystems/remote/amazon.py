@@ -10,7 +10,15 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from . import lazy_imports
-from .access import Access, ListingRoute, Provider, checked_endpoint, fill, variable, warn_unused
+from .access import (
+    BucketAccess,
+    ListingRoute,
+    Provider,
+    checked_endpoint,
+    fill,
+    variable,
+    warn_unused,
+)
 from .proxies import proxy_for
 from .renewal import Renewal, trusted_until
 from .settings import Settings, is_true
@@ -34,7 +42,7 @@ _VIRTUAL = "virtual_hosted_style_request"
 
 def access(
     config: dict[str, Any], provider: Provider | None, root: str, settings: Settings
-) -> Access:
+) -> BucketAccess:
     keys = _given_keys(config)
     has_login = bool(keys or provider or "profile" in config)
     session = lazy_imports.required("botocore.session").Session(profile=config.pop("profile", None))
@@ -64,7 +72,7 @@ def access(
     route = ListingRoute(bucket_url, functools.partial(_signed, config, provider))
     is_express = is_true(config.get("s3_express", variable("AWS_S3_EXPRESS")))
     ca_bundle = variable("AWS_CA_BUNDLE") or profile.get("ca_bundle")
-    return Access(config, provider, ca_bundle, None if is_express else route)
+    return BucketAccess(config, provider, ca_bundle, None if is_express else route)
 
 
 def _given_keys(config: dict[str, Any]) -> list[str | None]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from .access import Access, Provider, checked_endpoint, fill, variable, warn_unused
+from .access import BucketAccess, Provider, checked_endpoint, fill, variable, warn_unused
 from .settings import Settings, is_true
 
 # Each option, and obstore's name for its type, in the order in which obstore prefers them.
@@ -35,7 +35,7 @@ _CONNECTION_STRING = {
 
 def access(
     config: dict[str, Any], provider: Provider | None, root: str, settings: Settings
-) -> Access:
+) -> BucketAccess:
     folder = variable("AZURE_CONFIG_DIR") or os.path.expanduser("~/.azure")
     saved = configparser.ConfigParser(interpolation=None)
     with contextlib.suppress(configparser.Error, UnicodeError):
@@ -85,7 +85,7 @@ def access(
     if uses_emulator and given_endpoint and _host(given_endpoint) != _host(emulator):
         way = "pass use_emulator=False, or set AZURITE_BLOB_STORAGE_URL"
         warn_unused("endpoint", f"obstore ignores it when it uses the emulator; {way}")
-    return Access(config, provider)
+    return BucketAccess(config, provider)
 
 
 def _hold_against_variables(config: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from ....errors import printable
 from ..base import Sink, StorageOptions
 from . import lazy_imports, odd_keys
-from .access import Access
+from .access import BucketAccess
 from .clients import WRITE_TIMEOUTS, Operation, client_arguments
 from .credentials import CLASS_NAMES, access_to
 from .failures import Failure, Kind, guarded, interruptibly, outwaited
@@ -138,10 +138,10 @@ class BucketStore(RemoteStore):
             self._call("write", path, lambda client: client.delete(self._key(path)))
 
     def _pass_through(self, source: RemoteFile, target: str) -> None:
-        upload, pieces = self.create(target), source.download(0, source.size, threading.Event())
+        upload, chunks = self.create(target), source.download(0, source.size, threading.Event())
         try:
-            while piece := interruptibly(lambda _: next(pieces, None)):
-                upload.write(piece)
+            while chunk := interruptibly(lambda _: next(chunks, None)):
+                upload.write(chunk)
             upload.finish()
         except BaseException:
             upload.abort()
@@ -255,8 +255,8 @@ class BucketStore(RemoteStore):
             self._blame_credentials(failure, path)
             raise failure.as_error(path) from None
 
-    def _access(self) -> Access:
-        access: Access = self._clients.get(
+    def _access(self) -> BucketAccess:
+        access: BucketAccess = self._clients.get(
             "access", lambda: access_to(self.scheme, self._own_options, self.root, self.settings)
         )
         return access

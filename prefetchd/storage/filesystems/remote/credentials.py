@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import amazon, azure, google, lazy_imports
-from .access import Access
+from .access import BucketAccess
 from .renewal import Renewal
 from .settings import Settings
 
@@ -47,7 +47,9 @@ def options_for(scheme: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return taken
 
 
-def access_to(scheme: str, options: Mapping[str, Any], root: str, settings: Settings) -> Access:
+def access_to(
+    scheme: str, options: Mapping[str, Any], root: str, settings: Settings
+) -> BucketAccess:
     """From the options, then the variables, then the store's usual files."""
     config = dict(options)
     provider = config.pop("credential_provider", None)

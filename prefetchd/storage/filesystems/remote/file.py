@@ -18,7 +18,7 @@ from .settings import Settings
 
 T = TypeVar("T")
 
-Pieces = Iterator[memoryview]
+ByteChunks = Iterator[memoryview]
 
 
 class FileServer(Store):
@@ -62,7 +62,7 @@ class RemoteFile(File):
 
     def read(self, offset: int, size: int) -> bytes:
         stop = min(offset + size, self.size)
-        return self.store.in_turn(lambda cancelled: b"".join(self.pieces(offset, stop, cancelled)))
+        return self.store.in_turn(lambda cancelled: b"".join(self.chunks(offset, stop, cancelled)))
 
     def read_extents(self, extents: Sequence[tuple[int, int]]) -> list[bytes]:
         def read_all(cancelled: threading.Event) -> list[bytes]:
@@ -70,14 +70,14 @@ class RemoteFile(File):
             stop = min(max(offset + size for offset, size in extents), self.size)
             parts: list[list[bytes]] = [[] for _ in extents]
             first_open = 0
-            for piece in self.pieces(position, stop, cancelled):
-                end = position + len(piece)
+            for chunk in self.chunks(position, stop, cancelled):
+                end = position + len(chunk)
                 for number in range(first_open, len(extents)):
                     offset, size = extents[number]
                     if offset >= end:
                         break
                     low, high = max(offset - position, 0), max(offset + size - position, 0)
-                    parts[number].append(bytes(piece[low:high]))
+                    parts[number].append(bytes(chunk[low:high]))
                     first_open += number == first_open and offset + size <= end
                 position = end
             return [b"".join(part) for part in parts]
@@ -90,22 +90,22 @@ class RemoteFile(File):
 
     def fetch(self, offset: int, out: memoryview, cancelled: threading.Event) -> memoryview:
         filled = 0
-        for piece in self.pieces(offset, offset + len(out), cancelled):
-            out[filled : filled + len(piece)] = piece
-            filled += len(piece)
+        for chunk in self.chunks(offset, offset + len(out), cancelled):
+            out[filled : filled + len(chunk)] = chunk
+            filled += len(chunk)
         return out
 
-    def pieces(self, start: int, stop: int, cancelled: threading.Event) -> Pieces:
+    def chunks(self, start: int, stop: int, cancelled: threading.Event) -> ByteChunks:
         """Every byte from `start` to `stop`, once and in order, or else an error."""
         if cache := self.store.cache:
             return self._through_cache(cache, start, stop, cancelled)
         return self.download(start, stop, cancelled)
 
-    def download(self, start: int, stop: int, cancelled: threading.Event) -> Pieces:
+    def download(self, start: int, stop: int, cancelled: threading.Event) -> ByteChunks:
         """After a failure it goes on from the byte reached, with all its retries anew."""
         reply = self._reply(start, stop, cancelled)
 
-        def next_piece() -> memoryview:
+        def next_chunk() -> memoryview:
             nonlocal reply
             try:
                 return next(reply)
@@ -116,19 +116,19 @@ class RemoteFile(File):
                 raise
 
         while start < stop:
-            piece = retried(next_piece, self.name, self.store.settings, cancelled)
-            start += len(piece)
-            yield piece
+            chunk = retried(next_chunk, self.name, self.store.settings, cancelled)
+            start += len(chunk)
+            yield chunk
 
-    def _reply(self, start: int, stop: int, cancelled: threading.Event) -> Pieces:
+    def _reply(self, start: int, stop: int, cancelled: threading.Event) -> ByteChunks:
         """One request's bytes from `start` on. It is sent when the first are asked for."""
         position, body = self._request(start, stop)
-        while (chunk := guarded(next, body, None)) is not None:
-            if piece := native.shareable(memoryview(chunk))[
+        while (received := guarded(next, body, None)) is not None:
+            if chunk := native.shareable(memoryview(received))[
                 max(0, start - position) : stop - position
             ]:
-                yield piece
-            position += len(chunk)
+                yield chunk
+            position += len(received)
             stop_if_cancelled(cancelled, self.name)
         raise Failure(Kind.DROPPED, "The reply ended early")
 
@@ -149,7 +149,7 @@ class RemoteFile(File):
 
     def _through_cache(
         self, cache: DiskCache, start: int, stop: int, cancelled: threading.Event
-    ) -> Pieces:
+    ) -> ByteChunks:
         # With nothing to tell versions by, only this opening of the file may use its blocks.
         described = (self.address, self.size, self.version or self._opened_at)
         digest = hashlib.blake2b(repr(described).encode(), digest_size=16).hexdigest()
@@ -183,15 +183,15 @@ class _OnePass:
 
     def __init__(self, file: RemoteFile, start: int, stop: int) -> None:
         self._cancelled = threading.Event()
-        self._pieces = file.pieces(start, stop, self._cancelled)
-        self._piece = memoryview(b"")
+        self._chunks = file.chunks(start, stop, self._cancelled)
+        self._chunk = memoryview(b"")
 
     def readinto(self, out: memoryview, /) -> int:
-        if not self._piece:
-            pieces = self._pieces
-            self._piece = interruptibly(lambda _: next(pieces, memoryview(b"")))
-        size = min(len(out), len(self._piece))
-        out[:size], self._piece = self._piece[:size], self._piece[size:]
+        if not self._chunk:
+            chunks = self._chunks
+            self._chunk = interruptibly(lambda _: next(chunks, memoryview(b"")))
+        size = min(len(out), len(self._chunk))
+        out[:size], self._chunk = self._chunk[:size], self._chunk[size:]
         return size
 
     def interrupt(self) -> None:
@@ -199,7 +199,7 @@ class _OnePass:
 
     def close(self) -> None:
         self.interrupt()
-        self._pieces = iter(())
+        self._chunks = iter(())
 
 
 def _validators(meta: Mapping[str, Any]) -> tuple[str, int]:
@@ -208,13 +208,13 @@ def _validators(meta: Mapping[str, Any]) -> tuple[str, int]:
     return tag, int(meta["last_modified"].timestamp())
 
 
-def _blocks(pieces: Pieces, start: int, stop: int) -> Iterator[tuple[int, memoryview]]:
-    piece = memoryview(b"")
+def _blocks(chunks: ByteChunks, start: int, stop: int) -> Iterator[tuple[int, memoryview]]:
+    chunk = memoryview(b"")
     for at in range(start, stop, BLOCK_BYTES):
         block, filled = native.shareable(np.empty(min(BLOCK_BYTES, stop - at), np.uint8).data), 0
         while filled < len(block):
-            piece = piece or next(pieces)
-            size = min(len(piece), len(block) - filled)
-            block[filled : filled + size], piece = piece[:size], piece[size:]
+            chunk = chunk or next(chunks)
+            size = min(len(chunk), len(block) - filled)
+            block[filled : filled + size], chunk = chunk[:size], chunk[size:]
             filled += size
         yield at, block

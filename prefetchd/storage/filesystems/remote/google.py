@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 from ....errors import printable
 from . import lazy_imports
-from .access import Access, ListingRoute, Provider, checked_endpoint, fill, variable, warn_unused
+from .access import (
+    BucketAccess,
+    ListingRoute,
+    Provider,
+    checked_endpoint,
+    fill,
+    variable,
+    warn_unused,
+)
 from .renewal import Renewal, trusted_until
 from .settings import Settings, is_true
 from .token_session import new_session
@@ -44,7 +52,7 @@ def is_raw_token(token: object) -> bool:
 
 def access(
     config: dict[str, Any], provider: Provider | None, root: str, settings: Settings
-) -> Access:
+) -> BucketAccess:
     fill(config, base_url=config.pop("endpoint", None) or variable("GOOGLE_BASE_URL"))
     if "base_url" not in config and (emulator := variable("STORAGE_EMULATOR_HOST")):
         fill(config, base_url=emulator if "://" in emulator else f"http://{emulator}")
@@ -77,7 +85,7 @@ def access(
         return {**headers, **({"Authorization": f"Bearer {tokens()['token']}"} if tokens else {})}
 
     bucket_url = f"{base_url or 'https://storage.googleapis.com'}/{root.partition('://')[2]}"
-    return Access(config, provider, listing=ListingRoute(bucket_url, sign))
+    return BucketAccess(config, provider, listing=ListingRoute(bucket_url, sign))
 
 
 def _given_login(config: dict[str, Any], provider: Provider | None) -> _Login | None:

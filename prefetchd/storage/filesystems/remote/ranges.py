@@ -21,7 +21,7 @@ _LARGEST_REQUEST_BYTES = 8 << 20
 _YOUNG_SECONDS = 0.5
 
 
-class _Request(NamedTuple):
+class _PendingRead(NamedTuple):
     reply: concurrent.futures.Future[memoryview]
     sent_at: float
 
@@ -35,7 +35,7 @@ class RangedStream:
         self._stop = file.size if stop is None else min(stop, file.size)
         self._ahead_bytes = ahead_bytes
         self._read_bytes = 1
-        self._requests: collections.deque[_Request] = collections.deque()
+        self._requests: collections.deque[_PendingRead] = collections.deque()
         self._arrived = memoryview(b"")
         self._cancelled = threading.Event()
         self._pool = BufferPool(ahead_bytes + 2 * _LARGEST_REQUEST_BYTES)
@@ -77,5 +77,5 @@ class RangedStream:
             count = min(size - self._next % unit, self._stop - self._next)
             out = native.shareable(self._pool.empty((count,), np.dtype(np.uint8)).data)
             reply = in_thread(self._file.fetch, self._next, out, self._cancelled)
-            self._requests.append(_Request(reply, time.monotonic()))
+            self._requests.append(_PendingRead(reply, time.monotonic()))
             self._next += count

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from ....threads import parallel_map
-from ..base import REMOTE_THREADS, File, Found, StorageOptions
+from ..base import REMOTE_THREADS, File, FoundPaths, StorageOptions
 from .clients import Clients
 from .credentials import options_for
 from .disk_cache import DiskCache
@@ -28,7 +28,7 @@ class Listing(NamedTuple):
     files: dict[str, Mapping[str, Any] | None]
 
 
-class _Listed(NamedTuple):
+class _ListedName(NamedTuple):
     """A name in a folder's listing."""
 
     folder: str
@@ -112,7 +112,7 @@ class RemoteStore(FileServer):
                 raise
             return None
 
-    def contents(self, folder: str, prefix: str = "") -> Found:
+    def contents(self, folder: str, prefix: str = "") -> FoundPaths:
         listed = _named(folder, self._list(folder), lambda name: name.startswith(prefix))
         return self._found(listed)
 
@@ -120,7 +120,7 @@ class RemoteStore(FileServer):
         listing = self._list(folder)
         return sorted([*listing.files, *(f"{name}/" for name in listing.folders)])
 
-    def match(self, pattern: str) -> Found:
+    def match(self, pattern: str) -> FoundPaths:
         folder, parts = pattern, list[str]()
         while self.has_wildcards(folder):
             folder, name = self.split(folder)
@@ -131,7 +131,7 @@ class RemoteStore(FileServer):
 
     def _matches(
         self, folder: str, parts: list[str], listing: Listing | None = None
-    ) -> Iterator[_Listed]:
+    ) -> Iterator[_ListedName]:
         part, rest = parts[0], parts[1:]
         if rest and not any(character in part for character in "*?["):
             yield from self._matches(self.join(folder, part), rest)
@@ -153,9 +153,9 @@ class RemoteStore(FileServer):
         else:
             yield from _named(folder, listing, fits)
 
-    def _found(self, listed: Iterable[_Listed]) -> Found:
-        files: dict[str, _Listed] = {}
-        folders: dict[str, _Listed] = {}
+    def _found(self, listed: Iterable[_ListedName]) -> FoundPaths:
+        files: dict[str, _ListedName] = {}
+        folders: dict[str, _ListedName] = {}
         for item in listed:
             (folders if item.is_folder else files)[self.join(item.folder, item.name)] = item
 
@@ -171,7 +171,7 @@ class RemoteStore(FileServer):
         names = {key: frozenset(listing) for key, listing in listings.items()}
         is_described = all(item.listing.files[item.name] for item in files.values())
         paths, threads = sorted(files, key=self._order), 1 if is_described else REMOTE_THREADS
-        return Found(parallel_map(file, paths, threads), sorted(folders, key=self._order))
+        return FoundPaths(parallel_map(file, paths, threads), sorted(folders, key=self._order))
 
     def _order(self, path: str) -> str:
         return path
@@ -186,6 +186,6 @@ class RemoteStore(FileServer):
         return result
 
 
-def _named(folder: str, listing: Listing, fits: Callable[[str], bool]) -> Iterator[_Listed]:
-    yield from (_Listed(folder, name, listing, False) for name in filter(fits, listing.files))
-    yield from (_Listed(folder, name, listing, True) for name in filter(fits, listing.folders))
+def _named(folder: str, listing: Listing, fits: Callable[[str], bool]) -> Iterator[_ListedName]:
+    yield from (_ListedName(folder, name, listing, False) for name in filter(fits, listing.files))
+    yield from (_ListedName(folder, name, listing, True) for name in filter(fits, listing.folders))

@@ -13,7 +13,7 @@ from ..example import BYTES, INT, StoredName
 OBJECTS = -1
 
 
-class Column(NamedTuple):
+class InputColumn(NamedTuple):
     """A run of cells. Each is a row's value, or with `steps` one step of a row's feature list.
 
     Cell i is `values[i]`, or with `offsets` it is `values[offsets[i]:offsets[i + 1]]`. Under INT
@@ -46,15 +46,15 @@ class Column(NamedTuple):
         """What a refusal calls the row."""
         return row if self.numbers is None else int(self.numbers[row])
 
-    def part(self, start: int, stop: int) -> "Column":
+    def part(self, start: int, stop: int) -> "InputColumn":
         """Those rows, with real values, and edges that are int64 and start at 0."""
         missing = None if self.missing is None else self.missing[start:stop]
         steps, start, stop = _rebased(self.steps, start, stop)
         offsets, start, stop = _rebased(self.offsets, start, stop)
         values = self.values[start:stop]
-        return Column(self.name, self.kind, values, offsets, steps, missing, self.raw_dtype)
+        return InputColumn(self.name, self.kind, values, offsets, steps, missing, self.raw_dtype)
 
-    def as_stored(self) -> "Column":
+    def as_stored(self) -> "InputColumn":
         """A part whose values are contiguous, and are int64, float32 or the strings' bytes."""
         if self.kind != BYTES:
             dtype = np.int64 if self.kind == INT else np.float32

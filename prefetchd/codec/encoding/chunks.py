@@ -1,4 +1,4 @@
-"""A checked batch as framed records, a bounded piece at a time."""
+"""A checked batch as framed records, a bounded chunk at a time."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,35 +9,35 @@ from ... import native
 from .. import framing
 from ..arrays import Allocator, Array
 from .checking import CheckedBatch, CheckedColumn
-from .column import OBJECTS
 from .familiar import special_objects
+from .input_column import OBJECTS
 
-PIECE_BYTES = 4 << 20
+CHUNK_BYTES = 4 << 20
 
 
-class Piece(NamedTuple):
+class FramedChunk(NamedTuple):
     """Framed records end to end. Its memory is its own, for as long as it is kept."""
 
     data: memoryview
     offsets: Array  # where each record starts, and the last one ends
 
 
-def framed_pieces(
-    batch: CheckedBatch, most_bytes: int = PIECE_BYTES, allocator: Allocator = np
-) -> Iterator[Piece]:
-    """Every row in order. Only a piece of one record may have more than `most_bytes`."""
+def framed_chunks(
+    batch: CheckedBatch, most_bytes: int = CHUNK_BYTES, allocator: Allocator = np
+) -> Iterator[FramedChunk]:
+    """Every row in order. Only a chunk of one record may have more than `most_bytes`."""
     start = 0
     while start < batch.rows:
         stop, room = batch.rows_within(start, most_bytes)
         if native.enabled():
-            yield _native_piece(batch, start, stop, allocator.empty((room,), np.dtype(np.uint8)))
+            yield _native_chunk(batch, start, stop, allocator.empty((room,), np.dtype(np.uint8)))
         else:
             records = list(map(framing.frame, batch.payloads(start, stop)))
-            yield Piece(memoryview(b"".join(records)), np.cumsum([0, *map(len, records)]))
+            yield FramedChunk(memoryview(b"".join(records)), np.cumsum([0, *map(len, records)]))
         start = stop
 
 
-def _native_piece(batch: CheckedBatch, start: int, stop: int, room: Array) -> Piece:
+def _native_chunk(batch: CheckedBatch, start: int, stop: int, room: Array) -> FramedChunk:
     columns = tuple(
         (column.key, column.name.in_lists, _described(column, start, stop))
         for column in batch.columns
@@ -45,7 +45,7 @@ def _native_piece(batch: CheckedBatch, start: int, stop: int, room: Array) -> Pi
     offsets = np.zeros(stop - start + 1, np.int64)
     if not native.ext.encode_rows(columns, room, offsets[1:], special_objects()):
         raise ValueError("the batch's values changed while it was being written")
-    return Piece(room[: offsets[-1]].data, offsets)
+    return FramedChunk(room[: offsets[-1]].data, offsets)
 
 
 def _described(column: CheckedColumn, start: int, stop: int) -> Any:
