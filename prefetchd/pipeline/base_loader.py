@@ -7,7 +7,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, Protocol, Self
+from typing import Any, NoReturn, Protocol, Self
 
 from ..arguments import whole_number
 from ..codec.routes import Routes
@@ -146,6 +146,15 @@ class BaseLoader(ABC):
         if self._pipeline:
             return self._begin()
         return DeferredIteration(self._open_off_the_loop, self._begin)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        """A DataLoader, such as Trainer's, takes whatever is no IterableDataset for a sequence."""
+        raise TypeError(
+            "a loader cannot be indexed; iterate over it with `for`. For Hugging Face's Trainer, "
+            "use prefetchd.integrations.transformers.Trainer. For a DataLoader, wrap the loader in "
+            "prefetchd.integrations.torch.TorchDataset, and pass batch_size=None. To read records "
+            "by number, use prefetchd.RandomAccess"
+        )
 
     def __getstate__(self) -> object:
         raise TypeError("a loader cannot be pickled or copied; save its state_dict() instead")

@@ -92,7 +92,8 @@ def checked_options(
     storage_options: object = None,
 ) -> Options:
     if shuffle not in (False, True, "global"):
-        raise ValueError(f'shuffle must be False, True or "global", not {shuffle!r}')
+        advice = "; a buffer's size goes in shuffle_buffer" if isinstance(shuffle, int) else ""
+        raise ValueError(f'shuffle must be False, True or "global", not {shuffle!r}{advice}')
     if transform is not None and not callable(transform):
         raise TypeError(f"transform must be a function of (batch, rng), not {transform!r}")
     if bucket_by is not None and not isinstance(bucket_by, str):

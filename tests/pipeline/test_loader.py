@@ -202,6 +202,30 @@ def test_a_bad_argument_is_refused_by_name(options, error):
         Loader(**{"source": "unused", "batch_size": 4, **options})
 
 
+def test_a_buffers_size_given_as_shuffle_is_pointed_to_shuffle_buffer():
+    with pytest.raises(ValueError, match="goes in shuffle_buffer"):
+        Loader("unused", 4, shuffle=1000)
+
+
+def test_indexing_a_loader_names_the_adapters():
+    with pytest.raises(TypeError, match="transformers.Trainer.*TorchDataset.*RandomAccess"):
+        Loader("unused", 4)[0]
+
+
+def test_a_transform_that_takes_no_rng_is_told_its_arguments(tmp_path):
+    paths = shards(tmp_path, [8])
+    with pytest.raises(TypeError, match=r"function of \(batch, rng\).*takes 1 positional"):
+        list(loader(paths, 4, transform=lambda batch: batch))
+    with pytest.raises(TypeError, match="^object of type 'int' has no len"):
+        list(loader(paths, 4, transform=lambda batch, rng: len(1)))
+
+
+def test_slices_of_a_ragged_batch_are_refused_with_the_cure(tmp_path):
+    columns = prefetchd.read_columns(shards(tmp_path, [8]), {"id": Ragged("int64")})
+    with pytest.raises(ValueError, match="'id' has its values end to end.*Padded"):
+        Slices(columns)
+
+
 def test_ranks_come_from_torchruns_variables_only_when_asked(tmp_path, monkeypatch):
     paths = shards(tmp_path, [8])
     monkeypatch.setenv("RANK", "1")

@@ -25,6 +25,11 @@ def checked_columns(columns: object) -> dict[str, Array]:
         raise TypeError("columns must map names to arrays")
     arrays = {name: _as_column(name, values) for name, values in columns.items()}
     if len({len(array) for array in arrays.values()}) > 1:
+        if ragged := [name for name in arrays if f"{name}_offsets" in arrays]:
+            raise ValueError(
+                f"the columns need one row for each record, but {ragged[0]!r} has its values end "
+                "to end, as Ragged gives them; read it with Padded, or pass a list of its rows"
+            )
         lengths = ", ".join(f"{name!r} has {len(array)}" for name, array in arrays.items())
         raise ValueError(f"the columns need the same number of rows, but {lengths}")
     return arrays

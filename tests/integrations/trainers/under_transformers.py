@@ -139,6 +139,8 @@ def check_refusals():
 
 
 def check_the_stock_trainer():
+    with pytest.raises(TypeError, match="use prefetchd.integrations.transformers.Trainer"):
+        train(training(), kind=transformers.Trainer)
     with pytest.raises(ValueError, match="lose the other ranks' records.*transformers.Trainer"):
         train(TorchDataset(training()), kind=transformers.Trainer)
     with pytest.raises(UserWarning, match="collates 8 of the loader's batches"):
