@@ -24,6 +24,8 @@ _PATIENCE_SECONDS = 1.0
 _REVIEW_SECONDS = 0.02
 # The share of their cores' time below which the threads are mostly blocked, and above which not.
 _BLOCKED, _BUSY = 0.4, 0.6
+# A crowded machine looks like blocking for a moment, so added threads must not stay for good.
+_UNNEEDED_SECONDS = 2.0
 
 _timed_in_thread = aiofiles.os.wrap(Stopwatch.timed)
 _running: "weakref.WeakSet[Engine]" = weakref.WeakSet()
@@ -47,6 +49,7 @@ class Engine:
         self._least_threads = threads
         self._clocks: list[int] = []  # of each worker's CPU time
         self._is_under_review = False
+        self._all_blocked_at = 0.0
         self._loop = new_loop()
         # In development mode, a busy machine would fill the user's log with our callbacks.
         self._loop.slow_callback_duration = float("inf")
@@ -136,20 +139,20 @@ class Engine:
 
     def _plan_review(self) -> None:
         workers = self.workers
-        is_settled = workers.unfinished <= workers.size <= self._least_threads
-        self._is_under_review = bool(workers.unfinished) and not is_settled
+        self._is_under_review = max(workers.unfinished, workers.size) > self._least_threads
         if self._is_under_review:
             since = time.perf_counter(), self._cpu_seconds()
             self._loop.call_later(_REVIEW_SECONDS, self._review, *since)
 
     def _review(self, since: float, before: dict[int, float]) -> None:
-        workers = self.workers
-        used = sum(now - before.get(clock, 0) for clock, now in self._cpu_seconds().items())
-        use = used / (time.perf_counter() - since) / self._least_threads
-        if use < _BLOCKED and workers.unfinished > workers.size:
+        workers, now = self.workers, time.perf_counter()
+        used = sum(seconds - before.get(clock, 0) for clock, seconds in self._cpu_seconds().items())
+        use = used / (now - since) / self._least_threads
+        if use < _BLOCKED and workers.unfinished >= workers.size:
+            self._all_blocked_at = now
             workers.resize(min(workers.unfinished, 2 * workers.size))
-        elif use > _BUSY and workers.size > self._least_threads:
-            workers.resize(workers.size - 1)
+        elif use > _BUSY or now - self._all_blocked_at > _UNNEEDED_SECONDS:
+            workers.resize(max(self._least_threads, workers.size - 1))
         self._plan_review()
 
     def _cpu_seconds(self) -> dict[int, float]:
