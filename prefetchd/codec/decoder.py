@@ -38,8 +38,8 @@ class DecodedBatch(NamedTuple):
 class Decoder:
     """Builds batches, on any number of threads at once.
 
-    The fast route parses a run of several batches in one native call. A batch with anything
-    amiss takes the careful route, which both paths share and which alone words the errors.
+    One native call parses several batches. A batch with anything amiss is built again by
+    `_decode_carefully`, which writes the error messages, with or without the C extension.
     """
 
     # Whether each block must say which source of a Mix it came from.
