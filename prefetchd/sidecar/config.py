@@ -84,6 +84,9 @@ def load(path: str) -> Config:
 def from_table(table: Table, path: str = "config") -> Config:
     """The same from a dict. Its paths are relative to `path`'s folder, and errors name `path`."""
     reader = _ConfigReader(path)
+    with reader.at(""):
+        if stray := [key for key in _table(table) if key in _STREAM_KEYS]:
+            raise ValueError(f"{stray[0]!r} belongs in a stream, such as streams.train.{stray[0]}")
     reader.check_keys("", table, ("socket", "streams"), ("group", "metrics"))
     with reader.at("streams"):
         if not _table(table["streams"]):

@@ -95,6 +95,7 @@ def test_paths_through_a_link_mean_what_the_system_means(start, tmp_path, monkey
     ("old", "new", "message"),
     [
         ("socket", "sockte", "unknown key 'sockte'; did you mean 'socket'"),
+        ("socket", "source", "'source' belongs in a stream, such as streams.train.source"),
         ("batch_size", "batchsize", "streams.train: unknown key 'batchsize'; .* 'batch_size'"),
         ("batch_size = 32", "", "streams.train: the key 'batch_size' is missing"),
         ("32", '"32"', "streams.train: batch_size must be a whole number, not '32'"),

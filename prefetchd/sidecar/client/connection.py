@@ -194,6 +194,11 @@ def greet(
 
     `check` is called now and then, and may raise to give up.
     """
+    if os.path.isfile(path):  # no sidecar would replace it, so waiting is no use
+        raise SidecarError(
+            f"{printable(path)} is a file, not a socket; give the path that the config names "
+            "as `socket`"
+        )
     deadline = None if timeout is None else time.monotonic() + timeout
     while True:
         try:

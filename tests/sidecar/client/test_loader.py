@@ -305,6 +305,12 @@ def test_bad_arguments_are_refused_at_once(arguments):
         prefetchd.connect(**{"socket": "s.sock", "stream": "train"} | arguments)
 
 
+def test_a_config_is_not_waited_for_as_a_socket(tmp_path):
+    (config := tmp_path / "train.toml").write_text('socket = "train.sock"')
+    with pytest.raises(SidecarError, match=r"train\.toml is a file, not a socket"):
+        len(prefetchd.connect(config, "train", timeout=0))
+
+
 @pytest.fixture
 def gate(sidecar):
     """The stream `gate` gives nothing until this file exists."""
