@@ -1,4 +1,10 @@
-"""The spec that decodes a feature's images and loses nothing: as pictures, or as masks."""
+"""The spec that decodes a feature's images and loses nothing: as pictures, or as masks.
+
+Palette or grey PNGs are taken for masks if the feature is named like one, if they use a few colours
+of one shared palette, or if their few grey levels are small numbers or fill whole regions. RGB
+counts as grey if its channels are equal. Pure black and white could be a scan, so it is a mask only
+beside a picture of the same size.
+"""
 
 import collections
 import contextlib
