@@ -12,6 +12,7 @@ from .columns.cells import CELL_WIDTH, Cells, NativeCells, native_field
 from .encoding import CheckedBatch, EncodedFeature, assemble, encode_features
 from .encoding.familiar import packed_tally, special_objects, take_records
 from .example import ABSENT, BYTES, DTYPE_OF_KIND, STEPS, UNSET, StoredFeature, StoredName
+from .masked_arrays import warn_of_masked
 from .records import SIZE, Records
 from .specs import MAX_FEATURES, FeatureList, Features, Fixed, Ragged
 from .tally import Tally
@@ -23,6 +24,7 @@ class Summary:
     def __init__(self) -> None:
         self.records = 0
         self.string_keys: set[str] = set()  # under which strings have been written
+        self._masked_keys: set[str] = set()  # that have been warned of
         self._tallies: dict[StoredName, Tally] = {}
         # For the C, which counts records in them: the features' and the feature lists'.
         self._packed: tuple[dict[str, bytearray], dict[str, bytearray]] = ({}, {})
@@ -65,6 +67,9 @@ class Summary:
                 tally.add_written(step.kind, step.size, step.shape, step.dtype)
                 if step.kind not in (UNSET, tally.kind):
                     changed.append(stored_name.key)
+            if value.was_masked and stored_name.key not in self._masked_keys:
+                self._masked_keys.add(stored_name.key)
+                warn_of_masked(f"feature {stored_name.key!r}")
             self._note_written(stored_name)
         return changed
 

@@ -262,7 +262,10 @@ INLINE bool read_value(reader *from, PyObject *object, reading *read) {
         read->given.count = from->memory.size - read->start;
         return true;
     }
-    if (PyObject_TypeCheck(object, special->array)) return read_array(from, object, read);
+    if (type == special->array) return read_array(from, object, read);
+    /* A masked array's buffer has what lies under the mask, so the portable path must see it. */
+    if (PyObject_TypeCheck(object, special->array))
+        return !PyObject_HasAttrString(object, "mask") && read_array(from, object, read);
     if (!PyObject_TypeCheck(object, special->number) && Py_TYPE(object) != special->boolean)
         return false;
     /* A timedelta is a number too, and its buffer is a row of bytes. */

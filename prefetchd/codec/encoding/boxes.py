@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import specs
+from ..masked_arrays import MASKED_REFUSAL, has_masked
 
 
 def side_features(spec: specs.Spec) -> specs.Features:
@@ -37,9 +38,11 @@ def _side(boxes: Any, number: int, name: str) -> Any:
     if boxes is None:
         return None
     if hasattr(boxes, "__array__"):
-        boxes = np.asarray(boxes)
+        boxes = np.asanyarray(boxes)  # which keeps a mask
         if boxes.dtype != object and boxes.ndim > 1 and boxes.shape[-1] == 4:
             return boxes[..., number]
+        if boxes.dtype != object and has_masked(boxes):
+            raise ValueError(f"a box of {name!r}: {MASKED_REFUSAL}")
         boxes = boxes.tolist()
     if isinstance(boxes, list | tuple):
         if not any(map(np.isscalar, boxes)):

@@ -11,6 +11,7 @@ from .. import specs
 from ..arrays import Array, is_bfloat16
 from ..example import StoredName
 from ..framing import Bytes
+from ..masked_arrays import MASKED_REFUSAL, has_masked, warn_of_masked
 from .boxes import by_side, side_features
 from .by_spec import STRING_KINDS, cell_encoder, check_length, is_rounded
 from .checking import CheckedBatch
@@ -46,6 +47,7 @@ class _DeclaredFeature:
         step = self.cell.spec
         self._raw = step if isinstance(step, specs.Raw) else None
         self.shape_keys = self._raw.shape_keys if self._raw else ()
+        self._has_warned_of_masked = False
         if is_rounded(self.cell.spec):
             logger.warning(
                 "feature %r will be rounded to float32, the only float that an Example holds; "
@@ -54,8 +56,12 @@ class _DeclaredFeature:
             )
 
     def encode(self, value: Any, row: int | None = None) -> Any:
+        """`row` is given for a value of a batch."""
         try:
-            return self._steps(value) if self.stored_name.in_lists else self.cell.encode(value)
+            if self.stored_name.in_lists:
+                return self._steps(value, row)
+            self._check_mask(value, row)
+            return self.cell.encode(value)
         except REFUSALS as error:
             raise self._refusal(error, row) from None
 
@@ -125,14 +131,25 @@ class _DeclaredFeature:
         made = LazyValues(len(values), lambda start, stop: encode(values[start:stop])[1])
         return column._replace(kind=kind, values=made)
 
-    def _steps(self, steps: Any) -> list[Any]:
+    def _steps(self, steps: Any, row: int | None) -> list[Any]:
         if steps is None:
             return []
         if isinstance(steps, str | Bytes) or not isinstance(steps, Iterable):
             raise TypeError("a feature list needs a list with one value for each step")
         if isinstance(steps, np.ndarray) and self.cell.takes_whole(steps.dtype, steps.shape[1:]):
             steps = [steps[step, ...] for step in range(len(steps))]
+        steps = list(steps)
+        self._check_mask(steps, row)
         return list(map(self.cell.encode, steps))
+
+    def _check_mask(self, value: Any, row: int | None) -> None:
+        if not has_masked(value):
+            return
+        if row is not None:
+            raise ValueError(MASKED_REFUSAL)
+        if not self._has_warned_of_masked:
+            self._has_warned_of_masked = True
+            warn_of_masked(f"feature {self.stored_name.key!r}")
 
     def _refusal(self, error: Exception, row: int | None) -> Exception:
         key = self.stored_name.key

@@ -171,8 +171,6 @@ class CellEncoder:
         return isinstance(self.spec, specs.Raw) and dtype.kind == numpy_dtype(self._dtype).kind
 
     def _as_array(self, value: Any) -> Array:
-        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-            raise ValueError("it has masked values; fill them")
         if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
             return np.asarray(value)
         try:

@@ -9,6 +9,7 @@ from ... import native
 from ..arrays import Array
 from ..example import BYTES, FLOAT, INT, UNSET, StoredName
 from ..framing import FRAME_BYTES, MAX_RECORD_BYTES
+from ..masked_arrays import MASKED_REFUSAL
 from ..tally import Tally
 from .familiar import packed_tally, special_objects
 from .input_column import OBJECTS, InputColumn
@@ -90,6 +91,8 @@ class CheckedColumn:
             encoded = encode_named(self.name, value, self.holds_strings)
         except REFUSALS as error:
             raise self._refusal(row, error) from None
+        if encoded.was_masked:
+            raise self._refusal(row, ValueError(MASKED_REFUSAL))
         for cell in encoded.steps if self.name.in_lists else (encoded,):
             self.tally.add_written(cell.kind, cell.size, cell.shape, cell.dtype)
             if cell.kind != UNSET:

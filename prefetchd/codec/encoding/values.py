@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..example import BYTES, FLOAT, INT, STEPS, UNSET, StoredName
+from ..masked_arrays import has_masked
 
 _SMALL_VARINTS = [bytes([value]) for value in range(128)]
 _SHIFTS = np.arange(0, 70, 7, dtype=np.uint64)
@@ -27,6 +28,7 @@ class EncodedFeature(NamedTuple):
     shape: tuple[int, ...] | None = None  # of a NumPy array that has axes
     dtype: str | None = None  # of a NumPy array of integers
     steps: tuple["EncodedFeature", ...] = ()
+    was_masked: bool = False  # so it holds what lay under the mask
 
 
 NO_VALUES = EncodedFeature(b"", UNSET, 0)
@@ -121,18 +123,21 @@ def encode_value(value: Any) -> EncodedFeature:
         raise TypeError(f"cannot store a {type(value).__name__}: give numbers, text or bytes")
     array = np.asarray(value)
     narrow = array.dtype.name if array.dtype.kind in "iu" and array.ndim else None
-    return _array(array)._replace(shape=array.shape or None, dtype=narrow)
+    return _array(array)._replace(
+        shape=array.shape or None, dtype=narrow, was_masked=has_masked(value)
+    )
 
 
 def _steps(steps: Iterable[Any]) -> EncodedFeature:
     if isinstance(steps, _STRINGS) or not isinstance(steps, Iterable):
         raise TypeError("a feature list needs a list with one value for each step")
     encoded = tuple(encode_value(step) for step in steps)
+    was_masked = any(step.was_masked for step in encoded)
     # An empty Python list has no type of its own, so it takes that of the other steps.
     if kind := next((step.kind for step in encoded if step.kind != UNSET), None):
         encoded = tuple(_packed(kind, b"", 0) if s.kind == UNSET else s for s in encoded)
     message = b"".join(field(1, step.message) for step in encoded)
-    return EncodedFeature(message, STEPS, len(encoded), steps=encoded)
+    return EncodedFeature(message, STEPS, len(encoded), steps=encoded, was_masked=was_masked)
 
 
 def _sequence(items: Any) -> EncodedFeature:
@@ -149,7 +154,8 @@ def _sequence(items: Any) -> EncodedFeature:
     # NumPy would turn numbers into text, drop trailing NULs, and make floats of huge integers.
     if array.dtype.kind in "SU" or (array.dtype == np.float64 and (array >= 2.0**63).any()):
         array = np.array(items, object)
-    return _array(array)._replace(shape=array.shape if array.ndim > 1 else None)
+    shape = array.shape if array.ndim > 1 else None
+    return _array(array)._replace(shape=shape, was_masked=has_masked(items))
 
 
 def _array(array: Array) -> EncodedFeature:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...codec.arrays import Array, object_array
+from ...codec.masked_arrays import has_masked, warn_of_masked
 from .ragged_rows import stacked_rows
 from .reprs import as_call
 
@@ -36,6 +37,8 @@ def checked_columns(columns: object) -> dict[str, Array]:
 
 
 def _as_column(name: str, values: Any) -> Array:
+    if has_masked(values):
+        warn_of_masked(f"column {name!r}")
     # NumPy's own string types would drop trailing NULs.
     if isinstance(values, list | tuple) and values and isinstance(values[0], bytes | str):
         return object_array(list(values))
