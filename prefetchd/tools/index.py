@@ -15,8 +15,8 @@ from ..storage.index.scan import index_shards, sure_offsets
 from ..storage.sources.lengths import Lengths
 from ..storage.tfrecord.discovery import Paths
 from ..storage.tfrecord.shard import Shard
-from .common.inputs import Inputs
 from .common.progress import ProgressCallback, ProgressCounter
+from .common.tfds import open_every_split
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def index(
     `lengths` names the keys whose values or steps `Steps` or `Packed` will need for each record.
     `idx` also writes `<file>.idx` beside each file, and `idx_folder` writes them there instead.
     """
-    inputs = Inputs(source, compression, storage_options)
+    inputs = open_every_split(source, compression, storage_options)
     shards = inputs.shards
     inputs.refuse_pipes("an index")
     wanted = idx or idx_folder is not None

@@ -1,4 +1,4 @@
-"""`inspect`, `head` and `verify` on TFDS folders."""
+"""`inspect`, `head`, `verify` and `index` on TFDS folders."""
 
 import json
 
@@ -32,6 +32,17 @@ def test_each_tool_lists_splits_classes_and_shapes(pets, command):
         assert "image uint8 (4, 6, 3) label int64 () 3: cat, dog, fish" in words
     assert "'train' (50 records)" in run(command, pets, "--split", "val", code=2).stderr
     assert "one TFDS data set" in run(command, pets / "pets-test", "--split", "a", code=2).stderr
+
+
+def test_index_takes_every_split(pets):
+    for folder in (pets, pets.parent):
+        assert report("index", folder, "--lengths", "label")["records"] == 60
+    assert report("index", pets / "pets-test")["records"] == 10
+
+
+def test_a_loader_that_finds_only_subfolders_names_the_sources_that_read_them(pets):
+    with pytest.raises(FileNotFoundError, match=r"passed over .*1\.0\.0/; .*ImageFolder.*TFDS"):
+        list(Loader(pets.parent, 1))
 
 
 def test_head_decodes_each_record(pets, tmp_path):

@@ -115,7 +115,8 @@ class StepLocator:
                 counts != lengths[rows],
                 lambda row: (
                     f"it holds {counts[row]} steps of its spec's size, "
-                    f"but the episode has {lengths[rows[row]]} by {self._key!r}"
+                    f"but the episode has {lengths[rows[row]]} by {self._key!r}; "
+                    "the spec's shape must be that of one step"
                 ),
             )
         except UnfitRows as unfit:

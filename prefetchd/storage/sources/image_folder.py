@@ -90,9 +90,11 @@ class ImageFolder:
                 others.append(relative)
         if others:
             logger.warning(
-                "passed over %d files under %s that are not images in a class folder, such as %r",
+                "passed over %d %s under %s that %s in a class folder, such as %r",
                 len(others),
+                "file" if len(others) == 1 else "files",
                 printable(store.shown(root)),
+                "is not an image" if len(others) == 1 else "are not images",
                 min(others),
             )
         return {name: sorted(paths) for name, paths in sorted(images.items())}

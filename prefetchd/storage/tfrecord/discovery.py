@@ -30,6 +30,10 @@ _AT = re.compile(r"(.+)@(\d+)((?:\.[^@]*)?)", re.DOTALL | re.ASCII)
 _PARTITION = re.compile(r"[^.=][^=]*=.*", re.DOTALL)
 _UNCOMMITTED = "_temporary"
 _NAMES_SHOWN = 10
+_SUBFOLDER_ADVICE = (
+    "; a pattern with ** reads subfolders, ImageFolder reads folders of images, "
+    "and TFDS reads a TensorFlow data set"
+)
 _MOST_MISSING_TRIED = 100_000
 
 
@@ -120,6 +124,8 @@ def nothing_matches(
     message = f"{cause}: {printable(store.shown(path))}"
     if passed_over:
         message += f"; passed over {first_names(passed_over)}"
+        if all(name.endswith("/") for name in passed_over):
+            message += _SUBFOLDER_ADVICE
     elif there := _names_near(store, path):
         message += f"; {there}"
     elif store.has_wildcards(path):

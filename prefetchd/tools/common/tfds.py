@@ -151,6 +151,25 @@ def open_inputs(
     return inputs
 
 
+def open_every_split(
+    source: discovery.Paths, compression: object, storage_options: StorageOptions
+) -> Inputs:
+    """As plain `Inputs`, but a TFDS folder stands for the files of all its splits."""
+    items = discovery.listed(source)
+    try:
+        return Inputs(items, compression, storage_options)
+    except (NothingMatches, ValueError):  # the files are in a subfolder, or are several sets
+        if len(items) != 1 or isinstance(items[0], File):
+            raise
+        store, path = locate(items[0], storage_options)
+        if store.has_wildcards(path) or not (folder := version_folder(store, path)):
+            raise
+        by_split = _chosen_shards(PreparedDataset(store, folder), None, True, compression)
+        if not (files := [file for files in by_split.values() for file in files if file]):
+            raise
+        return Inputs(files, compression, storage_options)
+
+
 def _chosen_shards(
     prepared: PreparedDataset, name: str | None, every_set: bool, compression: object
 ) -> dict[str, list[File | None]]:

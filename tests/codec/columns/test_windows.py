@@ -231,7 +231,10 @@ def test_an_unusual_layout_shares_a_batch_with_usual_ones(tmp_path):
 @pytest.mark.parametrize(
     ("spec", "cause"),
     [
-        (Window(Fixed("float32"), key="steps/action"), "6 steps of its spec's size.*has 3 by 'st"),
+        (
+            Window(Fixed("float32"), key="steps/action"),
+            "6 steps of its .*has 3 by 'st.*of one step",
+        ),
         (Window(Fixed("float32", (4,)), key="steps/action"), "not a whole number of steps of 4"),
         (
             Window(Fixed("float32", (None,)), key="steps/action"),

@@ -169,6 +169,11 @@ def test_weights_that_would_be_misread_are_refused(weights):
         Mix(["a", "b"], weights)
 
 
+def test_slices_say_what_to_do_with_a_ragged_column():
+    with pytest.raises(ValueError, match="'a_offsets' has 2; read a Ragged column with Padded"):
+        Slices({"a": [1, 2, 3], "a_offsets": [0, 3]})
+
+
 def test_weights_cannot_change():
     made = Mix(["a", "b"], {"a": 1, "b": 3}.values())
     for mix in (made, copy.deepcopy(made), pickle.loads(pickle.dumps(made))):
