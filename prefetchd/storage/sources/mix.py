@@ -37,7 +37,7 @@ class Mix:
 
     Each source cycles on its own, across epochs. `epoch_size` counts records over all ranks, and
     is by default the sum of the sources' sizes. `keys` has a dict for each source, from a column's
-    name to the name that this source stores it under.
+    name to the name that this source stores it under. It affects neither the order nor the state.
     """
 
     def __init__(

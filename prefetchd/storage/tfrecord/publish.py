@@ -54,7 +54,10 @@ class Target:
         return self.store.join(self.folder, name)
 
     def check_file_system(self) -> None:
-        """Raises before the work if the files could be written there, but not published."""
+        """Raises before the work if the files could be written there, but not published.
+
+        It tries with a tiny `.probe.*.tmp` file, which stays on a mount that cannot delete.
+        """
         self.store.check_publishing(self.folder)
 
     def check_replaceable(self, numbered: bool) -> None:
@@ -79,7 +82,8 @@ class Target:
     ) -> list[str]:
         """Takes the old files away, names the shards, and adds the metadata. Returns paths.
 
-        No new shard has its name while an old one has, so a kill cannot leave both.
+        No new shard has its name while an old one has, so a kill cannot leave both. The next write
+        removes the hidden files of one that was killed here.
         """
         names = self.names(len(shards), numbered)
         named = [shard._replace(name=name) for shard, name in zip(shards, names, strict=True)]

@@ -2,6 +2,7 @@
 
 Shards with no metadata show only in a listing. With a file for each sample, a listing for each
 Writer would take quadratic time, so one serves the Writers of single files that follow it closely.
+They can therefore miss such shards if another process has only just added them.
 """
 
 import time

@@ -101,6 +101,7 @@ class Writer:
 
         A column is an array whose first axis is the rows, or a list. `<name>_offsets` beside
         `<name>` makes it ragged. Other threads run while it encodes, and its rows stay together.
+        It is encoded a few megabytes at a time, but its images' PNG files are all held at once.
         """
         with self._lock:
             if self._refusal:
