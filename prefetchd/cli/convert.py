@@ -43,7 +43,12 @@ def command(source: tuple[str, ...], target: str, as_json: bool, **options: Any)
     from ..tools.convert.conversion import convert
 
     with progress_bar("Converting") as update:
-        made = convert(source, target, progress=update, **options)
+        try:
+            made = convert(source, target, progress=update, **options)
+        except FileExistsError as error:
+            # The shell makes `convert data/*` look like inputs and a target.
+            error.add_note("The last argument is TARGET. If it is an input, add a TARGET after it.")
+            raise
     if as_json:
         output.show_json({**vars(made), "faults": [output.fault_fields(f) for f in made.faults]})
         return

@@ -44,6 +44,7 @@ def test_version():
         ("head good --storage-option secret", 2, "KEY=VALUE"),
         ("head good --feature id", 2, "--images"),
         ("convert good page", 2, "--overwrite"),
+        ("convert good page", 2, "If it is an input, add a TARGET"),
         ("convert good . --overwrite", 2, "folder"),
         ("convert good out --shard-bytes huge", 2, "512MB"),
         ("verify good --ray", 2, ".[ray]"),
