@@ -20,10 +20,9 @@ from prefetchd import TFDS, DataError, Slices, Subset
 from prefetchd.codec.example import NOT_AN_EXAMPLE
 from prefetchd.storage.index import cache, length_file, length_scan, scan
 from prefetchd.storage.sources import lengths as lengths_module
-from prefetchd.storage.sources.lengths import open_lengths
-from prefetchd.storage.sources.opening import SourceOpener
 from prefetchd.threads import in_thread
 from prefetchd.tools.index import index
+from tests.lengths import documents, listed, opened, write_files
 from tests.support import (
     example,
     flipped,
@@ -36,25 +35,6 @@ from tests.support import (
     write_file,
 )
 from tests.tfds import write_episodes
-
-
-def opened(source, key="tokens", memory=None):
-    return open_lengths(SourceOpener("auto", None, memory), source, key)
-
-
-def documents(sizes):
-    return [example(tokens=ints(*range(120, 120 + size)), id=ints(1)) for size in sizes]
-
-
-def write_files(folder, sizes, compression=None):
-    paths = [str(folder / f"part-{number}.tfrecord") for number in range(len(sizes))]
-    for path, some in zip(paths, sizes, strict=True):
-        write_file(Path(path), documents(some), compression)
-    return paths
-
-
-def listed(lengths):
-    return [lengths.of_file(file).tolist() for file in range(len(lengths.records))]
 
 
 @pytest.fixture

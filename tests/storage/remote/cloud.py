@@ -2,11 +2,11 @@
 
 import gzip
 import html
-import http.server
 import json
-import threading
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote_plus, unquote, urlsplit
+
+from tests.storage.remote.loopback import LoopbackServer, QuietHandler, xml
 
 DATE = "Wed, 01 Jan 2025 00:00:00 GMT"
 
@@ -18,48 +18,27 @@ class Request(NamedTuple):
     body: str
 
 
-class Cloud(http.server.ThreadingHTTPServer):
+class Cloud(LoopbackServer):
     """It has one bucket, `bucket`. As a proxy it answers itself, and opens no tunnel."""
 
     def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.host = f"127.0.0.1:{self.server_port}"
-        self.url = f"{'https' if tls else 'http'}://{self.host}"
+        super().__init__(_Handler, tls)
         self.objects = {}  # by key
         self.gzipped = set()  # the keys that have Content-Encoding: gzip
         self.always_inflates = False  # as Google does for some content types
         self.logins = {}  # by path, a function that gives a status and JSON
         self.failures = []  # statuses for the next listings that obstore does not ask for
         self.requests, self.strays = [], []
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, address):
-        pass  # clients hang up at will
+        self.start()
 
     def asked(self, text):
         return [request for request in self.requests if text in request.url]
 
 
-def _xml(name, *content):
-    return f"<{name}>{''.join(map(str, content))}</{name}>"
-
-
-class _Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(QuietHandler):
     def _serve(self):
         cloud, parts = self.server, urlsplit(self.path)
-        headers = {name.lower(): value for name, value in self.headers.items()}
+        headers = self.lower_case_headers()
         body = self.rfile.read(int(headers.get("content-length", 0))).decode()
         query, host, path = dict(parse_qsl(parts.query)), headers["host"], unquote(parts.path)
         cloud.requests.append(Request(f"{host}{parts.path}?{parts.query}", query, headers, body))
@@ -78,11 +57,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     do_GET = do_POST = do_PUT = do_CONNECT = _serve
 
     def _reply(self, status, body=b"", is_chunked=False, **headers):
-        self.send_response(status)
         framing = {"Transfer_Encoding": "chunked"} if is_chunked else {"Content_Length": len(body)}
-        for name, value in {**framing, **headers}.items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
+        self.send_status(status, {**framing, **headers})
         self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body) if is_chunked else body)
 
     def _object(self, key, asked):
@@ -119,26 +95,26 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self._reply(200, _azure_listing(sizes))
         keys = [key for key in sizes if key.encode().hex() > query.get("continuation-token", "")]
         spelt, page = quote_plus if is_encoded else html.escape, keys[:3]
-        facts = _xml("ETag", '"1"') + _xml("LastModified", "2025-01-01T00:00:00.000Z")
-        content = [_xml("EncodingType", "url")] * is_encoded
+        facts = xml("ETag", '"1"') + xml("LastModified", "2025-01-01T00:00:00.000Z")
+        content = [xml("EncodingType", "url")] * is_encoded
         for key in sorted(page, key=lambda key: sizes[key] is None):
             if sizes[key] is None:
-                content.append(_xml("CommonPrefixes", _xml("Prefix", spelt(key))))
+                content.append(xml("CommonPrefixes", xml("Prefix", spelt(key))))
             else:
                 content.append(
-                    _xml("Contents", _xml("Key", spelt(key)), _xml("Size", sizes[key]), facts)
+                    xml("Contents", xml("Key", spelt(key)), xml("Size", sizes[key]), facts)
                 )
         if page != keys:
-            content.append(_xml("NextContinuationToken", page[-1].encode().hex()))
-        listing = _xml("ListBucketResult", *content).replace(">", ' xmlns="urn:s3">', 1)
+            content.append(xml("NextContinuationToken", page[-1].encode().hex()))
+        listing = xml("ListBucketResult", *content).replace(">", ' xmlns="urn:s3">', 1)
         self._reply(200, listing.encode())
 
 
 def _azure_listing(sizes):
     def entry(key, size):
         if size is None:
-            return _xml("BlobPrefix", _xml("Name", key))
-        facts = _xml("Last-Modified", DATE), _xml("Content-Length", size), _xml("Content-Type", "a")
-        return _xml("Blob", _xml("Name", key), _xml("Properties", *facts))
+            return xml("BlobPrefix", xml("Name", key))
+        facts = xml("Last-Modified", DATE), xml("Content-Length", size), xml("Content-Type", "a")
+        return xml("Blob", xml("Name", key), xml("Properties", *facts))
 
-    return _xml("EnumerationResults", _xml("Blobs", *map(entry, sizes, sizes.values()))).encode()
+    return xml("EnumerationResults", xml("Blobs", *map(entry, sizes, sizes.values()))).encode()

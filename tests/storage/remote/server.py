@@ -3,7 +3,6 @@
 import contextlib
 import email.utils
 import html
-import http.server
 import os
 import shutil
 import socket
@@ -12,6 +11,8 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote
+
+from tests.storage.remote.loopback import LoopbackServer, QuietHandler, xml
 
 
 class Request(NamedTuple):
@@ -35,34 +36,27 @@ class Fault:
     stall: bool = False  # instead of dropping the connection
 
 
-class Server(http.server.ThreadingHTTPServer):
+class Server(LoopbackServer):
     request_queue_size = 256
 
     def __init__(self, root, tls=None, handler=None):
         # A class of its own, so that a test can change how this server alone answers.
-        super().__init__(("127.0.0.1", 0), type("Handler", (handler or _Handler,), {}))
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        super().__init__(type("Handler", (handler or _Handler,), {}), tls)
         self.root = root
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.requests, self.faults, self.uploads = [], [], {}
         self.takes_ranges = self.has_tags = self.has_dates = self.lists = True
         self.latency, self.page_keys = 0, 1000
         self.active = self.most_active = 0
         self.lock, self.stopping = threading.Lock(), threading.Event()
         self.connections = set()
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        self.start()
 
     def stop(self):
         self.stopping.set()
-        self.shutdown()
-        self.server_close()
+        super().stop()
         for connection in list(self.connections):
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
-
-    def handle_error(self, request, address):
-        pass  # clients hang up at will
 
     def fetched(self, suffix=""):
         """The file, start and stop of each read of a file whose name ends in `suffix`."""
@@ -82,17 +76,7 @@ def _tag(path):
     return f"{status.st_ino}-{status.st_mtime_ns}"
 
 
-def _element(name, content):
-    return f"<{name}>{content}</{name}>"
-
-
-class _Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(QuietHandler):
     def handle(self):
         self.server.connections.add(self.connection)
         try:
@@ -108,7 +92,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.command,
             unquote(route),
             dict(parse_qsl(query, keep_blank_values=True)),
-            {name.lower(): value for name, value in self.headers.items()},
+            self.lower_case_headers(),
             self.path,
             int(first),
             int(last) + 1 if last else None,
@@ -140,10 +124,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.close_connection = True
 
     def _reply(self, status, body=b"", **headers):
-        self.send_response(status)
-        for name, value in {"Content_Length": len(body), **headers}.items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
+        self.send_status(status, {"Content_Length": len(body), **headers})
         is_cut = self.fault and self.fault.after is not None and self.fault.after < len(body)
         self.wfile.write(body[: self.fault.after] if is_cut else body)
         if is_cut:
@@ -192,19 +173,19 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             if path.is_file() and (key := str(path.relative_to(bucket))).startswith(prefix):
                 name, slash, _ = key[len(prefix) :].partition("/")
                 if slash and "delimiter" in query:
-                    folder = _element("Prefix", html.escape(f"{prefix}{name}/"))
-                    entries[f"{prefix}{name}/"] = _element("CommonPrefixes", folder)
+                    folder = xml("Prefix", html.escape(f"{prefix}{name}/"))
+                    entries[f"{prefix}{name}/"] = xml("CommonPrefixes", folder)
                     continue
                 when = time.strftime("%Y-%m-%dT%H:%M:%S.250Z", time.gmtime(path.stat().st_mtime))
                 facts = {"Key": html.escape(key), "Size": path.stat().st_size, "ETag": _tag(path)}
-                content = "".join(map(_element, [*facts, "LastModified"], [*facts.values(), when]))
-                entries[key] = _element("Contents", content)
+                content = "".join(map(xml, [*facts, "LastModified"], [*facts.values(), when]))
+                entries[key] = xml("Contents", content)
         keys = [key for key in sorted(entries) if key > query.get("continuation-token", "")]
         page = keys[: self.server.page_keys]
         content = "".join(sorted(entries[key] for key in page))
         if page != keys:
-            content += _element("NextContinuationToken", html.escape(page[-1]))
-        self._reply(200, _element("ListBucketResult", content).encode())
+            content += xml("NextContinuationToken", html.escape(page[-1]))
+        self._reply(200, xml("ListBucketResult", content).encode())
 
     def _put(self, path):
         query, headers = self.asked.query, self.asked.headers
@@ -221,16 +202,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def _post(self, path):
         if "uploads" in self.asked.query:
             self.server.uploads[name := os.urandom(4).hex()] = {}
-            return self._reply(200, _element("Result", _element("UploadId", name)).encode())
+            return self._reply(200, xml("Result", xml("UploadId", name)).encode())
         if "delete" in self.asked.query:
             key = self.body.decode().partition("<Key>")[2].partition("</Key>")[0]
             (path / html.unescape(key)).unlink(missing_ok=True)
-            deleted = _element("Deleted", _element("Key", key))
-            return self._reply(200, _element("DeleteResult", deleted).encode())
+            deleted = xml("Deleted", xml("Key", key))
+            return self._reply(200, xml("DeleteResult", deleted).encode())
         parts = self.server.uploads.pop(self.asked.query["uploadId"])
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"".join(parts[number] for number in sorted(parts)))
-        self._reply(200, _element("Result", _element("ETag", _tag(path))).encode())
+        self._reply(200, xml("Result", xml("ETag", _tag(path))).encode())
 
     def _delete(self, path):
         if "uploadId" in self.asked.query:

@@ -1,23 +1,16 @@
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
 from tests.storage.remote.data import is_read, write_records
 from tests.storage.remote.server import Fault
+from tests.support import eventually
 
 
 def start(script):
     return subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +50,7 @@ import signal, prefetchd
 signal.signal(signal.SIGINT, signal.default_int_handler)
 list(prefetchd.read_records("{web}/a.tfrecord", storage_options={{"timeout": 3600}}))
 """)
-    wait_until(lambda: not fault.times)
+    eventually(lambda: not fault.times, 60)
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=30)[1].endswith("KeyboardInterrupt\n")
 

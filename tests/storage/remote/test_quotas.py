@@ -14,7 +14,7 @@ from prefetchd.threads import in_thread
 from tests.storage.remote.data import MIB, file_at, is_read, read, write_bytes, write_records
 from tests.storage.remote.hub import WINDOW_SECONDS, answer
 from tests.storage.remote.server import Fault
-from tests.storage.remote.test_processes import wait_until
+from tests.support import eventually
 
 FEATURES = {"data": prefetchd.Payload()}
 
@@ -153,7 +153,7 @@ def test_closing_a_loader_ends_the_wait(web, folder, server, caplog, kind):
     with prefetchd.Loader(source, 2, shuffle=kind == "global" and kind, **options) as loader:
         answer(server, 429, Retry_After="1000")
         batches = iter(loader)
-        wait_until(lambda: _waits(caplog))
+        eventually(lambda: _waits(caplog))
     del batches
     assert _all_end(before)
 
@@ -163,7 +163,7 @@ def test_closing_a_loader_that_is_opening_ends_the_wait(web, server, caplog):
     answer(server, 429, Retry_After="1000")
     loader = prefetchd.Loader(f"{web}/a.tfrecord", 2)
     opening = in_thread(iter, loader)
-    wait_until(lambda: _waits(caplog))
+    eventually(lambda: _waits(caplog))
     loader.close()
     assert "cancelled" in str(opening.exception(30))
 
@@ -177,7 +177,7 @@ def test_a_loader_opens_anew_after_a_cancelled_opening(web, folder, server, capl
 
     async def cancel():
         opening = asyncio.create_task(loader.__aenter__())
-        await asyncio.to_thread(wait_until, lambda: _waits(caplog))
+        await asyncio.to_thread(eventually, lambda: _waits(caplog))
         opening.cancel()
 
     before = set(threading.enumerate())
@@ -200,7 +200,7 @@ def test_ctrl_c_ends_the_wait(web, folder, server, caplog, shard, opening):
     answer(server, 429, lambda request: f"a-{shard}" in request.path, Retry_After="1000")
 
     def interrupt():
-        wait_until(lambda: _waits(caplog))
+        eventually(lambda: _waits(caplog))
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     before, handler = set(threading.enumerate()), signal.getsignal(signal.SIGINT)

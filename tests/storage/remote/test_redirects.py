@@ -9,8 +9,8 @@ from prefetchd.storage.filesystems.remote import web_client
 from prefetchd.threads import parallel_map
 from tests.storage.remote.data import MIB, drain, file_at, read, write_bytes, write_records
 from tests.storage.remote.hub import SIGNATURE, SIGNATURE_SECONDS, answer
+from tests.storage.remote.leaks import SECRET, signed, told_by
 from tests.storage.remote.server import Fault
-from tests.storage.remote.test_secrets import SECRET, signed, told_by
 
 KEY = {"X-Api-Key": SECRET}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.storage.index.test_lengths import listed, opened, write_files
+from tests.lengths import listed, opened, write_files
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])

@@ -1,7 +1,7 @@
 import pytest
 
 from prefetchd import Packed
-from tests.storage.sources.test_packed import documents, run, stored
+from tests.packed import documents, run, stored
 
 
 @pytest.mark.parametrize(("compression", "shuffle"), [(None, "global"), ("gzip", True)])

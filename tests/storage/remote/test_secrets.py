@@ -1,7 +1,5 @@
 import base64
 import logging
-import pickle
-import traceback
 
 import pytest
 from PIL import Image
@@ -9,22 +7,8 @@ from PIL import Image
 import prefetchd
 from prefetchd.storage.filesystems.locating import locate
 from tests.storage.remote.data import file_at, is_read, read, write_bytes, write_records
+from tests.storage.remote.leaks import SECRET, signed, told_by
 from tests.storage.remote.server import Fault
-
-SECRET = "hunter2-0123"
-
-
-def signed(web, name):
-    return f"{web.replace('://', f'://user:{SECRET}@')}/{name}?X-Amz-Signature={SECRET}%2F#{SECRET}"
-
-
-def told_by(error):
-    """Everything that an error tracker could find in an error and its chain."""
-    texts = traceback.format_exception(error)
-    while error:
-        texts += [repr(error), repr(error.args), repr(vars(error)), str(pickle.dumps(error))]
-        error = error.__cause__ or error.__context__
-    return "\n".join(texts)
 
 
 def test_secrets_reach_the_server_unchanged(web, folder, server):

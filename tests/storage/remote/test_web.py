@@ -12,8 +12,8 @@ from prefetchd.storage.filesystems.remote import authorities, connections
 from prefetchd.storage.filesystems.remote.proxies import proxy_for
 from tests.storage.remote.data import file_at, read, write_bytes, write_records
 from tests.storage.remote.hub import add_headers, answer
+from tests.storage.remote.leaks import SECRET, told_by
 from tests.storage.remote.server import Server
-from tests.storage.remote.test_secrets import SECRET, told_by
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])

@@ -1,4 +1,4 @@
-"""`Packed`, against a model that keeps its rows as lists of values."""
+"""`Packed`, against the model in `tests/packed.py`."""
 
 import json
 import logging
@@ -23,6 +23,17 @@ from prefetchd import (
 from prefetchd.order import packing
 from prefetchd.storage.filesystems.base import File
 from prefetchd.storage.sources import packed_layouts, rows
+from tests.packed import (
+    COLUMNS,
+    documents,
+    expected,
+    model,
+    one_batch,
+    read,
+    rows_of,
+    run,
+    stored,
+)
 from tests.pipeline.helpers import flat
 from tests.support import (
     example,
@@ -38,78 +49,6 @@ from tests.support import (
     write,
     write_file,
 )
-
-COLUMNS = ("tokens", "segment_ids", "positions")
-
-
-def documents(lengths, first=1):
-    """Each value is different, and none is 0."""
-    ends = np.cumsum([first, *lengths]).tolist()
-    return [list(range(start, stop)) for start, stop in zip(ends, ends[1:], strict=False)]
-
-
-def stored(path, docs, compression=None):
-    return write_file(path, [example(tokens=ints(*doc)) for doc in docs], compression)
-
-
-def model(docs, length, whole=False):
-    """One file's rows, each as its list of segments."""
-    if whole:
-        docs = [doc[:length] for doc in docs]
-        owners = packing.arranged(np.array([len(doc) for doc in docs]), length).rows
-        found = [[] for _ in range(owners.max(initial=-1) + 1)]
-        for doc, row in zip(docs, owners, strict=True):
-            if doc:
-                found[row].append(doc)
-        return found
-    found, room = [], 0
-    for doc in docs:
-        while doc:
-            if not room:
-                found, room = [*found, []], length
-            found[-1].append(doc[:room])
-            doc, room = doc[room:], room - len(found[-1][-1])
-    return found
-
-
-def as_columns(segments, length, lost=()):
-    """A row's values, segment ids and positions. The `lost` values are padding."""
-    cells, number = [], 0
-    for segment in segments:
-        number += segment[0] not in lost
-        cells += [(0, 0, 0) if v in lost else (v, number, at) for at, v in enumerate(segment)]
-    return tuple(zip(*cells, *[(0, 0, 0)] * (length - len(cells)), strict=True))
-
-
-def expected(docs, length, whole=False, lost=()):
-    return [as_columns(row, length, lost) for row in model(docs, length, whole)]
-
-
-def rows_of(batch):
-    found = list(zip(*(map(tuple, batch[name].tolist()) for name in COLUMNS), strict=True))
-    valid = batch.get("valid", [True] * len(found))
-    assert not any(flat(flat(row for row, real in zip(found, valid, strict=True) if not real)))
-    return [row for row, real in zip(found, valid, strict=True) if real]
-
-
-def run(source, batch_size=4, state=None, **options):
-    """Each batch's rows, and the state after it."""
-    with Loader(source, batch_size, **options) as loader:
-        if state:
-            loader.load_state_dict(json.loads(state))
-        found = [(rows_of(batch), json.dumps(loader.state_dict())) for batch in loader]
-        assert state or len(found) == len(loader)
-    return [some for some, _ in found], [state for _, state in found]
-
-
-def read(source, **options):
-    return flat(run(source, **options)[0])
-
-
-def one_batch(source, **options):
-    with Loader(source, 1000, **options) as loader:
-        [batch] = loader
-        return batch, loader.stats()["skipped"]
 
 
 @pytest.fixture
@@ -135,49 +74,25 @@ def test_rows_are_frozen(tmp_path, path_kind):
 
 
 @pytest.mark.parametrize(
-    ("whole", "state", "first_values"),
-    [
-        (
-            False,
-            {
-                "version": 1,
-                "order": 1,
-                "data": "8 rows of 4 from joined records (e7e8afa2ae9f65f8) of "
-                "2 files, 436 bytes, content 6b4b7c84f3c2bf47",
-                "seed": 1,
-                "shuffle": True,
-                "shuffle_buffer": None,
-                "bucket_by": None,
-                "epoch": 0,
-                "first_epoch": 0,
-                "stints": [[1, 2, "keep", 1]],
-                "mark": [],
-                "window": 305040,
-            },
-            [5, 9, 105, 1, 101, 113],
-        ),
-        (
-            True,
-            {
-                "version": 1,
-                "order": 1,
-                "data": "8 rows of 4 from whole records (e7e8afa2ae9f65f8) of "
-                "2 files, 436 bytes, content 6b4b7c84f3c2bf47",
-                "seed": 1,
-                "shuffle": True,
-                "shuffle_buffer": None,
-                "bucket_by": None,
-                "epoch": 0,
-                "first_epoch": 0,
-                "stints": [[1, 2, "keep", 1]],
-                "mark": [],
-                "window": 305040,
-            },
-            [5, 11, 105, 1, 101, 113],
-        ),
-    ],
+    ("whole", "layout", "first_values"),
+    [(False, "joined", [5, 9, 105, 1, 101, 113]), (True, "whole", [5, 11, 105, 1, 101, 113])],
 )
-def test_a_saved_state_resumes_in_every_release(tmp_path, whole, state, first_values):
+def test_a_saved_state_resumes_in_every_release(tmp_path, whole, layout, first_values):
+    state = {
+        "version": 1,
+        "order": 1,
+        "data": f"8 rows of 4 from {layout} records (e7e8afa2ae9f65f8) of "
+        "2 files, 436 bytes, content 6b4b7c84f3c2bf47",
+        "seed": 1,
+        "shuffle": True,
+        "shuffle_buffer": None,
+        "bucket_by": None,
+        "epoch": 0,
+        "first_epoch": 0,
+        "stints": [[1, 2, "keep", 1]],
+        "mark": [],
+        "window": 305040,
+    }
     paths = [stored(tmp_path / str(n), documents([3, 1, 6, 0, 2, 4], 1 + 100 * n)) for n in (0, 1)]
     source = Packed(paths, "tokens", 4, whole=whole, truncate=True)
     assert json.loads(run(source, 2, shuffle=True, seed=1)[1][0])["window"] == state["window"]
