@@ -8,6 +8,7 @@ from typing import Any
 from ...errors import printable
 from ..filesystems.base import File, StorageOptions
 from ..filesystems.locating import PathLike, locate
+from ..filesystems.no_match import first_names, nothing_matches
 from ..tfrecord import discovery
 from .reprs import as_call
 from .slices import checked_columns
@@ -59,10 +60,10 @@ class Files:
                 logger.warning(
                     "Files passed over the folders in %s: %s; `**` takes their files too",
                     printable(store.shown(path)),
-                    discovery.first_names(passed_over),
+                    first_names(passed_over),
                 )
             return self._check_length(paths)
-        raise discovery.nothing_matches("No file matches", store, path, passed_over)
+        raise nothing_matches("No file matches", store, path, passed_over)
 
 
 def _reopenable(file: File) -> str:

@@ -8,7 +8,7 @@ import re
 from ...errors import NothingMatches, printable
 from ..filesystems.base import StorageOptions, Store
 from ..filesystems.locating import locate
-from ..tfrecord.discovery import first_names, nothing_matches
+from ..filesystems.no_match import first_names, nothing_matches
 from .info import INFO_NAME
 from .json_files import blamed_on, field, parse_object, read_text
 

@@ -16,6 +16,7 @@ from ...storage.tfds.folders import is_prepared, version_folder
 from ...storage.tfds.prepared import PreparedDataset
 from ...storage.tfds.records import count_fault, gap_among, select_counted, use_counts
 from ...storage.tfrecord import discovery
+from ...storage.tfrecord.expansion import DiscoveredFiles
 from ...storage.tfrecord.names import is_named_like_records
 from .inputs import Inputs
 
@@ -54,7 +55,7 @@ class TFDSInputs(Inputs):
         prepared: PreparedDataset,
         shards_by_split: dict[str, list[File | None]],
         compression: object,
-        others: discovery.DiscoveredFiles,
+        others: DiscoveredFiles,
     ) -> None:
         self.prepared = prepared
         self.split_names = list(shards_by_split)
@@ -141,7 +142,7 @@ def open_inputs(
     if not (shards := _chosen_shards(prepared, split, every_set, compression)):
         prepared.check_format()
         return Inputs(prepared.folder, compression, storage_options, every_set)
-    others = discovery.DiscoveredFiles()
+    others = DiscoveredFiles()
     if every_set and split is None:
         with contextlib.suppress(NothingMatches):
             others = discovery.select(prepared.folder, storage_options, every_set)
