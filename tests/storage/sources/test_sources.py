@@ -170,7 +170,7 @@ def test_weights_that_would_be_misread_are_refused(weights):
 
 
 def test_slices_say_what_to_do_with_a_ragged_column():
-    with pytest.raises(ValueError, match="'a_offsets' has 2; read a Ragged column with Padded"):
+    with pytest.raises(ValueError, match="'a' has its values end to end.*Padded"):
         Slices({"a": [1, 2, 3], "a_offsets": [0, 3]})
 
 
