@@ -235,8 +235,8 @@ def report_start_up(latency_seconds: float) -> None:
             for label in range(4):
                 writer.write({"label": label})
         entries, header = index_file.read_index(LOCAL.file(f"{root}/many/one_tfrecord.prefetchd"))
-        size, fingerprint, _, _, offsets = entries["one.tfrecord"]
-        one = index_file.ShardFacts("", size, fingerprint, None, offsets.load())
+        entry = entries["one.tfrecord"]
+        one = index_file.ShardFacts("", entry.size, entry.fingerprint, None, entry.offsets.load())
         shards = [one._replace(name=MANY.name(number)) for number in range(MANY.total)]
         parts = list(index_file.serialise(shards, **header))
         Path(root, "many/train_tfrecord.prefetchd").write_bytes(b"".join(parts))

@@ -21,6 +21,12 @@ logger = logging.getLogger("prefetchd")
 
 _STORE = LocalStore(is_durable=False)  # an entry that a crash spoils fails its CRC
 _NO_RENAME = "its file system cannot rename or replace files"
+# For a file that belies a presumed entry. Dropping that unasked would change the counts, and so the
+# order, under ranks that open later and under a job that restarts from a saved state.
+ADVICE_ON_REWRITE = (
+    "it was rewritten with the same size and modification time, so `touch` it or delete every "
+    "machine's index cache, and then start the epoch afresh"
+)
 
 
 class IndexCache:
@@ -36,9 +42,10 @@ class IndexCache:
             entries, header = index_file.read_index(self.entry(file))
         except Exception:  # missing, unreadable, damaged, or replaced just now
             return None
-        entry = entries.get(file.basename)
-        fits = entry and entry.size == file.size
-        return entry if fits and self.is_current(file, header.get("file_version")) else None
+        entry, version = entries.get(file.basename), header.get("file_version")
+        if entry and entry.size == file.size and self.is_current(file, version):
+            return entry._replace(is_presumed=version != file.version)
+        return None
 
     def is_current(self, file: File, stored_version: object) -> bool:
         """Whether an entry with this `file_version` is about the file as it is now."""

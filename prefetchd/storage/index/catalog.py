@@ -38,6 +38,7 @@ class KnownCount(NamedTuple):
     compression: Compression = None  # known only along with the offsets
     header: dict[str, Any] | None = None  # of a Writer's metadata
     is_cut: bool = False  # the file ends before some of the records
+    is_presumed: bool = False  # see `IndexEntry`
 
 
 class FileChange(NamedTuple):
@@ -220,7 +221,8 @@ class Catalog:
 
     def _of_cache(self, entry: IndexEntry) -> KnownCount:
         authority = f"the index cached in {self.cache.folder}"
-        return KnownCount(entry.records, authority, entry.offsets, entry.compression)
+        known = KnownCount(entry.records, authority, entry.offsets, entry.compression)
+        return known._replace(is_presumed=entry.is_presumed)
 
     def _from_idx(self, file: File) -> KnownCount | None:
         folder = file.store.split(file.path)[0]

@@ -98,6 +98,7 @@ class IndexEntry(NamedTuple):
     compression: Compression
     records: int
     offsets: StoredOffsets
+    is_presumed: bool = False  # only samples say that the file is still the one that was scanned
 
 
 class IndexFile(NamedTuple):

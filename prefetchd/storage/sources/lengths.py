@@ -16,6 +16,7 @@ from ...machine import usable_cores
 from ...order.numbers import Numbers, as_array, shifted, simplest, taken
 from ...order.spans import Span
 from ...threads import parallel_map
+from ..index.cache import ADVICE_ON_REWRITE
 from ..index.length_file import DAMAGED, LACKS_KEY, LengthTotals
 from ..index.length_scan import LengthCounter
 from ..index.lengths import (
@@ -152,6 +153,14 @@ class Lengths:
         """Why this record's length is negative."""
         mark = self.of_file(file, record, record + 1).item()
         return self._files[file].fault(self.origin(file, record)[1], mark)
+
+    def raise_if_presumed(self, other_length: DataError) -> None:
+        """Where only samples vouched for a file's lengths, none of them can now be trusted."""
+        for each in self._files:
+            file = each.shard.file
+            if file.name == other_length.path and each.header.file_version != file.version:
+                other_length.cause += f"; {ADVICE_ON_REWRITE}"
+                raise other_length
 
     def derived(self, name: str, derive: Callable[[int, Array], Any]) -> list[Any]:
         """`derive(file, lengths)` for each file: a small value of plain JSON types, not None.

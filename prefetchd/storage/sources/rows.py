@@ -129,7 +129,10 @@ class RowSource(MappedSource):
                 else f"its length was {counted[row]} when it was counted, and is now "
                 f"{max(0, length)}, so the file has been altered"
             )
-            faults.setdefault(row, records.error(row, cause, key if length >= -1 else None))
+            if row not in faults:
+                faults[row] = records.error(row, cause, key if length >= -1 else None)
+                if length >= -1:
+                    self.lengths.raise_if_presumed(faults[row])
         return faults
 
     def warn_of_rowless_faults(self) -> None:

@@ -149,12 +149,13 @@ class Picker:
 
         def read_run(run: list[int]) -> list[tuple[int, str]]:
             extents = [(int(starts[row]), int(sizes[row])) for row in run]
-            records = self._shards[files[run[0]]].file.read_extents(extents)
-            causes = []
-            for row, record in zip(run, records, strict=True):
+            shard, causes = self._shards[files[run[0]]], []
+            for row, record in zip(run, shard.file.read_extents(extents), strict=True):
                 data[places[row] : places[row] + len(record)] = record
                 if cause := _diagnose(record, int(sizes[row])):
                     causes.append((row, cause))
+                    if shard.is_presumed:
+                        _confirm_header(shard, rows.item(row))
             return causes
 
         faults = {
@@ -206,6 +207,15 @@ class Picker:
             else:
                 runs.append([row])
         return runs
+
+
+def _confirm_header(shard: Shard, record: int) -> None:
+    """A sound record of another size is no damage to skip."""
+    if (at := shard.offset_of(record)) is not None:
+        length = framing.checked_length(shard.file.read(at, HEADER_BYTES))
+        room = min(shard.file.size - at - FRAME_BYTES, MAX_RECORD_BYTES)
+        if length is not None and length <= room:
+            shard.confirm_sizes(record, np.array([length]))
 
 
 def _diagnose(record: bytes, size: int) -> str | None:

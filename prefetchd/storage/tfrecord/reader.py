@@ -213,6 +213,13 @@ class SpanReader:
         return self.shard.known.records if self.shard.known else self.record
 
     def _next(self, cursor: Cursor, most: int) -> Records:
+        records = self._read_on(cursor, most)
+        # A span's end would show a wrong count, but a run may stop sooner and resume by offset.
+        if self.shard.is_presumed:
+            self.shard.confirm_sizes(self.record - len(records), records.refs[:, SIZE])
+        return records
+
+    def _read_on(self, cursor: Cursor, most: int) -> Records:
         if known := self.shard.known:
             most = min(most, known.records - self.record)
             if most <= 0 and cursor.fill(1):

@@ -7,6 +7,7 @@ from ...codec import framing
 from ...codec.arrays import Array
 from ...errors import DataError, printable
 from ..filesystems.base import File
+from ..index.cache import ADVICE_ON_REWRITE
 from ..index.catalog import Catalog, FileChange, KnownCount, advice_on_change
 from ..index.dali_idx import starts_agree
 from ..index.index_file import BadIndex, StoredOffsets
@@ -43,6 +44,11 @@ class Shard:
     @property
     def is_cut(self) -> bool:
         return self.known is not None and self.known.is_cut
+
+    @property
+    def is_presumed(self) -> bool:
+        """Whether only samples vouch for its offsets, so that each record must confirm its own."""
+        return self.known is not None and self.known.is_presumed
 
     def look_up(self) -> KnownCount | None:
         """What is stored about the file. It never scans."""
@@ -133,6 +139,16 @@ class Shard:
         offsets = self.offsets()
         return None if offsets is None else int(offsets[record])
 
+    def confirm_sizes(self, first: int, sizes: Array) -> None:
+        """Of the payloads from record `first` on. A damaged one's is negative, and says nothing."""
+        if (offsets := self.offsets()) is None:
+            return
+        starts = offsets[first : first + len(sizes) + 1]
+        if (is_other := starts[1:] - starts[:-1] != sizes + framing.FRAME_BYTES).any():
+            for row in (is_other & (sizes >= 0)).nonzero()[0].tolist():
+                finding = f"this record's payload has {sizes[row]} bytes"
+                raise self.contradicts(finding, first + row, starts.item(row))
+
     def lacks(self, record: int, at: int) -> DataError:
         """For a counted record that is not there, or not whole."""
         assert self.known
@@ -158,6 +174,8 @@ class Shard:
     ) -> DataError:
         assert self.known
         advice = self.catalog.advice_on_count or "remove that, and the file will be scanned"
+        if self.is_presumed:
+            advice = ADVICE_ON_REWRITE
         return DataError(
             f"{finding}, which contradicts {self.known.authority} ({self.known.records} records); "
             + advice,

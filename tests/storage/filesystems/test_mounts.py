@@ -14,7 +14,18 @@ from prefetchd.storage.index import sightings
 from prefetchd.storage.tfrecord import publish_lock
 from tests.commands import run
 from tests.pictures import encoded, noise
-from tests.support import example, failing, ints, open_files, strings, write, write_file
+from tests.support import (
+    example,
+    failing,
+    flipped,
+    framed,
+    header,
+    ints,
+    open_files,
+    strings,
+    write,
+    write_file,
+)
 
 # Large enough that only samples of it are compared.
 PADDING = [example(n=ints(0), pad=strings(bytes(10_000)))] * 50
@@ -105,14 +116,62 @@ def test_a_rewrite_that_stat_cannot_show_is_noticed(tmp_path, request, disguise,
     assert open_files(path).total() == before + 1
 
 
-@pytest.mark.parametrize("options", [{"shuffle": "global"}, {"rank": 1, "world_size": 2}])
-def test_reading_catches_a_rewrite_that_hides_from_stat_and_samples(path, mounted, options):
-    count(path)
-    rewrite(path, [*PADDING, LONG, SHORT, *PADDING])
-    with pytest.raises(DataError, match=r"record 5[01],"):
-        list(Loader(path, 1, features={"record": Payload()}, **options))
-    with pytest.raises(DataError, match="has been altered"):
-        list(Loader(Packed(path, "n", 1), 1))
+def hidden_rewrite(tmp_path, before, after):
+    """A file whose entries were made before a rewrite that looks like a chmod."""
+    path = write_file(tmp_path / "a", [*PADDING, *before, *PADDING])
+    len(Loader(Packed(path, "n", 1), 1))
+    rewrite(path, [*PADDING, *after, *PADDING])
+    path.chmod(0o700)
+    return path
+
+
+ONE, TWO = [example(n=ints(1), pad=strings(bytes(17)))], [SHORT, SHORT[:-1] + b"\2"]
+REWRITES = {"swap": ([SHORT, LONG], [LONG, SHORT]), "split": (ONE, TWO), "merge": (TWO, ONE)}
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "global"])
+@pytest.mark.parametrize("change", REWRITES)
+def test_a_record_that_belies_a_presumed_index_is_never_skipped(tmp_path, change, shuffle):
+    path = hidden_rewrite(tmp_path, *REWRITES[change])
+    options = {"features": {"record": Payload()}, "shuffle": shuffle, "max_skipped": 200}
+    with pytest.raises(DataError, match=r"record 5[01],.* contradicts .* `touch` it"):
+        for rank in range(3):
+            list(Loader(path, 4, rank=rank, world_size=3, **options))
+
+
+@pytest.mark.parametrize("change", ["split", "merge"])
+def test_no_run_gets_to_where_a_resume_by_stale_offsets_would_lose_or_repeat(
+    tmp_path, change, path_kind
+):
+    before, after = REWRITES[change]
+    path = hidden_rewrite(tmp_path, before, after)
+    for _ in range(2):  # The counts stay, since other ranks and saved states rely on them.
+        with Loader(path, 1, features={"record": Payload()}) as loader:
+            assert len(loader) == 100 + len(before)
+            with pytest.raises(DataError, match="record 50,"):
+                list(itertools.islice(loader, 51))
+    os.utime(path, ns=(0, 0))
+    assert open_files(path).total() == 100 + len(after)
+
+
+@pytest.mark.parametrize("shuffle", [False, "global"])
+def test_a_record_that_belies_its_presumed_length_is_never_skipped(tmp_path, shuffle):
+    path = hidden_rewrite(tmp_path, [example(n=ints(1 << 14))], [LONG])
+    with pytest.raises(DataError, match="record 50,.* was 1 .* is now 3.* `touch` it"):
+        list(Loader(Packed(path, "n", 1), 1, shuffle=shuffle, max_skipped=200))
+
+
+@pytest.mark.parametrize("shuffle", [False, "global"])
+def test_damage_is_still_skipped_after_a_chmod(tmp_path, shuffle, scans):
+    sound, long = framed(*PADDING), framed(LONG)
+    damaged = [flipped(long, 0), flipped(long, 13), header(1 << 40), long[:-1]]
+    (path := tmp_path / "a").write_bytes(b"".join(sound + record for record in damaged))
+    assert open_files(path).total() == 204
+    path.chmod(0o700)
+    options = {"features": {"record": Payload()}, "shuffle": shuffle, "max_skipped": 4}
+    with Loader(path, 204, **options) as loader:
+        assert len(loader) == len(scans) == 1
+        assert [list(batch["record"]) for batch in loader] == [PADDING * 4]
 
 
 @pytest.mark.parametrize("spoil", [Path.unlink, lambda entry: entry.write_bytes(b"PFDSIGHT")])
