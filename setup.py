@@ -5,7 +5,7 @@ from glob import glob
 
 from setuptools import Extension, setup
 
-# A free-threaded Python has no stable ABI, and simplejpeg has no wheel for it.
+# A free-threaded Python has no stable ABI, simplejpeg has no wheel for it, and uvloop crashes it.
 HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 dependencies = [
@@ -16,10 +16,9 @@ dependencies = [
     "numpy>=1.26",
     "pillow>=11",
     "protobuf>=4.25",
-    "uvloop>=0.21",
 ]
 if HAS_GIL:
-    dependencies.append("simplejpeg>=1.8")
+    dependencies += ["simplejpeg>=1.8", "uvloop>=0.21"]
 
 setup(
     install_requires=dependencies,

@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 
-from prefetchd import Loader, Writer, read_examples
+from prefetchd import Loader, Writer, native, read_examples
 from prefetchd.codec.records import Origin, Records
 from prefetchd.threads import IS_FREE_THREADED, parallel_map
 from tests.pipeline.helpers import run_script
@@ -60,6 +60,17 @@ def test_threads_may_slice_one_block():
     for _ in range(10):
         records = Records.of([b"ab"] * 20_000, lambda row, _: Origin("a", row, 0))
         assert read(records) == [40_000] * THREADS
+
+
+def test_a_shareable_view_holds_its_buffer_until_the_last_slice_is_gone():
+    """It rests on a private field of CPython, whose meaning another version may change."""
+    buffer = bytearray(b"ab")
+    last = native.shareable(memoryview(buffer))[1:]
+    with pytest.raises(BufferError):
+        buffer.clear()
+    assert last == b"b"
+    del last
+    buffer.clear()
 
 
 def test_threads_that_share_an_iterator_get_each_batch_once(tmp_path):

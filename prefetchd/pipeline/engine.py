@@ -13,7 +13,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import aiofiles.os
-import uvloop
 
 from ..threads import IS_FREE_THREADED, ThreadPool, abandon_when
 from .stats import Stopwatch
@@ -33,7 +32,11 @@ _running: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 def new_loop() -> asyncio.AbstractEventLoop:
     """With no GIL, uvloop crashes if a thread calls on a loop that is closing."""
-    return asyncio.SelectorEventLoop() if IS_FREE_THREADED else uvloop.new_event_loop()
+    if IS_FREE_THREADED:
+        return asyncio.SelectorEventLoop()
+    import uvloop
+
+    return uvloop.new_event_loop()
 
 
 class Engine:
@@ -189,4 +192,4 @@ def _stop_all() -> None:
 
 os.register_at_fork(after_in_child=_running.clear)
 # libuv's first loop opens a pipe for the whole process, which should not look like a loader's leak.
-uvloop.new_event_loop().close()
+new_loop().close()
