@@ -25,6 +25,7 @@ import numpy as np
 import prefetchd
 from prefetchd.storage.filesystems.local import LOCAL
 from prefetchd.storage.index import index_file
+from prefetchd.storage.index.cache import IndexCache
 from prefetchd.storage.tfrecord.names import ShardSet
 
 from . import workloads
@@ -196,6 +197,30 @@ def report_streaming(site: Site, data: Path) -> None:
         )
 
 
+def report_counting(data: Path, latency_seconds: float) -> None:
+    """Of links to a workload's shards, which leave its metadata behind."""
+    workload, paths = workloads.WORKLOADS["cifar"], list(map(Path, workloads.write("cifar", data)))
+    megabytes = sum(map(os.path.getsize, paths)) / 1e6
+
+    def scanned_files() -> int:
+        return len(list(Path(IndexCache().folder).glob(f"*{index_file.SUFFIX}")))
+
+    with tempfile.TemporaryDirectory() as root, serving(Path(root), latency_seconds) as site:
+        for path in paths:
+            Path(root, path.name).symlink_to(path.resolve())
+        source = f"{site.url}/cifar@{workloads.SHARDS}.tfrecord"
+        with prefetchd.Loader(source, 1, features=workload.features()) as loader:
+            before, started, cpu_started = scanned_files(), time.perf_counter(), time.process_time()
+            records = len(loader)
+            seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
+    if (records, scanned_files() - before) != (workload.records, len(paths)):
+        raise SystemExit("counting did not scan every file")
+    print_row(
+        "Counting the records of files with no index",
+        f"{megabytes / seconds:,.0f} MB/s, at {megabytes / cpu_seconds:,.0f} MB a CPU second",
+    )
+
+
 def report_picking(site: Site, data: Path) -> None:
     workload = workloads.WORKLOADS["cifar"]
     workloads.write("cifar", data)
@@ -266,6 +291,7 @@ def main() -> None:
             print()
             print_row("Cost", "Measured", is_header=True)
             report_start_up(latency_seconds)
+            report_counting(arguments.data, latency_seconds)
             report_picking(site, arguments.data)
         else:
             size = sum(map(os.path.getsize, workloads.write(arguments.workload, arguments.data)))
