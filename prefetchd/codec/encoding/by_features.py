@@ -1,5 +1,6 @@
 """Records and batches as a Writer with `features=` stores them."""
 
+import copy
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -138,9 +139,14 @@ class _DeclaredFeature:
             raise TypeError("a feature list needs a list with one value for each step")
         if isinstance(steps, np.ndarray) and self.cell.takes_whole(steps.dtype, steps.shape[1:]):
             steps = [steps[step, ...] for step in range(len(steps))]
-        steps = list(steps)
-        self._check_mask(steps, row)
-        return list(map(self.cell.encode, steps))
+        if isinstance(steps, list | tuple | np.ndarray):
+            self._check_mask(steps, row)
+            return list(map(self.cell.encode, steps))
+        encoded = []
+        for step in map(_snapshot, steps):
+            self._check_mask(step, row)
+            encoded.append(self.cell.encode(step))
+        return encoded
 
     def _check_mask(self, value: Any, row: int | None) -> None:
         if not has_masked(value):
@@ -290,7 +296,20 @@ class FeatureEncoder:
 
 
 def _reusable(value: Any) -> Any:
-    return list(value) if isinstance(value, Iterator) else value
+    return list(map(_snapshot, value)) if isinstance(value, Iterator) else value
+
+
+def _snapshot(step: Any) -> Any:
+    """An iterator may refill one buffer for every step, as a video's decoder does."""
+    if isinstance(step, int | float | str | bytes | np.generic):
+        return step
+    if isinstance(step, Bytes):
+        return bytes(step)
+    if isinstance(step, list | tuple):
+        return list(map(_snapshot, step))
+    if hasattr(step, "__array__") or hasattr(step, "__array_interface__"):
+        return np.asanyarray(step).copy()
+    return copy.copy(step)
 
 
 def _shape_columns(

@@ -1,5 +1,6 @@
 """A Writer with `features=`: what it stores is what its specs read."""
 
+import copy
 import dataclasses
 import random
 import tracemalloc
@@ -408,3 +409,27 @@ def test_clips_with_a_stride_are_not_written_to_be_strided_again(out):
     assert batch["a"].tolist() == [[1, 3]]
     with pytest.raises(ValueError, match="no stride"):
         written(out.with_name("again"), features, batch)
+
+
+@pytest.mark.parametrize(
+    ("spec", "buffer"),
+    [
+        (Fixed("int64", (2,)), np.zeros(2, np.int64)),
+        (Fixed("int64", (2,)), [0, 0]),
+        (Ragged("float32"), np.zeros(2, np.float32)),
+        (Raw("uint8", (2,)), np.zeros(2, np.uint8)),
+        (Raw("uint8", (2,)), bytearray(2)),
+        (Raw("uint8", ("width",)), np.zeros(2, np.uint8)),
+        (EncodedImage(2), np.zeros((2, 2, 3), np.uint8)),
+    ],
+)
+def test_an_iterator_may_refill_one_buffer_for_every_step(tmp_path, spec, buffer):
+    def refilled():
+        for step in range(3):
+            buffer[0] = step
+            yield buffer
+
+    for name, given in [("refilled", refilled()), ("copied", list(map(copy.copy, refilled())))]:
+        with Writer(tmp_path / name, features={"a": FeatureList(spec)}) as writer:
+            writer.write({}, {"a": given})
+    assert (tmp_path / "refilled").read_bytes() == (tmp_path / "copied").read_bytes()
