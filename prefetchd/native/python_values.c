@@ -175,6 +175,17 @@ static bool read_array(reader *from, PyObject *array, reading *read) {
            number_format(&floats) == 'f' && read_numbers(from, &floats, 'f', read);
 }
 
+/* A masked array's buffer has what lies under the mask, so the portable path must see it.
+ * `PyObject_HasAttr` would swallow a Ctrl-C, and then answer that there is no mask. */
+static bool lacks_mask(const reader *from, PyObject *array) {
+    OBJECT *mask = attribute(array, "mask");
+    /* `numpy.ma.nomask`, which is usual in what netCDF4 gives. */
+    if (mask) return Py_TYPE(mask) == from->special.boolean && PyObject_Not(mask) == 1;
+    if (!PyErr_ExceptionMatches(PyExc_AttributeError)) return false;
+    PyErr_Clear();
+    return true;
+}
+
 /* One item of a list. Of NumPy's scalars, only those that mix as Python's numbers do. */
 INLINE bool read_item(const reader *from, PyObject *item, bool *is_float, void *number) {
     *is_float = PyFloat_CheckExact(item);
@@ -263,9 +274,8 @@ INLINE bool read_value(reader *from, PyObject *object, reading *read) {
         return true;
     }
     if (type == special->array) return read_array(from, object, read);
-    /* A masked array's buffer has what lies under the mask, so the portable path must see it. */
     if (PyObject_TypeCheck(object, special->array))
-        return !PyObject_HasAttrString(object, "mask") && read_array(from, object, read);
+        return lacks_mask(from, object) && read_array(from, object, read);
     if (!PyObject_TypeCheck(object, special->number) && Py_TYPE(object) != special->boolean)
         return false;
     /* A timedelta is a number too, and its buffer is a row of bytes. */

@@ -13,6 +13,7 @@ from prefetchd import (
     Raw,
     Slices,
     Writer,
+    native,
     read_columns,
     read_records,
 )
@@ -45,6 +46,7 @@ def test_write_warns_once_and_write_batch_refuses(out, caplog, path_kind, spec, 
     with Writer(out, features=spec and {"a": spec}) as writer:
         writer.write({"a": form(PLAIN)})  # after which the C takes such values
         writer.write({"a": form(np.ma.array(PLAIN, mask=False))})
+        writer.write({"a": form(np.ma.array(PLAIN))})
         assert not warnings_in(caplog)
         for _ in range(2):
             writer.write({"a": form(MASKED)})
@@ -53,7 +55,7 @@ def test_write_warns_once_and_write_batch_refuses(out, caplog, path_kind, spec, 
     [warning] = warnings_in(caplog)
     assert warning.startswith("feature 'a' has masked values")
     first, *others = read_records(out)
-    assert others == [first] * 3
+    assert others == [first] * 4
 
 
 def test_boxes_keep_their_mask_when_they_are_split_into_sides(out, caplog):
@@ -87,3 +89,18 @@ def test_slices_and_files_warn(caplog, column):
     assert len(read_columns(Slices({"a": column}), {"record": Payload()})["record"]) == 2
     Files(["first", "second"], {"b": column})
     assert [message[:10] for message in warnings_in(caplog)] == ["column 'a'", "column 'b'"]
+
+
+def test_the_c_keeps_a_ctrl_c_that_comes_while_it_looks_for_a_mask(out):
+    class Interrupted(np.ma.MaskedArray):
+        @property
+        def mask(self):  # which is Python in NumPy too, so a signal's handler can run in it
+            raise KeyboardInterrupt
+
+    if not native.enabled():
+        pytest.skip("only the C asks for `mask`")
+    with Writer(out) as writer:
+        writer.write({"a": PLAIN})
+        with pytest.raises(KeyboardInterrupt):
+            writer.write({"a": MASKED.view(Interrupted)})
+    assert len(list(read_records(out))) == 1
