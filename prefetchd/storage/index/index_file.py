@@ -140,8 +140,10 @@ def read_header(file: File, magic: bytes, known_version: int) -> tuple[bytes, in
     if version != known_version:
         raise BadIndex(f"its format is version {version}, and this release reads {known_version}")
     position = _PREAMBLE.size + header_bytes
-    if header_bytes > MAX_HEADER_BYTES or position > file.size:
+    if position > file.size:
         raise BadIndex("it is cut short")
+    if header_bytes > MAX_HEADER_BYTES:
+        raise BadIndex(f"its header is over the limit of {MAX_HEADER_BYTES >> 20} MiB")
     if position > len(start):
         start += file.read(len(start), position - len(start))
     text = start[_PREAMBLE.size : position]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from prefetchd import DataError, Fixed, Loader, RandomAccess, convert, read_records
+from prefetchd import DataError, Fixed, Loader, RandomAccess, Writer, convert, read_records
 from prefetchd.storage.filesystems.local import LOCAL
 from prefetchd.storage.index import index_file
 from prefetchd.storage.tfds.json_files import MAX_METADATA_BYTES
@@ -323,3 +323,11 @@ def test_a_tfds_shard_that_was_cut(tmp_path, kept):
         list(read_records(tmp_path))
     made = convert(tmp_path, tmp_path / "out/a", shards=2, salvage=True)
     assert (made.records, made.fault_count) == (15 + kept, 1)
+
+
+def test_a_header_over_the_limit_is_not_said_to_be_cut_short(tmp_path, monkeypatch):
+    with Writer(tmp_path / "a.tfrecord") as writer:
+        writer.write({"id": 1})
+    monkeypatch.setattr(index_file, "MAX_HEADER_BYTES", 8)
+    with pytest.raises(index_file.BadIndex, match="over the limit of 0 MiB"):
+        index_file.read_index(LOCAL.find(str(tmp_path / "a_tfrecord.prefetchd")))
