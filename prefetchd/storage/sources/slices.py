@@ -32,9 +32,7 @@ def checked_columns(columns: object) -> dict[str, Array]:
                 "to end, as Ragged gives them; read it with Padded, or pass a list of its rows"
             )
         lengths = ", ".join(f"{name!r} has {len(array)}" for name, array in arrays.items())
-        is_ragged = any(f"{name}_offsets" in arrays for name in arrays)
-        advice = "; read a Ragged column with Padded, or give a list of rows" * is_ragged
-        raise ValueError(f"the columns need the same number of rows, but {lengths}{advice}")
+        raise ValueError(f"the columns need the same number of rows, but {lengths}")
     return arrays
 
 
