@@ -31,7 +31,8 @@ def command(source: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Count and locate the records ahead of time.
 
     Ranks, len(), Mix and global shuffles need that, and otherwise do it on first use. The index
-    goes to the cache folder, which PREFETCHD_CACHE_DIR can name.
+    goes to the cache folder, which PREFETCHD_CACHE_DIR can name. A TFDS folder stands for all its
+    splits.
     """
     from ..tools.index import index
 

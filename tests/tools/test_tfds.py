@@ -40,6 +40,29 @@ def test_index_takes_every_split(pets):
     assert report("index", pets / "pets-test")["records"] == 10
 
 
+def test_index_takes_several_data_sets(pets, tmp_path):
+    other = write_pets(tmp_path / "other/pets/1.0.0")
+    assert report("index", pets.parent, other, pets / "pets-test")["records"] == 130
+
+
+def test_index_warns_of_missing_shards_and_takes_the_rest(pets):
+    for path in [*pets.glob("pets-test*"), min(pets.glob("pets-train*"))]:
+        path.unlink()
+    for folder in (pets, pets.parent):
+        result = run("index", folder)
+        assert "in 3 files" in result.stdout and "1 of 4 shards missing" in result.stderr
+
+
+def test_index_never_advises_removing_the_data_sets_description(pets):
+    min(pets.glob("pets-train*")).write_bytes(b"")
+    assert "restore the file, or correct its count" in run("index", pets, code=1).stderr
+
+
+def test_index_keeps_its_error_beside_another_librarys_description(pets):
+    (pets / "dataset_info.json").write_text('{"features": {}}')
+    assert "2 sets of shards" in run("index", pets, code=2).stderr
+
+
 def test_a_loader_that_finds_only_subfolders_names_the_sources_that_read_them(pets):
     with pytest.raises(FileNotFoundError, match=r"passed over .*1\.0\.0/; .*ImageFolder.*TFDS"):
         list(Loader(pets.parent, 1))

@@ -27,6 +27,7 @@ _UNREADABLE = (BadIndex, PermissionError, DataError, FileNotFoundError)
 _MOST_CHANGES_LOGGED = 100
 # Of a count that only TFDS vouches for. Each missing record takes a place.
 MOST_CUT_RECORDS = 1 << 24
+ADVICE_ON_TFDS_COUNT = "restore the file, or correct its count in shardLengths"
 
 
 class KnownCount(NamedTuple):

@@ -7,7 +7,7 @@ from ...codec.framing import FRAME_BYTES
 from ...codec.specs import Features
 from ...errors import DataError
 from ..filesystems.base import File
-from ..index.catalog import MOST_CUT_RECORDS, Catalog, KnownCount
+from ..index.catalog import ADVICE_ON_TFDS_COUNT, MOST_CUT_RECORDS, Catalog, KnownCount
 from ..sources.tfrecords import TFRecords
 from ..tfrecord.shard import Shard
 from ..tfrecord.shard_sets import MissingShards
@@ -19,7 +19,7 @@ from .splits import ShardRange, parse_terms, select
 class _StatedCounts(Catalog):
     """Slices are placed by these counts, so no other may overrule them. Reading checks them."""
 
-    advice_on_count = "restore the file, or correct its count in shardLengths"
+    advice_on_count = ADVICE_ON_TFDS_COUNT
 
     def __init__(self, counts: Mapping[str, int]) -> None:
         super().__init__()

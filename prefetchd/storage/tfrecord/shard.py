@@ -8,9 +8,10 @@ from ...codec.arrays import Array
 from ...errors import DataError, printable
 from ..filesystems.base import File
 from ..index.cache import ADVICE_ON_REWRITE
-from ..index.catalog import Catalog, FileChange, KnownCount, advice_on_change
+from ..index.catalog import ADVICE_ON_TFDS_COUNT, Catalog, FileChange, KnownCount, advice_on_change
 from ..index.dali_idx import starts_agree
 from ..index.index_file import BadIndex, StoredOffsets
+from ..tfds.info import INFO_NAME
 from . import compression as compressions
 from .compression import Compression
 
@@ -49,6 +50,12 @@ class Shard:
     def is_presumed(self) -> bool:
         """Whether only samples vouch for its offsets, so that each record must confirm its own."""
         return self.known is not None and self.known.is_presumed
+
+    @property
+    def advice_on_count(self) -> str | None:
+        """A TFDS data set is lost without its metadata, even if a plain path led to this file."""
+        is_from_tfds = self.known is not None and self.known.authority == INFO_NAME
+        return ADVICE_ON_TFDS_COUNT if is_from_tfds else self.catalog.advice_on_count
 
     def look_up(self) -> KnownCount | None:
         """What is stored about the file. It never scans."""
@@ -159,7 +166,7 @@ class Shard:
                 f"the file was cut: it had {records} records according to {printable(counter)}, "
                 "and ends before this one is whole"
             )
-        advice = self.catalog.advice_on_count or advice_on_change(counter)
+        advice = self.advice_on_count or advice_on_change(counter)
         return DataError(f"{cause}; {advice}", self.file.name, record, at)
 
     def cut_error(self) -> DataError:
@@ -173,7 +180,7 @@ class Shard:
         self, finding: str, record: int | None = None, at: int | None = None
     ) -> DataError:
         assert self.known
-        advice = self.catalog.advice_on_count or "remove that, and the file will be scanned"
+        advice = self.advice_on_count or "remove that, and the file will be scanned"
         if self.is_presumed:
             advice = ADVICE_ON_REWRITE
         return DataError(

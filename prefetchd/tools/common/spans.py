@@ -106,7 +106,7 @@ def whole_file(shard: Shard) -> SpanTask:
     counted = KnownCount(known.records, known.authority) if known and not known.is_cut else None
     # The file has been compared with its metadata here, so the task need not do that again.
     blank = Shard(shard.file, shard.compression, Catalog(), look=not change, compare=False)
-    advice = shard.catalog.advice_on_count or "remove that if it is out of date"
+    advice = shard.advice_on_count or "remove that if it is out of date"
     return SpanTask(ShardSpan(blank, offset=0), shard.file.size, None, counted, change, advice)
 
 

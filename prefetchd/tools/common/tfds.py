@@ -10,7 +10,7 @@ from ...codec.columns.names import with_distinct_names
 from ...codec.specs import EncodedImage, FeatureList, Features, Spec
 from ...errors import DataError, NothingMatches, printable
 from ...storage.filesystems.base import File, StorageOptions
-from ...storage.filesystems.locating import locate
+from ...storage.filesystems.locating import PathLike, locate
 from ...storage.tfds import splits
 from ...storage.tfds.folders import is_prepared, version_folder
 from ...storage.tfds.prepared import PreparedDataset
@@ -159,16 +159,39 @@ def open_every_split(
     items = discovery.listed(source)
     try:
         return Inputs(items, compression, storage_options)
-    except (NothingMatches, ValueError):  # the files are in a subfolder, or are several sets
-        if len(items) != 1 or isinstance(items[0], File):
+    except (FileNotFoundError, ValueError):  # they are in a subfolder, several sets, or part of one
+        found = [_present_shards(item, compression, storage_options) for item in items]
+        if not any(found):
             raise
-        store, path = locate(items[0], storage_options)
-        if store.has_wildcards(path) or not (folder := version_folder(store, path)):
+    files: list[PathLike | File] = []
+    for item, shards in zip(items, found, strict=True):
+        files += shards or [item]
+    return Inputs(files, compression, storage_options)
+
+
+def _present_shards(
+    item: PathLike | File, compression: object, storage_options: StorageOptions
+) -> list[File]:
+    """Of every split, if `item` is a TFDS folder. A job may need only some of a split's shards."""
+    if isinstance(item, File):
+        return []
+    store, path = locate(item, storage_options)
+    if store.has_wildcards(path) or is_named_like_records(path):
+        return []
+    if not (folder := version_folder(store, path)):
+        return []
+    try:
+        prepared = PreparedDataset(store, folder)
+    except DataError:
+        if folder != path:
             raise
-        by_split = _chosen_shards(PreparedDataset(store, folder), None, True, compression)
-        if not (files := [file for files in by_split.values() for file in files if file]):
-            raise
-        return Inputs(files, compression, storage_options)
+        return []  # Other libraries write a file of that name too.
+    present: list[File] = []
+    for name, files in _chosen_shards(prepared, None, True, compression).items():
+        if gap := gap_among(prepared, prepared.info.splits[name].shard_names(), files):
+            logger.warning("%s; going on with the others", gap)
+        present += filter(None, files)
+    return present
 
 
 def _chosen_shards(
