@@ -3,12 +3,14 @@
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from prefetchd import Loader, Writer, native, read_examples
 from prefetchd.codec.records import Origin, Records
+from prefetchd.pipeline.stages.handoff import Handoff, Ticket
 from prefetchd.threads import IS_FREE_THREADED, parallel_map
 from tests.pipeline.helpers import run_script
 from tests.sidecar.harness import stream, write_config, write_data
@@ -71,6 +73,23 @@ def test_a_shareable_view_holds_its_buffer_until_the_last_slice_is_gone():
     assert last == b"b"
     del last
     buffer.clear()
+
+
+def test_the_line_of_jobs_may_be_measured_while_jobs_are_taken():
+    handoff = Handoff(True, SimpleNamespace(most_jobs=100), None, None)
+    handoff.tickets += [Ticket()] * 10_000
+    is_done = threading.Event()
+
+    def work(number):
+        while number and not is_done.is_set():
+            handoff.tickets.append(handoff.tickets.popleft())
+        if not number:
+            try:
+                assert not any(handoff.fill() for _ in range(200))
+            finally:
+                is_done.set()
+
+    together(work)
 
 
 def test_threads_that_share_an_iterator_get_each_batch_once(tmp_path):

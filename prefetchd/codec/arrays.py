@@ -10,11 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 import numpy.typing as npt
 
+from ..threads import IS_FREE_THREADED
+
 Array = npt.NDArray[Any]
 Batch = dict[str, Array]
 
-# Below this, malloc reuses memory by itself.
-_POOLED_BYTES = 128 << 10
+# Below this, malloc reuses memory by itself. With no GIL, it does so only within each thread.
+_POOLED_BYTES = (16 if IS_FREE_THREADED else 128) << 10
 _HUGE_PAGE_BYTES = 2 << 20
 # What an array takes besides its values.
 ARRAY_BYTES = 128

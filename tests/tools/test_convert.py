@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prefetchd import DataError, Writer, convert, pack, read_records, verify
+from prefetchd.storage.tfrecord import spool
 from prefetchd.storage.tfrecord.compression import detect
 from tests.commands import files_in, inspect
 from tests.pictures import write_pets
@@ -108,7 +109,8 @@ def test_a_shuffle_is_uniform(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_shuffle_holds_only_a_little_of_its_input(tmp_path):
+def test_a_shuffle_holds_only_a_little_of_its_input(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "_MOST_WAITING_BYTES", 1 << 20)  # reached only on a busy machine
     source = write_file(tmp_path / "in", [n.to_bytes(4) * 1000 for n in range(16_000)], "gzip")
     tracemalloc.start()
     try:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...codec.sizes import format_bytes
 from ...machine import local_ranks, usable_memory_bytes
 from ...storage.sources.base import ReadCosts
+from ...threads import IS_FREE_THREADED
 from .schedule import BATCHES_A_PROCESS, Schedule
 
 DEFAULT_BYTES = 256_000_000
@@ -26,6 +27,8 @@ _LEAST_DETACHED_WINDOW = 128 << 20
 _MOST_BATCHES_A_JOB, _LEAST_WANTED_JOBS = 128, 3
 # An advised size leaves room for the threads and what they import.
 _THREADS_BYTES = 3 << 20
+# With no GIL, each thread has a heap of its own, which keeps what is freed.
+_HEAPS_BYTES = 10_000_000 * IS_FREE_THREADED
 
 
 class Demand(NamedTuple):
@@ -201,6 +204,7 @@ class MemoryBudget:
     def _divide(self) -> None:
         demand, windows, batch, held = self._demand, self._all_windows, self._batch, self._held
         lanes, costs = demand.lanes, demand.costs
+        held += min(_HEAPS_BYTES, (self._memory or 0) // 3)
         free = self._memory - held if self._memory else max(DEFAULT_BYTES - held, _FREE_IF_GROWN)
         self.block_bytes = max(_SMALLEST_BLOCK, min(free // (10 * lanes), _USUAL_BLOCK))
         # Where a read is quick, the thread hop that carries it counts.

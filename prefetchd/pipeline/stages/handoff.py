@@ -77,7 +77,8 @@ class Handoff:
 
     def fill(self) -> float:
         """How much of the room for jobs holds finished ones."""
-        finished = sum(ticket.outcome is not None for ticket in tuple(self.tickets))
+        # With no GIL, only `copy` keeps the compute loop from taking a ticket meanwhile.
+        finished = sum(ticket.outcome is not None for ticket in self.tickets.copy())
         return finished / max(1, self._budget.most_jobs - 1)
 
     # The compute loop's end.

@@ -85,7 +85,7 @@ class Inbox:
         connection = self.connection
         connection.receive()
         if connection.loss and not connection.is_closed:
-            for message in connection.messages:
+            for message in connection.messages.copy():
                 if message["type"] == "refused":
                     raise protocol.error_from_dict(message["error"])
             raise connection.lost()

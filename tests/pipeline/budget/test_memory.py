@@ -14,6 +14,7 @@ import prefetchd
 from prefetchd import Fixed, Loader, Raw
 from prefetchd.codec import arrays
 from prefetchd.pipeline.budget import memory
+from prefetchd.threads import IS_FREE_THREADED
 from tests.pipeline.helpers import IDS, TOKENS, flat, ids_of, loader, run_script, shards
 from tests.support import eventually
 
@@ -56,7 +57,7 @@ def test_a_slow_step_never_lets_the_process_outgrow_memory(large, name, shuffle)
         print(count, status("VmHWM") - before)
     """
     count, growth = map(int, run_script(code, large / name, repr(shuffle)).split())
-    assert count == 40_000 and growth < 30e6
+    assert count == 40_000 and growth < 30e6 + 3e6 * IS_FREE_THREADED  # as its docs allow
 
 
 def test_reading_runs_ahead_and_then_stops(large):

@@ -61,7 +61,7 @@ class RangedStream:
     def close(self) -> None:
         self.interrupt()
         self._pool.close()
-        requests, self._requests = list(self._requests), collections.deque()
+        requests, self._requests = self._requests.copy(), collections.deque()
         self._next, self._arrived = self._stop, memoryview(b"")
         if requests:
             patience = max(0, requests[-1].sent_at + _YOUNG_SECONDS - time.monotonic())
