@@ -147,13 +147,16 @@ class BaseLoader(ABC):
             return self._begin()
         return DeferredIteration(self._open_off_the_loop, self._begin)
 
-    def __getitem__(self, index: object) -> NoReturn:
-        """A DataLoader, such as Trainer's, takes whatever is no IterableDataset for a sequence."""
+    def __getitems__(self, indices: object) -> NoReturn:
+        """A DataLoader, such as Trainer's, calls this on whatever is no IterableDataset.
+
+        With `__getitem__`, NumPy would take a loader for a sequence, and `rng.choice(loaders)`
+        would read every batch of each.
+        """
         raise TypeError(
             "a loader cannot be indexed; iterate over it with `for`. For Hugging Face's Trainer, "
             "use prefetchd.integrations.transformers.Trainer. For a DataLoader, wrap the loader in "
-            "prefetchd.integrations.torch.TorchDataset, and pass batch_size=None. To read records "
-            "by number, use prefetchd.RandomAccess"
+            "prefetchd.integrations.torch.TorchDataset, and pass batch_size=None"
         )
 
     def __getstate__(self) -> object:

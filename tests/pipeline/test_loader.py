@@ -207,9 +207,16 @@ def test_a_buffers_size_given_as_shuffle_is_pointed_to_shuffle_buffer():
         Loader("unused", 4, shuffle=1000)
 
 
-def test_indexing_a_loader_names_the_adapters():
-    with pytest.raises(TypeError, match="transformers.Trainer.*TorchDataset.*RandomAccess"):
-        Loader("unused", 4)[0]
+def test_a_dataloaders_request_for_records_names_the_adapters():
+    with pytest.raises(TypeError, match="transformers.Trainer.*TorchDataset"):
+        Loader("unused", 4).__getitems__([0, 1])
+
+
+def test_numpy_can_choose_among_loaders_without_reading_them(tmp_path):
+    paths = shards(tmp_path, [8])
+    with loader(paths, 4) as first, loader(paths, 2) as second:
+        assert np.random.default_rng(0).choice([first, second], p=[0, 1]) is second
+        assert (first.epoch, second.epoch) == (0, 0)
 
 
 def test_a_transform_that_takes_no_rng_is_told_its_arguments(tmp_path):
