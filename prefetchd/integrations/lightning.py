@@ -1,11 +1,14 @@
 """A loader for Lightning's `Trainer`, from either `lightning` or `pytorch_lightning`."""
 
+import contextlib
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
+from ..order.state import from_state
 from ..pipeline.base_loader import BaseLoader
 from .torch import TorchDataset
 from .torch.seeking import FinishedSteps, next_step, seek, steps_of_one_epoch
@@ -45,6 +48,7 @@ class LightningLoader(TorchDataset):
             seek(self, trainer.current_epoch, step)
             return  # under max_steps, Lightning resumes an epoch that is over
         else:
+            self._warn_of_an_abandoned_epoch()
             # Beside a longer loader, Lightning goes through this one several times an epoch.
             cycles = math.ceil(trainer.num_training_batches / steps)
             seek(self, trainer.current_epoch * cycles + step // steps, step % steps)
@@ -66,6 +70,27 @@ class LightningLoader(TorchDataset):
             step = limit if is_over else min(limit, next_step(self.loader))
             counted.increment_by(step - counted.processed)
             progress.is_last_batch = step == limit
+
+    def _warn_of_an_abandoned_epoch(self) -> None:
+        """Lightning loads no state from an epoch that it counts as over, even one cut short."""
+        trainer, description = self._trainer, self.loader._opened().description
+        unloaded = trainer.fit_loop._combined_loader_states_to_load
+        if not unloaded or trainer.fit_loop._combined_loader.flattened != [self]:
+            return
+        if trainer.num_training_batches < len(self):  # limit_train_batches cuts every epoch short
+            return
+        with contextlib.suppress(ValueError):  # a new epoch is free to read other data
+            point = from_state(unloaded[0], description)
+            if not point.history or point.epoch != trainer.current_epoch - 1:
+                return
+            if description._replace(**point.history[-1].batching._asdict()).steps_left(point):
+                warnings.warn(
+                    f"training had stopped inside epoch {point.epoch}, but Lightning counts that "
+                    "epoch as over and skips the rest of its records. To read them, resume with "
+                    "max_steps in place of max_epochs, or from a checkpoint saved by "
+                    "every_n_train_steps",
+                    stacklevel=2,
+                )
 
     def _batches_processed(self) -> int:
         return int(_batch_progress(self._trainer).total.processed)

@@ -69,7 +69,9 @@ def run_checks(module):
         world_size=2,
         rank=int(os.environ["RANK"]),
     )
-    warnings.filterwarnings("error", ".*(prefetchd|was resumed|rank is unset|counts batches)")
+    warnings.filterwarnings(
+        "error", ".*(prefetchd|was resumed|rank is unset|counts (batches|that))"
+    )
     gc.freeze()  # the frameworks collect often, and would walk all their modules each time
     checks = [check for name, check in vars(module).items() if name.startswith("check_")]
     assert checks

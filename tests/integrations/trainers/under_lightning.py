@@ -104,12 +104,17 @@ def check_a_client():
 def check_a_run_that_max_steps_ended_inside_an_epoch():
     fit(adapted(), save="short", max_steps=3)
     assert_resumes(fit(adapted(), resume="short/epoch=1", **BY_STEPS), whole(), 10)
+    assert_resumes(fit(adapted(), resume="short/step=3"), whole(), 10)
+    with pytest.warns(UserWarning, match="inside epoch 1.*skips the rest.*max_steps"):
+        assert fit(adapted(), resume="short/epoch=1").seen == whole().seen[12:]
 
 
 def check_fewer_batches_an_epoch():
     limited = fit(adapted(), save="limited", limit_train_batches=5)
     assert limited.seen == [ids for at, ids in enumerate(whole().seen) if at % STEPS < 5]
-    assert_resumes(fit(adapted(), resume="limited/step=4", limit_train_batches=5), limited, 10)
+    for place in ("step=4", "epoch=1"):
+        rest = fit(adapted(), resume=f"limited/{place}", limit_train_batches=5)
+        assert_resumes(rest, limited, 10)
 
 
 def check_a_shorter_loader_beside_a_longer():
