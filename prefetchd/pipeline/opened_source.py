@@ -16,7 +16,7 @@ from ..order.plan import Plan, SourceSize
 from ..storage.sources.base import ReadCosts, RecordSource, Sample
 from ..storage.sources.in_memory import InMemory
 from ..storage.sources.inference import Renaming, settle_features
-from ..storage.sources.mix import Mix, Source
+from ..storage.sources.mix import Mix, Source, checked_weights
 from ..storage.sources.opening import SourceOpener
 from .budget.survey import Survey
 from .options import Options
@@ -37,8 +37,10 @@ class OpenedSource:
         self._surveys: list[Survey] | None = None
         self._surveying = threading.Lock()
         mix = options.source if isinstance(options.source, Mix) else None
-        given, weights = (mix.sources, mix.weights) if mix else ([options.source], [1.0])
-        keys = mix.keys if mix else [{}]
+        given, weights = (mix.sources, checked_weights(mix)) if mix else ([options.source], [1.0])
+        self._weights = weights
+        # A program may have added or removed sources since it made the Mix.
+        keys = mix.keys if mix and any(mix.keys) else [{} for _ in given]
         opened = open_all(given, keys, options)
         self.sources = [each for each, weight in zip(opened, weights, strict=True) if weight]
         if options.epochs != 1 and self.costs.reads_once:
@@ -100,6 +102,15 @@ class OpenedSource:
             for size, source in zip(self.plan.sources, self.sources, strict=True)
         ]
         return dataclasses.replace(self.plan, sources=sizes)
+
+    def warn_of_new_weights(self) -> None:
+        mix = self._options.source
+        if isinstance(mix, Mix) and list(map(float, mix.weights)) != self._weights:
+            logger.warning(
+                "the Mix's weights have changed, but this Loader keeps the %s that it opened with; "
+                "make a new Loader",
+                self._weights,
+            )
 
     def epoch_records(self) -> int:
         """Over all ranks. It may take a scan."""

@@ -97,6 +97,7 @@ class Pipeline:
             raise RuntimeError("the loader is closed")
         if self._source.costs.reads_once and (self._engine or point.history):
             raise ValueError("a pipe can be read only once, and only from its start")
+        self._source.warn_of_new_weights()
         default = self.description.window
         point = point._replace(shuffle_buffer=default and (point.shuffle_buffer or default))
         self._engine = self._engine or Engine(self._schedule.threads)

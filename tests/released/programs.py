@@ -1,13 +1,17 @@
 """A user's programs, on public names only, so that either version of prefetchd can run them."""
 
 import hashlib
+import inspect
 import itertools
 import json
 import os
+import pickle
 
+import click
 import numpy as np
 
 import prefetchd
+from prefetchd.cli import main
 
 
 class Call:
@@ -79,6 +83,57 @@ def watch(client):
         for _ in opened:
             pass
         return repr(opened.features), opened.stats(), opened.explain()
+
+
+def pickled(value):
+    return pickle.dumps(made(value))
+
+
+def signatures():
+    """Of each exported name, and of each public member of a class. A property has none."""
+    found = {name: getattr(prefetchd, name) for name in prefetchd.__all__}
+    for name, exported in list(found.items()):
+        if inspect.isclass(exported):
+            for member, value in inspect.getmembers(exported):
+                is_own = inspect.isfunction(value) or isinstance(value, property)
+                if is_own and (member.endswith("__") or not member.startswith("_")):
+                    found[f"{name}.{member}"] = value
+    return {name: _parameters(value) for name, value in found.items()}
+
+
+def _parameters(value):
+    if not inspect.isfunction(value):  # a class's are under its `__init__`
+        return {}
+    return {
+        each.name: {
+            "position": None if each.kind is each.KEYWORD_ONLY else position,
+            "required": each.default is each.empty and "VAR" not in each.kind.name,
+            "default": repr(each.default),
+        }
+        for position, each in enumerate(inspect.signature(value).parameters.values())
+    }
+
+
+def commands():
+    """Each command's flags and arguments, in the form of `signatures`."""
+    context = click.Context(main)
+    found = {name: main.get_command(context, name) for name in main.list_commands(context)}
+    return {name: _flags(command) for name, command in {"": main, **found}.items()}
+
+
+def _flags(command):
+    arguments = [each for each in command.params if isinstance(each, click.Argument)]
+    flags = {}
+    for each in command.params:
+        about = each.to_info_dict()
+        for name in [arguments.index(each)] if each in arguments else each.opts:
+            flags[name] = {
+                **{key: about.get(key) for key in ("required", "nargs", "multiple", "is_flag")},
+                "type": about["type"]["param_type"],
+                "choices": set(about["type"].get("choices", ())),
+                "default": repr(about["default"]),
+            }
+    return flags
 
 
 def _state(loader):

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from ...codec.stored_keys import Keys
 from ..tfrecord import discovery
@@ -12,24 +12,6 @@ from .files import Files
 from .image_folder import ImageFolder
 from .reprs import as_call
 from .slices import Slices
-
-_FIXED = "a Mix's weights are fixed; make a new Mix with the new ones"
-
-
-class _FrozenWeights(list[float]):
-    """A list that cannot change, since a Loader that has opened would not follow."""
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError(_FIXED)
-
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
-    append = extend = insert = pop = remove = clear = sort = reverse = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _FrozenWeights, (list(self),)
-
-    def __copy__(self) -> list[float]:
-        return list(self)
 
 
 class Mix:
@@ -59,16 +41,11 @@ class Mix:
                 f"not this {type(weights).__name__}"
             )
         self.sources = [checked_source(source) for source in sources]
-        self.weights: list[float] = _FrozenWeights(map(float, weights))
+        self.weights = list(map(float, weights))
         self.epoch_size = None if epoch_size is None else operator.index(epoch_size)
         if any(isinstance(source, Mix) for source in self.sources):
             raise TypeError("a Mix cannot hold another; list its sources, and multiply the weights")
-        if len(self.sources) != len(self.weights):
-            raise ValueError(
-                f"{len(self.sources)} sources need as many weights, not {self.weights}"
-            )
-        if not all(0 <= weight < math.inf for weight in self.weights) or not any(self.weights):
-            raise ValueError(f"weights must be 0 or more, and not all 0: {self.weights}")
+        checked_weights(self)
         if self.epoch_size is not None and self.epoch_size < 1:
             raise ValueError(f"epoch_size must be at least 1, not {self.epoch_size}")
         self.keys = _checked_keys(keys, len(self.sources))
@@ -77,10 +54,19 @@ class Mix:
         keys = self.keys if any(self.keys) else None
         return as_call(self, self.sources, self.weights, epoch_size=self.epoch_size, keys=keys)
 
-    def __setattr__(self, name: str, value: object) -> None:
-        if name == "weights" and hasattr(self, name):
-            raise AttributeError(_FIXED)
-        super().__setattr__(name, value)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from the first release has no `keys`."""
+        vars(self).update({"keys": [{} for _ in state["sources"]]} | state)
+
+
+def checked_weights(mix: Mix) -> list[float]:
+    """A copy, since a program may change them between one Loader and the next."""
+    weights = list(map(float, mix.weights))
+    if len(mix.sources) != len(weights):
+        raise ValueError(f"{len(mix.sources)} sources need as many weights, not {weights}")
+    if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
+        raise ValueError(f"weights must be 0 or more, and not all 0: {weights}")
+    return weights
 
 
 def _checked_keys(keys: Any, count: int) -> list[Keys]:

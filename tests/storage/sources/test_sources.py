@@ -1,7 +1,3 @@
-import copy
-import operator
-import pickle
-
 import numpy as np
 import pytest
 
@@ -174,18 +170,22 @@ def test_slices_say_what_to_do_with_a_ragged_column():
         Slices({"a": [1, 2, 3], "a_offsets": [0, 3]})
 
 
-def test_weights_cannot_change():
-    made = Mix(["a", "b"], {"a": 1, "b": 3}.values())
-    for mix in (made, copy.deepcopy(made), pickle.loads(pickle.dumps(made))):
-        for change in (
-            lambda mix: setattr(mix, "weights", [3, 1]),
-            lambda mix: operator.setitem(mix.weights, 0, 9),
-            lambda mix: operator.iadd(mix.weights, [1]),
-            lambda mix: mix.weights.reverse(),
-        ):
-            with pytest.raises((AttributeError, TypeError), match="make a new Mix"):
-                change(mix)
-        assert mix.weights == [1.0, 3.0]
+def test_new_weights_count_for_the_next_loader_and_an_open_one_warns(caplog):
+    def ids(loader):
+        return sorted(next(iter(loader))["id"])
+
+    mix = Mix([Slices({"id": [0]}), Slices({"id": [1]})], {"a": 1, "b": 3}.values(), epoch_size=4)
+    with Loader(mix, 4) as opened:
+        assert ids(opened) == [0, 1, 1, 1] and not caplog.text
+        mix.weights.reverse()
+        assert ids(opened) == [0, 1, 1, 1] and "keeps the [1.0, 3.0]" in caplog.text
+    assert sorted(only_batch(mix)["id"]) == [0, 0, 0, 1]
+    mix.sources.append(Slices({"id": [2]}))
+    mix.weights = np.array([0, 1, 1])
+    assert sorted(only_batch(mix)["id"]) == [1, 1, 2, 2]
+    mix.weights[0] = -1
+    with pytest.raises(ValueError, match="weights must be 0 or more"):
+        only_batch(mix)
 
 
 def test_files(tmp_path, path_kind):
