@@ -1,5 +1,6 @@
 """What went wrong with a request, told without secrets, and whether to try it again."""
 
+import concurrent.futures
 import enum
 import errno
 import http
@@ -243,6 +244,9 @@ def interruptibly(call: Callable[[threading.Event], T]) -> T:
         cancelled.set()
         raise
     try:
+        # A signal that comes just as a wait begins does not end it, so each wait is short.
+        while not concurrent.futures.wait([future], _NOTICE_SECONDS).done:
+            pass
         return future.result()
     finally:
         cancelled.set()
