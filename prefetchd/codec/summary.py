@@ -11,6 +11,7 @@ from . import example, framing
 from .columns.cells import CELL_WIDTH, Cells, NativeCells, native_field
 from .encoding import CheckedBatch, EncodedFeature, assemble, encode_features
 from .encoding.familiar import packed_tally, special_objects, take_records
+from .encoding.snapshots import as_dict
 from .example import ABSENT, BYTES, DTYPE_OF_KIND, STEPS, UNSET, StoredFeature, StoredName
 from .masked_arrays import warn_of_masked
 from .records import SIZE, Records
@@ -44,11 +45,11 @@ class Summary:
 
         A key's change to a kind may be told only the first time.
         """
+        record = record if type(record) is dict else as_dict(record)
         if native.enabled():
-            values = record if type(record) is dict else dict(record.items())
             plain, lists = self._packed
             if framed := native.ext.encode_record(
-                values, feature_lists, plain, lists, self._specials
+                record, feature_lists, plain, lists, self._specials
             ):
                 self.records += 1
                 return framed, ()

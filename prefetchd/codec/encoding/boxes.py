@@ -45,6 +45,8 @@ def _side(boxes: Any, number: int, name: str) -> Any:
             raise ValueError(f"a box of {name!r}: {MASKED_REFUSAL}")
         boxes = boxes.tolist()
     if isinstance(boxes, list | tuple):
+        if not boxes:
+            return np.empty(0, np.float32)
         if not any(map(np.isscalar, boxes)):
             return [_side(item, number, name) for item in boxes]
         if len(boxes) == 4:

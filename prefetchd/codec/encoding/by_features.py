@@ -1,6 +1,5 @@
 """Records and batches as a Writer with `features=` stores them."""
 
-import copy
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,6 +19,7 @@ from .given import column_of, columns_of, named_values
 from .input_column import OBJECTS, InputColumn
 from .shape_features import shape_features
 from .slices import LazyValues
+from .snapshots import is_lazy, is_plain, snapshot, steps_snapshot
 from .unpadding import only_rows, unpadded
 from .values import REFUSALS, refusal
 
@@ -143,7 +143,7 @@ class _DeclaredFeature:
             self._check_mask(steps, row)
             return list(map(self.cell.encode, steps))
         encoded = []
-        for step in map(_snapshot, steps):
+        for step in map(snapshot, steps):
             self._check_mask(step, row)
             encoded.append(self.cell.encode(step))
         return encoded
@@ -190,12 +190,13 @@ class FeatureEncoder:
         self, values: Mapping[str, Any], lists: Mapping[str, Iterable[Any]] | None
     ) -> tuple[Mapping[str, Any], Mapping[str, Iterable[Any]] | None]:
         """What to store in place of a record's features and feature lists."""
+        if self._may_change(values, lists):
+            values, lists = self._as_they_are_now(values, lists or {})
         if self._split:
             values, lists = by_side(values, self._split), lists and by_side(lists, self._split)
         values, steps, find = dict(values), {}, self._by_key.get
         if self._shaped:
-            lists = {key: _reusable(value) for key, value in (lists or {}).items()}
-            values = {key: _reusable(value) for key, value in values.items()}
+            lists = dict(lists or {})
             for key, value in (values | lists).items():
                 if shaped := self._shaped.get(key):
                     values |= shaped.shape_features(value, values | lists)
@@ -237,6 +238,30 @@ class FeatureEncoder:
                 columns += _shape_columns(listed[name], column, columns)
         return columns
 
+    def _may_change(self, values: Mapping[str, Any], lists: Mapping[str, Any] | None) -> bool:
+        """Whether reading a record runs the caller's code, which could change what came before."""
+        if lists and (not is_plain(lists) or any(map(is_lazy, lists.values()))):
+            return True
+        if not is_plain(values):
+            return True
+        return bool(self._lists) and any(is_lazy(values[k]) for k in self._lists if k in values)
+
+    def _as_they_are_now(
+        self, values: Mapping[str, Any], lists: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        def steps_of(key: str, steps: Any) -> Any:
+            feature = self._lists.get(key)
+            if feature and isinstance(feature.cell.spec, specs.EncodedImage | specs.EncodedMask):
+                steps = feature.encode(steps)  # as they come, since a video's pixels may not fit
+            return steps_snapshot(steps)
+
+        def value_of(key: str, value: Any) -> Any:
+            is_steps = key in self._lists and self._by_key[key] is self._lists[key]
+            return steps_of(key, value) if is_steps and key not in lists else snapshot(value)
+
+        copied = {key: value_of(key, value) for key, value in values.items()}
+        return copied, {key: steps_of(key, steps) for key, steps in lists.items()}
+
     def _take_valid(self, named: dict[str, Any]) -> Array | None:
         if "valid" not in named or "valid" in self.features or "valid" in self._by_key:
             return None
@@ -274,7 +299,8 @@ class FeatureEncoder:
             return None if is_listed else named.pop(name + suffix, None)
 
         offsets = take("_offsets") if may_be_ragged else None
-        column = _any_column(name, named[name], offsets)._replace(name=feature.stored_name)
+        values = _with_steps_made(named[name]) if feature.stored_name.in_lists else named[name]
+        column = _any_column(name, values, offsets)._replace(name=feature.stored_name)
         if offsets is not None:
             column = only_rows(column, valid)
             if column.name.in_lists:
@@ -295,21 +321,12 @@ class FeatureEncoder:
         return unpadded(column, lengths, valid) if lengths else only_rows(column, valid)
 
 
-def _reusable(value: Any) -> Any:
-    return list(map(_snapshot, value)) if isinstance(value, Iterator) else value
-
-
-def _snapshot(step: Any) -> Any:
-    """An iterator may refill one buffer for every step, as a video's decoder does."""
-    if isinstance(step, int | float | str | bytes | np.generic):
-        return step
-    if isinstance(step, Bytes):
-        return bytes(step)
-    if isinstance(step, list | tuple):
-        return list(map(_snapshot, step))
-    if hasattr(step, "__array__") or hasattr(step, "__array_interface__"):
-        return np.asanyarray(step).copy()
-    return copy.copy(step)
+def _with_steps_made(values: Any) -> Any:
+    """A batch's rows are read twice, and an iterator would be empty the second time."""
+    is_objects = isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.object_
+    if not is_objects or getattr(values, "ndim", 1) != 1 or not any(map(is_lazy, values)):
+        return values
+    return [steps_snapshot(row) if is_lazy(row) else row for row in values]
 
 
 def _shape_columns(

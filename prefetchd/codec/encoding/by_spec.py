@@ -11,6 +11,7 @@ import numpy as np
 from .. import specs, tensors
 from ..arrays import Array, byte_view, object_array
 from ..example import BYTES, FLOAT, INT
+from ..framing import Bytes
 from ..images.encoding import as_bytes, in_file_order, png_of
 from ..inflating import MAX_EXPANDED_BYTES, PAST_THE_LIMIT
 from ..specs.checks import numpy_dtype
@@ -23,6 +24,9 @@ Rule = Callable[[Any, Array], tuple[int, Array]]
 
 STRING_KINDS = "OSUT"
 _BYTES_TYPES = frozenset({bytes, bytearray, memoryview, np.bytes_})
+_STRING_TYPES = (str, *_BYTES_TYPES)
+# Pillow's, whose arrays would pass for grey, RGB or RGBA.
+_OTHER_IMAGE_MODES = ("P", "CMYK", "YCbCr", "HSV", "LAB", "RGBX", "RGBa")
 # Every value of these types fits the dtype, or is refused by the encoder itself.
 _SCALAR_TYPES: dict[Any, set[type]] = {
     "bytes": {str, np.str_},
@@ -152,10 +156,16 @@ class CellEncoder:
             return value
         if is_pandas_null(value) or (self._nan_is_missing and is_nan(value)):
             return None
-        is_sequence = isinstance(value, list | tuple) and value and not self.is_string_tensor
-        if is_sequence and _BYTES_TYPES.issuperset(map(type, value)):
+        if isinstance(value, list | tuple | range) and not self.is_string_tensor:
+            if value and all(isinstance(item, Bytes) for item in value):
+                return value
+            if not value and isinstance(self.spec, specs.Ragged | specs.Padded):
+                return None  # an empty list has no kind, as without a spec
+        if isinstance(value, Bytes):
             return value
         cells = self._as_array(value)[None]
+        if cells.size == 1 and cells.dtype.kind in STRING_KINDS and self._is_raw_text(cells.item()):
+            return value
         is_encoded = self._dtype != "bytes" and cells.size == 1 and isinstance(cells.item(), bytes)
         if is_encoded and not self.takes_whole(cells.dtype, cells.shape[1:]):
             return value
@@ -170,15 +180,33 @@ class CellEncoder:
             return shape == self._shape
         return isinstance(self.spec, specs.Raw) and dtype.kind == numpy_dtype(self._dtype).kind
 
+    def _is_raw_text(self, item: Any) -> bool:
+        """Whether it is a str whose UTF-8 is of the size that a `Raw` of single bytes reads."""
+        spec = self.spec
+        if not isinstance(item, str) or not isinstance(spec, specs.Raw) or spec.compression:
+            return False
+        dtype = numpy_dtype(spec.dtype)
+        shape: Any = spec.shape
+        if (dtype.kind != "S" and dtype.itemsize > 1) or not specs.is_fixed(shape):
+            return False
+        size: int = dtype.itemsize * math.prod(shape)
+        return len(item.encode("utf-8", "surrogateescape")) == size
+
     def _as_array(self, value: Any) -> Array:
+        is_image = isinstance(self.spec, specs.EncodedImage) and hasattr(value, "getbands")
+        if is_image and value.mode in _OTHER_IMAGE_MODES:
+            raise ValueError(f'its mode is {value.mode}; convert() it to "L", "RGB" or "RGBA"')
         if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
             return np.asarray(value)
+        if isinstance(value, list | tuple) and value and all(map(_is_string, value)):
+            return object_array(list(value))
         try:
             array = np.asarray(value)
         except ValueError:
             raise ValueError("its rows differ in length") from None
         # NumPy would turn numbers into text, drop trailing NULs, and make floats of huge integers.
-        if array.dtype.kind in "SU" or (array.dtype.kind == "f" and (abs(array) >= 2**53).any()):
+        kind = array.dtype.kind
+        if kind in "SU" or (kind == "f" and (abs(array) >= np.float64(2**53)).any()):
             return np.array(value, object)
         return array
 
@@ -207,12 +235,14 @@ def _only_bytes(spec: specs.Spec, cells: Array) -> tuple[int, Array]:
     raise TypeError("an array cannot be encoded for this spec; give the stored bytes")
 
 
+def _is_string(item: Any) -> bool:
+    return isinstance(item, _STRING_TYPES)
+
+
 def _strings(cells: Array) -> Array:
     if not cells.size:
         return np.empty(cells.shape, object)
-    if cells.dtype.kind not in STRING_KINDS or not all(
-        isinstance(item, (str, *_BYTES_TYPES)) for item in cells.flat
-    ):
+    if cells.dtype.kind not in STRING_KINDS or not all(map(_is_string, cells.flat)):
         raise TypeError("the values must all be text or bytes")
     return cells
 

@@ -1,7 +1,9 @@
 """Gives arrays a spec's dtype and shape, or refuses where that would change their values."""
 
+import itertools
 import math
 import numbers
+import operator
 import typing
 from typing import Any
 
@@ -13,11 +15,11 @@ from ..specs.checks import Shape, is_fixed
 
 
 def in_shape(cells: Array, shape: tuple[int, ...]) -> Array:
-    """`cells`, if each has this shape, or has its size and one of the two is flat."""
+    """`cells`, if each has this shape, or one of the two only joins axes of the other."""
     found = cells.shape[1:]
     if found != shape:
-        ours, theirs = ([size for size in axes if size != 1] for axes in (found, shape))
-        is_alike = ours == theirs or min(len(ours), len(theirs)) <= 1
+        ours, theirs = ({1, *itertools.accumulate(axes, operator.mul)} for axes in (found, shape))
+        is_alike = ours <= theirs or theirs <= ours
         if math.prod(found) != math.prod(shape) or not is_alike:
             raise ValueError(f"its shape is {found}, not {shape}")
     return cells
@@ -75,6 +77,7 @@ def _changed(values: Array, cast: Array) -> Array:
 def _unboxed(values: Array, dtype: np.dtype[Any]) -> Array:
     """Python objects, in a dtype that holds them."""
     items = values.reshape(-1).tolist()
+    items = [np.asarray(item)[()] if hasattr(item, "__array__") else item for item in items]
     if all(isinstance(item, numbers.Integral | np.bool_) for item in items):
         items = list(map(int, items))
         wide = np.iinfo(np.int64 if min(items) < 0 else np.uint64)
@@ -84,6 +87,8 @@ def _unboxed(values: Array, dtype: np.dtype[Any]) -> Array:
     for kind in (numbers.Number, str, bytes):
         if all(isinstance(item, kind) for item in items):
             array = np.array(items)
+            if array.dtype.hasobject and all(isinstance(item, int | float) for item in items):
+                array = array.astype(np.float64)  # an integer past 64 bits, among floats
             if dtype.kind in "iu" and array.tolist() != items:
                 break
             return array.reshape(values.shape)

@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from prefetchd import (
     EncodedImage,
@@ -174,7 +175,7 @@ def test_what_is_stored(out, spec, value, feature):
         (Raw("float32", 1), np.complex64([1j]), "holds complex64"),
         (Raw("S2", 1), np.array([b"abc"]), "does not fit"),
         (Raw("uint8", (2, 3)), np.zeros((3, 2), np.uint8), r"shape is \(3, 2\)"),
-        (Raw("uint8", 1), "a", "holds <U1"),
+        (Raw("uint8", 1), "ab", "holds <U2"),
         (SerializedTensor("bool", 1), np.array([2]), "2 does not fit bool"),
         (SerializedTensor("bytes", 1), np.array([2]), "text or bytes"),
         (Fixed("int64"), np.float32(0.5), "0.5 does not fit int64"),
@@ -185,6 +186,7 @@ def test_what_is_stored(out, spec, value, feature):
         (Fixed("float16"), 1e6, "does not fit float16"),
         (Fixed("float64"), np.int64(2**24 + 1), "does not fit float32"),
         (Fixed("int64", 2), np.zeros(3, int), r"shape is \(3,\)"),
+        (Fixed("int64", (2, 3, 4)), np.zeros((4, 6), int), r"shape is \(4, 6\)"),
         (Fixed("bytes"), np.int64(1), "text or bytes"),
         (Ragged("bool"), np.array([2]), "2 does not fit bool"),
         (Padded("int64", [1, 2]), np.zeros(3, int), "more than the length of 2"),
@@ -194,7 +196,7 @@ def test_what_is_stored(out, spec, value, feature):
         (FeatureList(Raw("uint8", 1)), np.array([[1], [-1]]), "-1 does not fit uint8"),
         (FeatureList(Fixed("int64")), np.int64(1), "one value for each step"),
     ],
-    ids=range(26),
+    ids=range(27),
 )
 def test_what_would_not_read_back_is_refused(out, spec, value, message):
     column = value[None] if isinstance(value, np.ndarray | np.generic) else [value]
@@ -433,3 +435,17 @@ def test_an_iterator_may_refill_one_buffer_for_every_step(tmp_path, spec, buffer
         with Writer(tmp_path / name, features={"a": FeatureList(spec)}) as writer:
             writer.write({}, {"a": given})
     assert (tmp_path / "refilled").read_bytes() == (tmp_path / "copied").read_bytes()
+    features, expected = {"a": FeatureList(spec)}, list(read_records(tmp_path / "copied"))
+    assert written(tmp_path / "batch", features, {"a": [refilled(), refilled()]}) == expected * 2
+    write(tmp_path / "among values", [{"a": refilled()}], features=features)
+    assert list(read_records(tmp_path / "among values")) == expected
+
+
+@pytest.mark.parametrize(("mode", "channels"), [("P", 1), ("YCbCr", 3), ("CMYK", 4)])
+def test_a_pillow_image_is_not_taken_for_another_mode(out, mode, channels):
+    image, spec = Image.new(mode, (2, 2)), EncodedImage(channels=channels)
+    with Writer(out, features={"a": spec, "s": FeatureList(spec)}) as writer:
+        for record in [({"a": image},), ({}, {"s": iter([image])})]:
+            with pytest.raises(ValueError, match=f"its mode is {mode}"):
+                writer.write(*record)
+        writer.write({"a": image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])})
