@@ -7,9 +7,11 @@ import subprocess
 import sys
 
 import pytest
+import urllib3
 
 from prefetchd.storage.filesystems.remote import authorities, connections
 from prefetchd.storage.filesystems.remote.proxies import proxy_for
+from prefetchd.storage.filesystems.remote.web_reply import WebReply
 from tests.storage.remote.data import file_at, read, write_bytes, write_records
 from tests.storage.remote.hub import add_headers, answer
 from tests.storage.remote.leaks import SECRET, told_by
@@ -40,6 +42,15 @@ def test_a_body_must_be_as_long_as_its_range(web, server):
     answer(server, 206, body=bytes(900), Content_Range="bytes 0-63/900")
     with pytest.raises(OSError, match="Content-Range does not fit"):
         file_at(f"{web}/a")
+
+
+def test_a_reply_that_is_dropped_unread_is_closed(web, folder):
+    write_bytes(folder / "a", 900)
+    response = urllib3.request("GET", f"{web}/a", preload_content=False)
+    chunks = WebReply(response, None).stream(1)
+    assert not response.closed
+    del chunks
+    assert response.closed
 
 
 def test_a_whole_file_needs_a_length(web, folder, server):

@@ -4,6 +4,7 @@ import datetime
 import email.utils
 import re
 import time
+import weakref
 from collections.abc import Iterator, Mapping
 
 from urllib3 import BaseHTTPResponse
@@ -36,9 +37,12 @@ class WebReply:
         seconds = _timestamp(headers.get("Last-Modified", "")) or 0
         modified = datetime.datetime.fromtimestamp(seconds, datetime.UTC)
         self.meta = {"size": size, "e_tag": headers.get("ETag"), "last_modified": modified}
-        self._chunks = chunks(response, _CHUNK_BYTES)
         if stop - start <= _SHORT_BYTES:
-            self._chunks = iter([first_bytes(response, stop - start)])
+            self._chunks: Iterator[bytes] = iter([first_bytes(response, stop - start)])
+        else:
+            self._chunks = chunks(response, _CHUNK_BYTES)
+            # A generator that never began closes nothing, and the collector does it out of order.
+            weakref.finalize(self._chunks, response.close).atexit = False
 
     def stream(self, min_chunk_size: int) -> Iterator[bytes]:
         """The chunks come as they arrive, however small."""
