@@ -32,6 +32,7 @@ class Release:
         self.variables = {
             "PYTHONPATH": os.pathsep.join(map(str, [folder, PROJECT])),
             "PREFETCHD_NATIVE": "0",  # so that it needs no build
+            "PYTHON_GIL": "1",  # it was not written for a Python without one
             "PREFETCHD_CACHE_DIR": str(folder / "cache"),
         }
         self._connection, theirs = Pipe()
