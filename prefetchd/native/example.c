@@ -197,12 +197,19 @@ INLINE bool is_well_formed(int kind, slice values) {
     return count_varints(values) >= 0;
 }
 
+/* A table has more columns than the CPU can follow by itself. */
+INLINE void store_in_column(uint8_t *column, int64_t row, const void *number, size_t size) {
+    uint8_t *place = column + size * (size_t)row;
+    prefetch_beyond(place, 2 * LINE_BYTES);
+    memcpy(place, number, size);
+}
+
 /* Stores the `size` bytes at `value` if they are one number that fits. Reads 10 bytes. */
 INLINE bool store_scalar(const field *f, output *out, int64_t row, const uint8_t *value,
                          size_t size) {
     if (f->kind == KIND_FLOAT) {
         if (size != 4) return false;
-        memcpy(out->column + 4 * row, value, 4);
+        store_in_column(out->column, row, value, 4);
         out->seen_in = row;
         return true;
     }
@@ -218,8 +225,8 @@ INLINE bool store_scalar(const field *f, output *out, int64_t row, const uint8_t
         number = squeeze_varint(number) | (uint64_t)(value[8] & 0x7f) << 56 | tenth << 63;
     }
     if ((number + f->range.bias) & f->range.excess) return false;
-    if (LIKELY(f->row_bytes == 8)) memcpy(out->column + 8 * row, &number, 8);
-    else if (f->row_bytes == 4) memcpy(out->column + 4 * row, &number, 4);
+    if (LIKELY(f->row_bytes == 8)) store_in_column(out->column, row, &number, 8);
+    else if (f->row_bytes == 4) store_in_column(out->column, row, &number, 4);
     else if (f->row_bytes == 2) memcpy(out->column + 2 * row, &number, 2);
     else out->column[row] = (uint8_t)number;
     out->seen_in = row;
@@ -314,8 +321,12 @@ bool parse_example(const schema *wanted, slice block, const record_ref *ref, int
             return false;
         }
     }
-    for (size_t number = 0; number < wanted->count; number++) {
-        if (LIKELY(outputs[number].seen_in == row)) continue;
+    int64_t unseen = 0;
+#pragma GCC unroll 8
+    for (size_t number = 0; number < wanted->count; number++)
+        unseen |= outputs[number].seen_in ^ row;
+    for (size_t number = 0; UNLIKELY(unseen) && number < wanted->count; number++) {
+        if (outputs[number].seen_in == row) continue;
         feature absent = {{block.data, 0}, 0, KIND_ABSENT};
         if (!store(&at, number, &absent)) return false;
     }
