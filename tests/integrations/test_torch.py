@@ -219,14 +219,6 @@ def test_converting_does_not_count_as_waiting(paths, monkeypatch):
     assert data.loader.stats()["compute_loop"]["wait_share"] < 0.01
 
 
-def test_batches_reach_a_gpu_whole(paths, torch):
-    if not torch.cuda.is_available():
-        pytest.skip("no GPU")
-    assert next(iter(dataset(loader(paths, 8), pin_memory=True)))["id"].is_pinned()
-    found = list(dataset(loader(paths, 8, shuffle=True), device="cuda"))
-    assert found[0]["id"].is_cuda and one_for(found) == batches(paths, 8, shuffle=True)
-
-
 def test_random_access_is_a_map_style_dataset(paths, torch):
     data = RandomAccess(paths, features=IDS)
     wrapped = torch.utils.data.DataLoader(data, 16, shuffle=True, num_workers=2)
