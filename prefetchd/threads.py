@@ -17,6 +17,7 @@ R = TypeVar("R")
 IS_FREE_THREADED = "t" in sys.abiflags
 # There, an object that another thread drops is freed only when the thread that made it runs.
 _LONGEST_SLEEP_SECONDS = 0.25 if IS_FREE_THREADED else None
+_SIGNAL_CHECK_SECONDS = 0.05
 
 _this_thread = threading.local()
 
@@ -73,6 +74,7 @@ class ThreadPool:
                 work()
             for helper in helpers:
                 if not (takes_part and helper.cancel()):
+                    wait_for(helper)
                     helper.result()
         except BaseException as interrupt:
             errors[-1] = interrupt
@@ -161,6 +163,14 @@ def in_thread(function: Callable[..., R], *args: Any) -> Future[R]:
     with contextlib.closing(ThreadPool(1)) as pool:
         pool.start(functools.partial(_settle, future, function, args))
     return future
+
+
+def wait_for(future: Future[Any]) -> None:
+    """A signal that comes just as a wait begins does not end it, so the main thread's are short."""
+    is_main = threading.current_thread() is threading.main_thread()
+    while not future.done():
+        with contextlib.suppress(TimeoutError):
+            future.exception(_SIGNAL_CHECK_SECONDS if is_main else None)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from ..errors import DataError
 from ..storage.sources.base import Opener, RecordSource, SourceRecipe
 from ..storage.sources.mix import Mix, Source
 from ..storage.sources.subset import Subset
-from ..threads import awaited
+from ..threads import awaited, wait_for
 from .loader import Loader
 from .opened_source import open_all
 from .options import checked_options
@@ -55,6 +55,7 @@ def read_columns(
 
     # As a Loader does, so that neither a signal handler nor an event loop is in the way.
     with awaited(open_and_size) as opening:
+        wait_for(opening)
         source, batch_size, rows = opening.result()
     with Loader(source, batch_size, **arguments) as loader:
         joiner = BatchJoiner(cast(Pipeline, loader._opened()).decoder, rows or 0)

@@ -1,6 +1,5 @@
 """What went wrong with a request, told without secrets, and whether to try it again."""
 
-import concurrent.futures
 import enum
 import errno
 import http
@@ -13,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ....errors import printable
-from ....threads import in_thread, is_abandoned
+from ....threads import in_thread, is_abandoned, wait_for
 from .settings import Settings
 
 T = TypeVar("T")
@@ -244,9 +243,7 @@ def interruptibly(call: Callable[[threading.Event], T]) -> T:
         cancelled.set()
         raise
     try:
-        # A signal that comes just as a wait begins does not end it, so each wait is short.
-        while not concurrent.futures.wait([future], _NOTICE_SECONDS).done:
-            pass
+        wait_for(future)
         return future.result()
     finally:
         cancelled.set()
