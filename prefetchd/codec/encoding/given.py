@@ -1,4 +1,4 @@
-"""What `write_batch` is given, as columns. Nothing is copied, and pandas is never imported."""
+"""What `write_batch` is given, as columns. pandas is never imported."""
 
 import sys
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Array
 from ..example import FLOAT, INT, StoredName
 from .input_column import OBJECTS, InputColumn
+from .snapshots import is_plain, snapshot
 from .values import checked_key
 
 _SUFFIX = "_offsets"
@@ -28,7 +29,7 @@ def columns_of(given: Any) -> list[InputColumn]:
 
 
 def named_values(given: Any) -> dict[str, Any]:
-    """The columns of a mapping or a DataFrame, as they are."""
+    """The columns of a mapping or a DataFrame. Those of a dict are not copied."""
     pandas = sys.modules.get("pandas")
     if not isinstance(given, Mapping) and not (pandas and isinstance(given, pandas.DataFrame)):
         raise TypeError(
@@ -39,7 +40,8 @@ def named_values(given: Any) -> dict[str, Any]:
         if checked_key(name) in named:
             raise ValueError(f"two columns are named {name!r}")
         _refuse_masked(name, values)
-        named[name] = values
+        may_be_refilled = not is_plain(given) and isinstance(values, np.ndarray | list | tuple)
+        named[name] = snapshot(values) if may_be_refilled else values
     return named
 
 

@@ -1,5 +1,6 @@
 """A Writer with `features=`: what it stores is what its specs read."""
 
+import collections
 import copy
 import dataclasses
 import random
@@ -439,6 +440,23 @@ def test_an_iterator_may_refill_one_buffer_for_every_step(tmp_path, spec, buffer
     assert written(tmp_path / "batch", features, {"a": [refilled(), refilled()]}) == expected * 2
     write(tmp_path / "among values", [{"a": refilled()}], features=features)
     assert list(read_records(tmp_path / "among values")) == expected
+    buffer[0] = 0
+    rows = written(tmp_path / "rows", features, {"a": [[buffer], refilled()]})
+    buffer[0] = 0
+    assert rows == written(tmp_path / "first row", features, {"a": [[buffer]]}) + expected
+
+
+@pytest.mark.parametrize("features", [None, dict.fromkeys("ab", Fixed("int64"))])
+@pytest.mark.parametrize("buffer", [np.zeros(1, np.int64), [0]])
+def test_a_mapping_may_refill_one_buffer_for_every_column(tmp_path, features, buffer):
+    class Refilled(collections.UserDict):
+        def __getitem__(self, name):
+            buffer[:] = self.data[name]
+            return buffer
+
+    batch = {"a": [1], "b": [2]}
+    found = written(tmp_path / "refilled", features, Refilled(batch))
+    assert found == written(tmp_path / "plain", features, batch)
 
 
 @pytest.mark.parametrize(("mode", "channels"), [("P", 1), ("YCbCr", 3), ("CMYK", 4)])
