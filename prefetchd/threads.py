@@ -74,8 +74,7 @@ class ThreadPool:
                 work()
             for helper in helpers:
                 if not (takes_part and helper.cancel()):
-                    wait_for(helper)
-                    helper.result()
+                    result_of(helper)
         except BaseException as interrupt:
             errors[-1] = interrupt
         if errors:
@@ -91,9 +90,9 @@ class ThreadPool:
             for item in items:
                 pending.append(self.submit(function, item))
                 if len(pending) >= most_ahead:
-                    yield pending.popleft().result()
+                    yield result_of(pending.popleft())
             while pending:
-                yield pending.popleft().result()
+                yield result_of(pending.popleft())
         finally:
             for future in pending:
                 future.cancel()
@@ -142,18 +141,11 @@ class ThreadPool:
         self._local.is_serving = True
         if initializer:
             initializer()
-        while call := self._next_call():
+        while call := next_in(self._calls, _LONGEST_SLEEP_SECONDS):
             call()
             del call  # an idle thread must hold no block
             with self._lock:
                 self.unfinished -= 1
-
-    def _next_call(self) -> Callable[[], object] | None:
-        while True:
-            try:
-                return self._calls.get(timeout=_LONGEST_SLEEP_SECONDS)
-            except queue.Empty:
-                continue
 
 
 def in_thread(function: Callable[..., R], *args: Any) -> Future[R]:
@@ -165,12 +157,31 @@ def in_thread(function: Callable[..., R], *args: Any) -> Future[R]:
     return future
 
 
+def next_in(items: queue.SimpleQueue[T], longest_sleep: float | None = None) -> T:
+    """A signal that comes as a sleep begins does not end it, so the main thread's are short."""
+    if threading.get_ident() == threading.main_thread().ident:
+        longest_sleep = _SIGNAL_CHECK_SECONDS
+    while True:
+        try:
+            return items.get(timeout=longest_sleep)
+        except queue.Empty:
+            continue
+
+
 def wait_for(future: Future[Any]) -> None:
-    """A signal that comes just as a wait begins does not end it, so the main thread's are short."""
-    is_main = threading.current_thread() is threading.main_thread()
-    while not future.done():
-        with contextlib.suppress(TimeoutError):
-            future.exception(_SIGNAL_CHECK_SECONDS if is_main else None)
+    """With no timeout of the future's own, whose error could be mistaken for a signal handler's."""
+    if not future.done():
+        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        future.add_done_callback(lambda _: bell.put(None))
+        next_in(bell)
+
+
+def result_of(future: Future[R]) -> R:
+    try:
+        wait_for(future)
+        return future.result()
+    finally:
+        del future  # an error's traceback holds this frame
 
 
 @contextlib.contextmanager

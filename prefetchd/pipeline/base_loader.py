@@ -14,7 +14,7 @@ from ..codec.routes import Routes
 from ..codec.specs import Features
 from ..errors import DataError
 from ..order.state import MAX_EPOCH, LoaderDescription, ResumePoint, from_state, to_state
-from ..threads import abandon_when, awaited, in_thread, is_abandoned, wait_for
+from ..threads import abandon_when, awaited, in_thread, is_abandoned, result_of
 from . import trainer_misuse
 from .compute_loop.delivery import Run
 from .compute_loop.iteration import DeferredIteration, Iteration
@@ -183,8 +183,7 @@ class BaseLoader(ABC):
         self._check_process()
         while (pipeline := self._pipeline) is None:
             with awaited(_giving_thread(self._open_once)) as opening:
-                wait_for(opening)
-                opening.result().join()
+                result_of(opening).join()
         return pipeline
 
     async def _open_off_the_loop(self) -> None:

@@ -16,7 +16,7 @@ from ..order.plan import Plan, SourceSize
 from ..storage.sources.base import ReadCosts, RecordSource, Sample
 from ..storage.sources.in_memory import InMemory
 from ..storage.sources.inference import Renaming, settle_features
-from ..storage.sources.mix import Mix, Source, checked_weights
+from ..storage.sources.mix import Mix, Source, checked_keys, checked_weights
 from ..storage.sources.opening import SourceOpener
 from .budget.survey import Survey
 from .options import Options
@@ -39,8 +39,7 @@ class OpenedSource:
         mix = options.source if isinstance(options.source, Mix) else None
         given, weights = (mix.sources, checked_weights(mix)) if mix else ([options.source], [1.0])
         self._weights = weights
-        # A program may have added or removed sources since it made the Mix.
-        keys = mix.keys if mix and any(mix.keys) else [{} for _ in given]
+        keys = checked_keys(mix) if mix else [{}]
         opened = open_all(given, keys, options)
         self.sources = [each for each, weight in zip(opened, weights, strict=True) if weight]
         if options.epochs != 1 and self.costs.reads_once:

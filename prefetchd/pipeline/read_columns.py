@@ -10,9 +10,9 @@ from ..codec.records import RECORD_OVERHEAD
 from ..codec.specs import Spec
 from ..errors import DataError
 from ..storage.sources.base import Opener, RecordSource, SourceRecipe
-from ..storage.sources.mix import Mix, Source
+from ..storage.sources.mix import Mix, Source, checked_keys
 from ..storage.sources.subset import Subset
-from ..threads import awaited, wait_for
+from ..threads import awaited, result_of
 from .loader import Loader
 from .opened_source import open_all
 from .options import checked_options
@@ -49,14 +49,14 @@ def read_columns(
         if not isinstance(mix := options.source, Mix):
             [only] = open_all([options.source], [{}], options)
             return _AlreadyOpen(only), _batch_size([only]), only.quick_total()
-        opened = open_all(mix.sources, mix.keys, options)
-        mix = Mix(map(_AlreadyOpen, opened), mix.weights, epoch_size=mix.epoch_size, keys=mix.keys)
+        keys = checked_keys(mix)
+        opened = open_all(mix.sources, keys, options)
+        mix = Mix(map(_AlreadyOpen, opened), mix.weights, epoch_size=mix.epoch_size, keys=keys)
         return mix, _batch_size(itertools.compress(opened, mix.weights)), mix.epoch_size
 
     # As a Loader does, so that neither a signal handler nor an event loop is in the way.
     with awaited(open_and_size) as opening:
-        wait_for(opening)
-        source, batch_size, rows = opening.result()
+        source, batch_size, rows = result_of(opening)
     with Loader(source, batch_size, **arguments) as loader:
         joiner = BatchJoiner(cast(Pipeline, loader._opened()).decoder, rows or 0)
         try:

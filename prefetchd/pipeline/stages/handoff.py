@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ...threads import next_in
 from ..budget.memory import MemoryBudget
 from ..compute_loop.delivery import Delivery
 from ..engine import Engine
@@ -102,7 +103,7 @@ class Handoff:
         """Until there may be something to take."""
         bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         if self._listen(lambda: bell.put(None)):
-            bell.get()
+            next_in(bell)
 
     async def wait_async(self) -> None:
         bell = asyncio.get_running_loop().create_future()

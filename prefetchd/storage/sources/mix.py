@@ -48,7 +48,7 @@ class Mix:
         checked_weights(self)
         if self.epoch_size is not None and self.epoch_size < 1:
             raise ValueError(f"epoch_size must be at least 1, not {self.epoch_size}")
-        self.keys = _checked_keys(keys, len(self.sources))
+        self.keys = _keys_for_each(keys, len(self.sources))
 
     def __repr__(self) -> str:
         keys = self.keys if any(self.keys) else None
@@ -69,7 +69,12 @@ def checked_weights(mix: Mix) -> list[float]:
     return weights
 
 
-def _checked_keys(keys: Any, count: int) -> list[Keys]:
+def checked_keys(mix: Mix) -> list[Keys]:
+    """A program may have added or removed sources since it made the Mix."""
+    return _keys_for_each(mix.keys if any(mix.keys) else None, len(mix.sources))
+
+
+def _keys_for_each(keys: Any, count: int) -> list[Keys]:
     if keys is None:
         return [{} for _ in range(count)]
     if isinstance(keys, Mapping | str | bytes) or not isinstance(keys, Iterable):

@@ -1,6 +1,6 @@
 """Writes records to one hidden shard after another."""
 
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import Self
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ... import native
 from ...codec.arrays import Array
 from ...codec.framing import Bytes
-from ...threads import in_thread
+from ...threads import in_thread, wait_for
 from ..index.index_file import ShardFacts
 from .compression import Compression
 from .publish import Target
@@ -94,7 +94,7 @@ class RollingShards:
             self._shard.abort()
             self._earlier_records, self._shard = self.records, None
         if self._finishing:
-            wait([self._finishing])
+            wait_for(self._finishing)
 
     def __enter__(self) -> Self:
         return self
@@ -120,7 +120,7 @@ class RollingShards:
 
     def _await_finishing(self) -> None:
         if self._finishing:
-            wait([self._finishing])
+            wait_for(self._finishing)
             self._unsettle()
             self._finished.append(self._finishing.result())
             self._finishing = None

@@ -5,6 +5,7 @@ import threading
 from typing import Any
 
 from ...codec.framing import Bytes
+from ...threads import next_in
 from ..filesystems.base import FINGERPRINT_BYTES, Sink, fingerprint
 from .compression import WINDOW_BITS, Compression
 
@@ -39,7 +40,7 @@ class Spool:
             threading.Thread(target=self._store_parts, name="prefetchd-spool", daemon=True).start()
             self._has_thread = True
         while given_bytes - self._taken_bytes > _MOST_WAITING_BYTES and not self._has_ended:
-            self._progress.get()
+            next_in(self._progress)
         if self.error:
             raise self.error
 

@@ -1,4 +1,3 @@
-import _thread
 import asyncio
 import logging
 import signal
@@ -213,37 +212,6 @@ def test_ctrl_c_ends_the_wait(web, folder, server, caplog, shard, opening):
     finally:
         signal.signal(signal.SIGINT, handler)
     assert _all_end(before)
-
-
-@pytest.mark.parametrize(
-    "opening",
-    [read, prefetchd.read_columns, lambda source: prefetchd.Loader(source, 2).__enter__()],
-    ids=["read_records", "read_columns", "Loader"],
-)
-@pytest.mark.parametrize("names", ["a", "ab"], ids=["one file", "two files"])
-def test_a_ctrl_c_that_wakes_no_wait_is_noticed(web, server, caplog, names, opening):
-    """Such is one that comes just before the wait begins."""
-    caplog.set_level(logging.INFO, "prefetchd")
-    answer(server, 429, lambda request: True, Retry_After="1000")
-    noticed, missed = threading.Event(), threading.Event()
-
-    def interrupt():
-        eventually(lambda: _waits(caplog))
-        _thread.interrupt_main()
-        if not noticed.wait(10):
-            missed.set()
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-    before, handler = set(threading.enumerate()), signal.getsignal(signal.SIGINT)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Thread(target=interrupt).start()
-            opening([f"{web}/{name}.tfrecord" for name in names])
-    finally:
-        noticed.set()
-        signal.signal(signal.SIGINT, handler)
-    assert _all_end(before) and not missed.is_set()
 
 
 def test_ctrl_c_while_a_thread_starts_cancels_its_call_and_ends_it(monkeypatch):

@@ -13,6 +13,7 @@ from prefetchd import (
     RandomAccess,
     Raw,
     Slices,
+    read_columns,
 )
 from tests.support import write
 
@@ -183,6 +184,12 @@ def test_new_weights_count_for_the_next_loader_and_an_open_one_warns(caplog):
     mix.sources.append(Slices({"id": [2]}))
     mix.weights = np.array([0, 1, 1])
     assert sorted(only_batch(mix)["id"]) == [1, 1, 2, 2]
+    assert sorted(read_columns(mix)["id"]) == [1, 1, 2, 2]
+    keyed = Mix(mix.sources[:2], [1, 1], keys=[{"id": "id"}, {}])
+    keyed.sources, keyed.weights = mix.sources, mix.weights
+    for reader in (only_batch, read_columns):
+        with pytest.raises(ValueError, match="3 sources need as many dicts in keys, not 2"):
+            reader(keyed)
     mix.weights[0] = -1
     with pytest.raises(ValueError, match="weights must be 0 or more"):
         only_batch(mix)

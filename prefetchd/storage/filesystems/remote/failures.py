@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ....errors import printable
-from ....threads import in_thread, is_abandoned, wait_for
+from ....threads import in_thread, is_abandoned, result_of
 from .settings import Settings
 
 T = TypeVar("T")
@@ -243,8 +243,7 @@ def interruptibly(call: Callable[[threading.Event], T]) -> T:
         cancelled.set()
         raise
     try:
-        wait_for(future)
-        return future.result()
+        return result_of(future)
     finally:
         cancelled.set()
         del future  # its error's traceback holds this frame

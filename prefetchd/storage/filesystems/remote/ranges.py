@@ -10,7 +10,7 @@ import numpy as np
 
 from .... import native
 from ....codec.arrays import BufferPool
-from ....threads import in_thread
+from ....threads import in_thread, result_of
 from ..base import File
 
 _MOST_REQUESTS = 16
@@ -47,7 +47,7 @@ class RangedStream:
             if not self._requests:
                 return 0
             # It stays in the queue until it has succeeded, so that no later read can pass over it.
-            self._arrived = self._requests[0].reply.result()
+            self._arrived = result_of(self._requests[0].reply)
             if self._requests:
                 self._requests.popleft()
         size = min(len(out), len(self._arrived))

@@ -3,11 +3,10 @@
 import concurrent.futures
 import errno
 import queue
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 
-from ....threads import in_thread
+from ....threads import in_thread, next_in, result_of
 
 MOST_PARTS = 10_000  # S3's limit and Google's; Azure's is higher
 
@@ -27,7 +26,7 @@ class Upload:
         self._pending = bytearray()
         # Parts, and then True to finish or False to abort.
         self._parts: queue.SimpleQueue[memoryview | bool] = queue.SimpleQueue()
-        self._taken = threading.Semaphore(0)
+        self._taken: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._sending: concurrent.futures.Future[None] | None = None
         weakref.finalize(self, self._parts.put, False)
 
@@ -51,7 +50,7 @@ class Upload:
             return
         self._send()
         self._parts.put(True)
-        self._sending.result()
+        result_of(self._sending)
 
     def abort(self) -> None:
         self._parts.put(False)
@@ -62,20 +61,20 @@ class Upload:
         if self._sending is None:
             taken = self._taken
             self._sending = in_thread(self._put, _drain(self._parts, taken))
-            self._sending.add_done_callback(lambda _: taken.release())
+            self._sending.add_done_callback(lambda _: taken.put(None))
         if not self._sending.done():
             self._parts.put(memoryview(self._pending))
             self._pending = bytearray()
-            self._taken.acquire()
+            next_in(self._taken)
         if self._sending.done():
             self._sending.result()
 
 
 def _drain(
-    parts: queue.SimpleQueue[memoryview | bool], taken: threading.Semaphore
+    parts: queue.SimpleQueue[memoryview | bool], taken: queue.SimpleQueue[None]
 ) -> Iterator[bytes | memoryview]:
     while not isinstance(part := parts.get(), bool):
-        taken.release()
+        taken.put(None)
         yield part
     if not part:
         raise InterruptedError("the upload was abandoned")
