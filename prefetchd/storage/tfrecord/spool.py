@@ -2,10 +2,11 @@
 
 import queue
 import threading
+from concurrent.futures import Future
 from typing import Any
 
 from ...codec.framing import Bytes
-from ...threads import next_in
+from ...threads import next_in, wait_for
 from ..filesystems.base import FINGERPRINT_BYTES, Sink, fingerprint
 from .compression import WINDOW_BITS, Compression
 
@@ -31,14 +32,13 @@ class Spool:
         self._taken_bytes = 0
         self._progress: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._storing = threading.Lock()
-        self._has_thread = self._has_ended = self._is_aborted = False
+        self._thread_end: Future[None] | None = None
+        self._has_ended = self._is_aborted = False
 
     def catch_up(self, given_bytes: int) -> None:
         """Waits until few of all the bytes put so far are still in memory."""
-        if not self._has_thread:
-            # A pool's thread would stay for ever, if a signal interrupted its start.
-            threading.Thread(target=self._store_parts, name="prefetchd-spool", daemon=True).start()
-            self._has_thread = True
+        if not self._thread_end:
+            self._thread_end = self._start_thread()
         while given_bytes - self._taken_bytes > _MOST_WAITING_BYTES and not self._has_ended:
             next_in(self._progress)
         if self.error:
@@ -47,6 +47,8 @@ class Spool:
     def finish(self) -> str:
         """Makes the file whole and durable, and returns its fingerprint."""
         self.parts.put(None)
+        if self._thread_end:
+            wait_for(self._thread_end)  # a wait for its lock could miss a signal
         self._store_parts()
         if self.error:
             raise self.error
@@ -62,6 +64,19 @@ class Spool:
         if self._storing.acquire(timeout=_ABORT_SECONDS):
             self._storing.release()
             self._sink.abort()
+
+    def _start_thread(self) -> Future[None]:
+        """A pool's thread would stay for ever, if a signal interrupted its start."""
+        end: Future[None] = Future()
+
+        def store() -> None:
+            try:
+                self._store_parts()
+            finally:
+                end.set_result(None)
+
+        threading.Thread(target=store, name="prefetchd-spool", daemon=True).start()
+        return end
 
     def _store_parts(self) -> None:
         """Whoever comes first stores them all, and anyone else waits for that."""

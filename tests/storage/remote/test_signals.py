@@ -64,14 +64,16 @@ def test_inside_a_file(web, folder, server, reader):
         READERS[reader](f"{web}/a.tfrecord")
 
 
-@pytest.mark.parametrize("count", [1, 100], ids=["one request", "in parts"])
+@pytest.mark.parametrize("count", [1, 12, 33, 100])
 def test_while_writing(s3, server, count):
+    """By its size, a file waits in its only request, in closing, or for room to go on."""
+
     def sends_records(request):
         headers = {name.lower(): value for name, value in request.headers.items()}
         return request.method == "PUT" and int(headers["content-length"]) >= MIB
 
     with expecting_an_interruption(server, sends_records):
-        write_records(f"{s3}/a.tfrecord", count, MIB)
+        write_records(f"{s3}/a.tfrecord", count, MIB, storage_options={"part_bytes": 5 * MIB})
 
 
 def test_a_handlers_timeout_is_not_taken_for_the_waits_own(web, server):
