@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
+import operator
 import shlex
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -151,7 +152,16 @@ class TFRecords(RecordSource):
                         summariser.add(records)
             return sizes, list(summary.tallies)
 
-        looks = parallel_map(look_at, sampled, self._threads)
+        def look_and_fetch_ends(shard: Shard) -> tuple[list[int], list[StoredName]]:
+            """The fingerprint is needed next, and fetching it meanwhile saves a round trip."""
+            file = shard.file
+            calls: list[Callable[[], Any]] = [lambda: look_at(shard)]
+            is_read_whole = file.size <= SAMPLED_BYTES_A_FILE  # which shows its ends anyway
+            if file.is_remote and shard.probe and not (is_read_whole or file.has_far_tail):
+                calls.append(file.fingerprint)
+            return parallel_map(operator.call, calls, 2)[0]
+
+        looks = parallel_map(look_and_fetch_ends, sampled, self._threads)
         sizes = [size for some, _ in looks for size in some]
         mean = sum(sizes) // len(sizes) if sizes else GUESSED_PAYLOAD_BYTES
         stored_names = list(dict.fromkeys(stored_name for _, some in looks for stored_name in some))

@@ -251,6 +251,4 @@ def _numbered(store: Store, folder: str, shards: ShardSet) -> list[File]:
     def shard_file(number: int) -> File:
         return found.get(number) or store.file(store.join(folder, shards.name(number)))
 
-    first = shard_file(0)
-    threads = REMOTE_THREADS if first.is_remote and not found else 1
-    return [first, *parallel_map(shard_file, range(1, shards.total), threads)]
+    return parallel_map(shard_file, range(shards.total), 1 if found else store.threads)
