@@ -107,6 +107,13 @@ def _size_class(size: int) -> int:
     return -(-size // step) * step
 
 
+def copy_bytes(out: memoryview, source: memoryview, start: int = 0) -> int:
+    """Copies what fits from `start` on, and says how much. Assigning a slice would hold the GIL."""
+    size = min(len(out) - start, len(source))
+    np.copyto(np.frombuffer(out, "B", size, start), np.frombuffer(source, "B", size))
+    return size
+
+
 def byte_view(array: Array) -> Array:
     """The bytes of a C-contiguous array, also of a dtype that has no buffer format."""
     return array.reshape(-1).view(np.uint8)

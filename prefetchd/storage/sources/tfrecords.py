@@ -152,7 +152,7 @@ class TFRecords(RecordSource):
                         summariser.add(records)
             return sizes, list(summary.tallies)
 
-        def look_and_fetch_ends(shard: Shard) -> tuple[list[int], list[StoredName]]:
+        def look_and_fetch_ends(shard: Shard) -> Any:
             """The fingerprint is needed next, and fetching it meanwhile saves a round trip."""
             file = shard.file
             calls: list[Callable[[], Any]] = [lambda: look_at(shard)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from ... import native
 from ...codec import framing
+from ...codec.arrays import copy_bytes
 from ...threads import IS_FREE_THREADED
 from ..filesystems.base import ByteStream
 
@@ -112,8 +113,7 @@ class InflatingStream:
                 self._given = self._inflated
         if not self._ready:
             raise CompressionError(f"the {self._compression.upper()} stream {self._failure}")
-        size = min(len(out), len(self._ready))
-        np.copyto(np.frombuffer(out, "B", size), np.frombuffer(self._ready, "B", size))
+        size = copy_bytes(out, self._ready)
         self._ready = self._ready[size:] or memoryview(b"")
         return size
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .... import native
+from ....codec.arrays import copy_bytes
 from ..base import ByteStream, File, Store
 from .disk_cache import BLOCK_BYTES, DiskCache
 from .failures import Failure, Kind, guarded, interruptibly, retried, stop_if_cancelled
@@ -91,8 +92,7 @@ class RemoteFile(File):
     def fetch(self, offset: int, out: memoryview, cancelled: threading.Event) -> memoryview:
         filled = 0
         for chunk in self.chunks(offset, offset + len(out), cancelled):
-            out[filled : filled + len(chunk)] = chunk
-            filled += len(chunk)
+            filled += copy_bytes(out, chunk, filled)
         return out
 
     def chunks(self, start: int, stop: int, cancelled: threading.Event) -> ByteChunks:
@@ -190,8 +190,8 @@ class _OnePass:
         if not self._chunk:
             chunks = self._chunks
             self._chunk = interruptibly(lambda _: next(chunks, memoryview(b"")))
-        size = min(len(out), len(self._chunk))
-        out[:size], self._chunk = self._chunk[:size], self._chunk[size:]
+        size = copy_bytes(out, self._chunk)
+        self._chunk = self._chunk[size:]
         return size
 
     def interrupt(self) -> None:
@@ -214,7 +214,6 @@ def _blocks(chunks: ByteChunks, start: int, stop: int) -> Iterator[tuple[int, me
         block, filled = native.shareable(np.empty(min(BLOCK_BYTES, stop - at), np.uint8).data), 0
         while filled < len(block):
             chunk = chunk or next(chunks)
-            size = min(len(chunk), len(block) - filled)
-            block[filled : filled + size], chunk = chunk[:size], chunk[size:]
-            filled += size
+            size = copy_bytes(block, chunk, filled)
+            chunk, filled = chunk[size:], filled + size
         yield at, block

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .... import native
-from ....codec.arrays import BufferPool
+from ....codec.arrays import BufferPool, copy_bytes
 from ....threads import in_thread, result_of
 from ..base import File
 
@@ -50,8 +50,7 @@ class RangedStream:
             self._arrived = result_of(self._requests[0].reply)
             if self._requests:
                 self._requests.popleft()
-        size = min(len(out), len(self._arrived))
-        out[:size] = self._arrived[:size]
+        size = copy_bytes(out, self._arrived)
         self._arrived = self._arrived[size:] or memoryview(b"")
         return size
 

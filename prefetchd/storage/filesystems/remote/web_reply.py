@@ -12,7 +12,7 @@ from urllib3 import BaseHTTPResponse
 from .connections import chunks
 from .failures import Failure, Kind, of_status
 
-_CHUNK_BYTES = 256 << 10
+_CHUNK_BYTES = 1 << 20
 # A body this short is read at once, so that its connection is free even if nobody wants it.
 _SHORT_BYTES = 64
 _MOST_ERROR_BYTES = 16 << 10
