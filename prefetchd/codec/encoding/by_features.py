@@ -326,7 +326,7 @@ def _with_steps_made(values: Any) -> Any:
     is_objects = isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.object_
     if not is_objects or getattr(values, "ndim", 1) != 1 or not any(map(is_lazy, values)):
         return values
-    return list(map(steps_snapshot, values))
+    return [steps_snapshot(row) if is_lazy(row) or type(row) is list else row for row in values]
 
 
 def _shape_columns(

@@ -1,5 +1,7 @@
 """What `write_batch` is given, as columns. pandas is never imported."""
 
+import collections
+import copy
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 from ..arrays import Array
 from ..example import FLOAT, INT, StoredName
 from .input_column import OBJECTS, InputColumn
-from .snapshots import is_plain, snapshot
+from .snapshots import is_plain
 from .values import checked_key
 
 _SUFFIX = "_offsets"
@@ -29,7 +31,7 @@ def columns_of(given: Any) -> list[InputColumn]:
 
 
 def named_values(given: Any) -> dict[str, Any]:
-    """The columns of a mapping or a DataFrame. Those of a dict are not copied."""
+    """The columns of a mapping or a DataFrame, as they are."""
     pandas = sys.modules.get("pandas")
     if not isinstance(given, Mapping) and not (pandas and isinstance(given, pandas.DataFrame)):
         raise TypeError(
@@ -40,9 +42,21 @@ def named_values(given: Any) -> dict[str, Any]:
         if checked_key(name) in named:
             raise ValueError(f"two columns are named {name!r}")
         _refuse_masked(name, values)
-        may_be_refilled = not is_plain(given) and isinstance(values, np.ndarray | list | tuple)
-        named[name] = snapshot(values) if may_be_refilled else values
+        named[name] = values
+    if not is_plain(given):
+        named |= {name: copy.copy(given[name]) for name in _in_one_buffer(named)}
     return named
+
+
+def _in_one_buffer(named: dict[str, Any]) -> list[str]:
+    """A mapping's own code may refill one buffer for each column, so these must be got again."""
+    places = {
+        name: values.ctypes.data if isinstance(values, np.ndarray) else id(values)
+        for name, values in named.items()
+        if isinstance(values, np.ndarray | list)
+    }
+    uses = collections.Counter(places.values())
+    return [name for name, place in places.items() if uses[place] > 1]
 
 
 def column_of(key: str, values: Any, offsets: Any = None) -> InputColumn:

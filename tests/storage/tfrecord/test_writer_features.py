@@ -26,6 +26,7 @@ from prefetchd import (
     Writer,
     read_records,
 )
+from prefetchd.codec.encoding import named_values
 from tests.support import comparable, example, floats, ints, steps, strings, write
 
 NUMBERS = ["int8", "uint8", "int32", "int64", "uint64", "float16", "float32", "float64"]
@@ -457,6 +458,16 @@ def test_a_mapping_may_refill_one_buffer_for_every_column(tmp_path, features, bu
     batch = {"a": [1], "b": [2]}
     found = written(tmp_path / "refilled", features, Refilled(batch))
     assert found == written(tmp_path / "plain", features, batch)
+
+
+def test_another_mapping_is_stored_as_a_dict_is_and_with_no_copy(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    features = {"x": FeatureList(Fixed("float32"))}
+    batch = {"x": [pandas.Series([1.5, None], dtype="Float32")]}
+    found = written(tmp_path / "other", features, collections.UserDict(batch))
+    assert found == written(tmp_path / "plain", features, batch)
+    column = np.zeros(3)
+    assert named_values(collections.UserDict(x=column, y=column + 1))["x"] is column
 
 
 @pytest.mark.parametrize(("mode", "channels"), [("P", 1), ("YCbCr", 3), ("CMYK", 4)])
