@@ -168,12 +168,30 @@ def next_in(items: queue.SimpleQueue[T], longest_sleep: float | None = None) -> 
             continue
 
 
+class Completion:
+    """A future's end, seen without its lock, which a signal handler's caller could be holding."""
+
+    def __init__(self, future: Future[Any]) -> None:
+        self.is_done = False
+        self._bells: list[queue.SimpleQueue[None]] = []
+        future.add_done_callback(self._ring)
+
+    def wait(self) -> None:
+        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._bells.append(bell)
+        if not self.is_done:
+            next_in(bell)
+
+    def _ring(self, _: Future[Any]) -> None:
+        self.is_done = True
+        for bell in self._bells:
+            bell.put(None)
+
+
 def wait_for(future: Future[Any]) -> None:
     """With no timeout of the future's own, whose error could be mistaken for a signal handler's."""
     if not future.done():
-        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        future.add_done_callback(lambda _: bell.put(None))
-        next_in(bell)
+        Completion(future).wait()
 
 
 def result_of(future: Future[R]) -> R:

@@ -1,18 +1,23 @@
 """Writes records to one hidden shard after another."""
 
 from concurrent.futures import Future
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ... import native
 from ...codec.arrays import Array
 from ...codec.framing import Bytes
-from ...threads import in_thread, wait_for
+from ...threads import Completion, in_thread
 from ..index.index_file import ShardFacts
 from .compression import Compression
 from .publish import Target
 from .shard_writer import ShardWriter
+
+
+class _Finishing(NamedTuple):
+    facts: Future[ShardFacts]
+    completion: Completion
 
 
 class RollingShards:
@@ -29,7 +34,7 @@ class RollingShards:
         self._compression = compression
         self._shard_bytes = shard_bytes
         self._shard: ShardWriter | None = None
-        self._finishing: Future[ShardFacts] | None = None
+        self._finishing: _Finishing | None = None
         self._finished: list[ShardFacts] = []
         self._earlier_records = 0
         self._is_settled = True  # not in the middle of changing shards, and not past the last
@@ -74,7 +79,8 @@ class RollingShards:
         if self._shard is not None:
             self._await_finishing()
             self._unsettle()
-            self._finishing = in_thread(_finish_or_abort, self._shard)
+            facts = in_thread(_finish_or_abort, self._shard)
+            self._finishing = _Finishing(facts, Completion(facts))
             self._earlier_records, self._shard = self.records, None
             self._is_settled = True
 
@@ -94,7 +100,7 @@ class RollingShards:
             self._shard.abort()
             self._earlier_records, self._shard = self.records, None
         if self._finishing:
-            wait_for(self._finishing)
+            self._finishing.completion.wait()
 
     def __enter__(self) -> Self:
         return self
@@ -104,7 +110,7 @@ class RollingShards:
             self.abort()
 
     def _shard_with_room(self, size: int) -> ShardWriter:
-        if self._finishing and self._finishing.done():
+        if self._finishing and self._finishing.completion.is_done:
             self._await_finishing()
         if shard := self._shard:
             filled = shard.framed_bytes
@@ -120,9 +126,9 @@ class RollingShards:
 
     def _await_finishing(self) -> None:
         if self._finishing:
-            wait_for(self._finishing)
+            self._finishing.completion.wait()
             self._unsettle()
-            self._finished.append(self._finishing.result())
+            self._finished.append(self._finishing.facts.result())
             self._finishing = None
             self._is_settled = True
 

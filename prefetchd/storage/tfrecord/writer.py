@@ -29,6 +29,7 @@ logger = logging.getLogger("prefetchd")
 _POOL_BYTES = 32 << 20
 
 _CLOSED = "the Writer is closed"
+_OVERTAKEN = "the Writer was closed during this write, which may not have been stored"
 _FAILED = "a write failed, so the Writer's files were discarded"
 _FORKED = "the Writer belongs to the process that made it; after a fork, make another"
 _NAN_ADVICE = ". A NaN before its first string is a float, so give None for a missing one"
@@ -95,6 +96,8 @@ class Writer:
             except BaseException as error:
                 self._fail_unless_intact(error)
                 raise
+            if self._refusal:
+                raise self._overtaken()
 
     def write_batch(self, columns: Any) -> None:
         """Adds a record for each row of a dict of columns or a DataFrame, or refuses them all.
@@ -174,6 +177,8 @@ class Writer:
                     type(error).__name__,
                 )
             raise
+        if self._refusal:
+            raise self._overtaken()
 
     def _warn_of_kind(self, key: str, record: int) -> None:
         if key not in self._mixed:
@@ -201,8 +206,14 @@ class Writer:
         return self._features or (self._summary.features() if is_known else None)
 
     def _fail_unless_intact(self, error: BaseException) -> None:
+        if self._refusal and isinstance(error, RuntimeError | BufferError | AttributeError):
+            raise self._overtaken() from error
         if not self._refusal and not self._shards.is_intact:
             self._discard(type(error), _FAILED)
+
+    def _overtaken(self) -> ValueError:
+        """For a write inside which a signal handler ended the Writer."""
+        return ValueError(_OVERTAKEN if self._refusal == _CLOSED else self._refusal)
 
     def _discard(self, error_type: type[BaseException], refusal: str) -> None:
         self._refusal = refusal

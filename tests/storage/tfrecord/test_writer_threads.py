@@ -6,6 +6,7 @@ import errno
 import gc
 import itertools
 import os
+import re
 import threading
 
 import numpy as np
@@ -157,6 +158,60 @@ def test_a_signal_at_any_moment_of_a_write_leaves_whole_records(
         if done == len(payloads):
             break
     assert moment > 50
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_a_write_that_a_handlers_close_overtakes_says_so(
+    tmp_path, small_parts, in_batches, monkeypatch
+):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    payloads, outcomes = [b"a" * 80, b"b" * 80, b"c" * 200, b"d"], set()
+    for moment in itertools.count():
+        folder, done = tmp_path / str(moment), 0
+        writer = Writer(folder / "a.tfrecord", shard_bytes=200, features={"a": Payload()})
+        try:
+            with handler_at_call(moment, writer.close):
+                for payload in payloads:
+                    writer.write_batch({"a": [payload]}) if in_batches else writer.write(payload)
+                    done += 1
+        except ValueError as error:
+            expected = "is closed|closed during this write" if writer.paths else "discarded"
+            assert re.search(expected, str(error))
+        outcomes.add(bool(writer.paths))
+        if writer.paths:
+            assert list(read_records(writer.paths)) in (payloads[:done], payloads[: done + 1])
+        elif done == len(payloads):
+            writer.close()
+            break
+        else:  # between two shards
+            with pytest.raises(ValueError, match="discarded"):
+                writer.close()
+    assert moment > 50 and True in outcomes
+
+
+def test_a_handler_can_close_while_a_shard_is_being_synced(out, monkeypatch):
+    """A signal may come while this thread holds a future's lock, which the syncing thread needs."""
+    may_sync, done = threading.Event(), concurrent.futures.Future.done
+
+    def interrupted_done(future):
+        with future._condition:
+            handler()
+            return done(future)
+
+    def handler():
+        if not may_sync.is_set():
+            may_sync.set()
+            writer.close()
+
+    writer = Writer(out, shard_bytes=200)
+    monkeypatch.setattr(os, "fsync", lambda _: may_sync.wait(30))
+    writer.write(bytes(150))
+    writer.write(b"a")
+    writer.write(bytes(100))
+    monkeypatch.setattr(concurrent.futures.Future, "done", interrupted_done)
+    writer.write(b"b")
+    handler()
+    assert list(read_records(writer.paths)) == [bytes(150), b"a", bytes(100), b"b"]
 
 
 def test_an_interrupted_batch_keeps_its_first_rows_and_says_so(out, monkeypatch, caplog):
