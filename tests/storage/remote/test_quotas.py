@@ -135,10 +135,12 @@ def _waits(caplog):
 
 
 def _all_end(before):
-    ours = [t for t in set(threading.enumerate()) - before if t.name.startswith("prefetchd")]
-    for thread in ours:
-        thread.join(30)
-    return not any(thread.is_alive() for thread in ours)
+    """It polls, since a thread that is only starting cannot be joined."""
+
+    def ours():
+        return [t for t in set(threading.enumerate()) - before if t.name.startswith("prefetchd")]
+
+    return eventually(lambda: not ours())
 
 
 @pytest.mark.parametrize("kind", ["stream", "one pass", "global", "files"])
@@ -187,7 +189,7 @@ def test_a_loader_opens_anew_after_a_cancelled_opening(web, folder, server, capl
         assert sum(len(batch["data"]) for batch in loader) == 4
 
 
-@pytest.mark.parametrize("shard", ["00000", "00002"], ids=["alone", "among many"])
+@pytest.mark.parametrize("shard", ["00000", "00002"], ids=["first shard", "later shard"])
 @pytest.mark.parametrize(
     "opening",
     [read, prefetchd.read_columns, lambda source: prefetchd.Loader(source, 2).__enter__()],
