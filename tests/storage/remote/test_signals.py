@@ -9,15 +9,23 @@ import time
 import pytest
 
 import prefetchd
+from tests.pipeline.helpers import pipeline_threads
 from tests.storage.remote.data import MIB, read, write_records
 from tests.storage.remote.server import Fault
 from tests.support import eventually
 
 FEATURES = {"data": prefetchd.Payload()}
+
+
+def load(source):
+    with prefetchd.Loader(source, 2, features=FEATURES) as loader:
+        return list(loader)
+
+
 READERS = {
     "read_records": read,
     "read_columns": lambda source: prefetchd.read_columns(source, FEATURES),
-    "Loader": lambda source: list(prefetchd.Loader(source, 2, features=FEATURES)),
+    "Loader": load,
     "verify": prefetchd.verify,
 }
 
@@ -40,7 +48,7 @@ def expecting_an_interruption(server, stalls, error=KeyboardInterrupt):
             missed.set()
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    usual = signal.signal(signal.SIGINT, handle)
+    usual, before = signal.signal(signal.SIGINT, handle), set(pipeline_threads())
     try:
         with pytest.raises(error, match="from the handler"):
             threading.Thread(target=interrupt).start()
@@ -48,6 +56,10 @@ def expecting_an_interruption(server, stalls, error=KeyboardInterrupt):
     finally:
         signal.signal(signal.SIGINT, usual)
     assert not missed.is_set()
+    # Requests that are still under way would otherwise log their retries into a later test.
+    server.faults.clear()
+    server.stopping.set()
+    assert eventually(lambda: before.issuperset(pipeline_threads()))
 
 
 @pytest.mark.parametrize("reader", READERS)
