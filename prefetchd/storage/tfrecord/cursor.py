@@ -9,7 +9,7 @@ import numpy as np
 
 from ... import native
 from ...codec import framing
-from ...codec.arrays import Allocator, Array
+from ...codec.arrays import Allocator, Array, copy_bytes
 from ...errors import DataError
 from ..filesystems.base import FINGERPRINT_BYTES, ByteStream
 from ..filesystems.local import LocalStream
@@ -33,8 +33,8 @@ class _PrefixedStream:
     def readinto(self, out: memoryview, /) -> int:
         if not self._head:
             return self._rest.readinto(out)
-        size = min(len(out), len(self._head))
-        out[:size], self._head = self._head[:size], self._head[size:] or _NOTHING
+        size = copy_bytes(out, self._head)
+        self._head = self._head[size:] or _NOTHING
         return size
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 import prefetchd
 from prefetchd.storage.filesystems.remote import failures
+from tests.pipeline.helpers import pipeline_threads
 from tests.storage.remote.data import MIB, drain, file_at, is_read, read, write_bytes, write_records
 from tests.storage.remote.server import Fault
 
@@ -148,7 +149,7 @@ def test_closing_a_stream_ends_its_retries(web, folder, server):
     before = set(threading.enumerate())
     stream = file.open(0, None, 3 * MIB)
     stream.readinto(memoryview(bytearray(MIB)))
-    retrying = [t for t in set(threading.enumerate()) - before if t.name.startswith("prefetchd")]
+    retrying = set(pipeline_threads()) - before
     stream.close()
     for thread in retrying:
         thread.join(30)

@@ -14,6 +14,7 @@ import prefetchd
 from prefetchd.pipeline import opened_source
 from prefetchd.storage.filesystems.remote import clients
 from tests.pipeline.budget.advice_trial import Case, advice
+from tests.pipeline.helpers import pipeline_threads
 from tests.storage.remote.data import MIB, is_read, write_records
 from tests.storage.remote.server import Fault
 
@@ -169,7 +170,7 @@ def test_closing_leaves_no_thread_while_requests_are_being_retried(s3, folder, s
     with prefetchd.Loader(s3, 50, storage_options={"retries": 10**6}) as loader:
         server.faults.append(Fault(lambda request: "00002" in request.path, 1e9, 503))
         next(iter(loader))
-    ours = [t for t in set(threading.enumerate()) - before if t.name.startswith("prefetchd")]
+    ours = set(pipeline_threads()) - before
     for thread in ours:
         thread.join(30)
     assert not any(thread.is_alive() for thread in ours)

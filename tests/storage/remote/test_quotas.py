@@ -11,6 +11,7 @@ from prefetchd.storage.filesystems.locating import locate
 from prefetchd.storage.filesystems.remote import failures
 from prefetchd.storage.filesystems.remote.failures import interruptibly
 from prefetchd.threads import in_thread
+from tests.pipeline.helpers import pipeline_threads
 from tests.storage.remote.data import MIB, file_at, is_read, read, write_bytes, write_records
 from tests.storage.remote.hub import WINDOW_SECONDS, answer
 from tests.storage.remote.server import Fault
@@ -136,11 +137,7 @@ def _waits(caplog):
 
 def _all_end(before):
     """It polls, since a thread that is only starting cannot be joined."""
-
-    def ours():
-        return [t for t in set(threading.enumerate()) - before if t.name.startswith("prefetchd")]
-
-    return eventually(lambda: not ours())
+    return eventually(lambda: before.issuperset(pipeline_threads()))
 
 
 @pytest.mark.parametrize("kind", ["stream", "one pass", "global", "files"])

@@ -8,6 +8,7 @@ from prefetchd.storage.filesystems.locating import locate
 from prefetchd.storage.filesystems.remote import bucket as buckets
 from prefetchd.storage.filesystems.remote import upload
 from prefetchd.storage.tfrecord import spool
+from tests.pipeline.helpers import pipeline_threads
 from tests.storage.remote.data import MIB, read, write_records
 from tests.storage.remote.server import Fault
 from tests.support import eventually
@@ -71,7 +72,7 @@ def test_a_forgotten_writer_ends_its_upload(s3, server):
     writer = prefetchd.Writer(f"{s3}/a", storage_options=SMALL_PARTS)
     writer.write(bytes(6 * MIB))
     assert eventually(lambda: server.uploads)
-    threads = [t for t in set(threading.enumerate()) - before if t.name.startswith("prefetchd")]
+    threads = set(pipeline_threads()) - before
     with pytest.warns(UserWarning, match="never closed"):
         del writer
         gc.collect()
