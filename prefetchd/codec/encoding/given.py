@@ -1,7 +1,6 @@
 """What `write_batch` is given, as columns. pandas is never imported."""
 
 import collections
-import copy
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -11,10 +10,10 @@ import numpy as np
 from ..arrays import Array
 from ..example import FLOAT, INT, StoredName
 from .input_column import OBJECTS, InputColumn
-from .snapshots import is_plain
 from .values import checked_key
 
 _SUFFIX = "_offsets"
+_PLAIN_LOOKUPS = (dict.__getitem__, collections.UserDict.__getitem__)
 
 
 def columns_of(given: Any) -> list[InputColumn]:
@@ -31,32 +30,30 @@ def columns_of(given: Any) -> list[InputColumn]:
 
 
 def named_values(given: Any) -> dict[str, Any]:
-    """The columns of a mapping or a DataFrame, as they are."""
+    """The columns of a mapping or a DataFrame."""
     pandas = sys.modules.get("pandas")
     if not isinstance(given, Mapping) and not (pandas and isinstance(given, pandas.DataFrame)):
         raise TypeError(
             f"a batch must be a dict of columns or a DataFrame, not {type(given).__name__}"
         )
+    # A mapping's own code may refill one buffer for each column.
+    may_refill = isinstance(given, Mapping) and type(given).__getitem__ not in _PLAIN_LOOKUPS
     named = {}
     for name, values in given.items():
         if checked_key(name) in named:
             raise ValueError(f"two columns are named {name!r}")
         _refuse_masked(name, values)
-        named[name] = values
-    if not is_plain(given):
-        named |= {name: copy.copy(given[name]) for name in _in_one_buffer(named)}
+        named[name] = _detached(values) if may_refill else values
     return named
 
 
-def _in_one_buffer(named: dict[str, Any]) -> list[str]:
-    """A mapping's own code may refill one buffer for each column, so these must be got again."""
-    places = {
-        name: values.ctypes.data if isinstance(values, np.ndarray) else id(values)
-        for name, values in named.items()
-        if isinstance(values, np.ndarray | list)
-    }
-    uses = collections.Counter(places.values())
-    return [name for name, place in places.items() if uses[place] > 1]
+def _detached(values: Any) -> Any:
+    """Unlike `snapshot` it keeps every type, and so pandas' nulls."""
+    if type(values) in (list, tuple):
+        return type(values)(map(_detached, values))
+    if isinstance(values, np.memmap) and values.mode == "r":
+        return values  # it may not fit in memory
+    return values.copy() if isinstance(values, np.ndarray | bytearray) else values
 
 
 def column_of(key: str, values: Any, offsets: Any = None) -> InputColumn:

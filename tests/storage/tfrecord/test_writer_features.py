@@ -460,6 +460,21 @@ def test_a_mapping_may_refill_one_buffer_for_every_column(tmp_path, features, bu
     assert found == written(tmp_path / "plain", features, batch)
 
 
+@pytest.mark.parametrize("part", [lambda rows, at: rows[at], lambda rows, _: tuple(rows)])
+@pytest.mark.parametrize("kind", [np.array, np.asanyarray], ids=["in memory", "mapped"])
+def test_a_mapping_may_give_views_of_a_buffer_that_it_refills(tmp_path, part, kind):
+    buffer = kind(np.memmap(tmp_path / "buffer", np.int64, "w+", shape=(2, 2)))
+
+    class Refilled(collections.UserDict):
+        def __getitem__(self, name):
+            buffer[:] = self.data[name] + 1
+            return part(buffer, self.data[name])
+
+    plain = {name: part(np.full((2, 2), at + 1), at) for at, name in enumerate("ab")}
+    found = written(tmp_path / "refilled", None, Refilled(a=0, b=1))
+    assert found == written(tmp_path / "plain", None, plain)
+
+
 def test_another_mapping_is_stored_as_a_dict_is_and_with_no_copy(tmp_path):
     pandas = pytest.importorskip("pandas")
     features = {"x": FeatureList(Fixed("float32"))}
