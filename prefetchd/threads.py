@@ -18,6 +18,7 @@ IS_FREE_THREADED = "t" in sys.abiflags
 # There, an object that another thread drops is freed only when the thread that made it runs.
 _LONGEST_SLEEP_SECONDS = 0.25 if IS_FREE_THREADED else None
 _SIGNAL_CHECK_SECONDS = 0.05
+_OUT_OF_THREADS = repr(RuntimeError("can't start new thread"))
 
 _this_thread = threading.local()
 
@@ -123,12 +124,11 @@ class ThreadPool:
             serve = functools.partial(self._serve, self._initializer)
             thread = threading.Thread(target=serve, name="prefetchd-worker", daemon=True)
             try:
-                thread.start()
-            except RuntimeError:  # no more threads are to be had
-                if self._serving:
+                _start(thread)
+            except BaseException as error:
+                # Its type alone would not tell it from a signal handler's error.
+                if self._serving and repr(error) == _OUT_OF_THREADS:
                     return
-                raise
-            except BaseException:
                 self._in_doubt += 1
                 raise
             self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
@@ -240,6 +240,16 @@ def abandon_when(*signs: Callable[[], bool]) -> None:
 def is_abandoned() -> bool:
     """A call that waits for long asks this now and then."""
     return any(sign() for sign in getattr(_this_thread, "signs", ()))
+
+
+def _start(thread: threading.Thread) -> None:
+    """If a signal handler raises inside `Thread.start`, its clean-up may fail with a KeyError."""
+    try:
+        thread.start()
+    except KeyError as error:
+        if error.args == (thread,) and error.__context__:
+            raise error.__context__ from None
+        raise
 
 
 def _settle(future: Future[R], function: Callable[..., R], args: tuple[Any, ...]) -> None:
