@@ -1,6 +1,5 @@
 """What `write_batch` is given, as columns. pandas is never imported."""
 
-import collections
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -10,10 +9,10 @@ import numpy as np
 from ..arrays import Array
 from ..example import FLOAT, INT, StoredName
 from .input_column import OBJECTS, InputColumn
-from .values import checked_key
+from .snapshots import is_plain, snapshot
+from .values import checked_key, extension_array
 
 _SUFFIX = "_offsets"
-_PLAIN_LOOKUPS = (dict.__getitem__, collections.UserDict.__getitem__)
 
 
 def columns_of(given: Any) -> list[InputColumn]:
@@ -36,24 +35,15 @@ def named_values(given: Any) -> dict[str, Any]:
         raise TypeError(
             f"a batch must be a dict of columns or a DataFrame, not {type(given).__name__}"
         )
-    # A mapping's own code may refill one buffer for each column.
-    may_refill = isinstance(given, Mapping) and type(given).__getitem__ not in _PLAIN_LOOKUPS
+    may_refill = isinstance(given, Mapping) and not is_plain(given)
     named = {}
     for name, values in given.items():
         if checked_key(name) in named:
             raise ValueError(f"two columns are named {name!r}")
         _refuse_masked(name, values)
-        named[name] = _detached(values) if may_refill else values
+        is_on_disk = isinstance(values, np.memmap) and values.mode == "r"  # and may be huge
+        named[name] = snapshot(values) if may_refill and not is_on_disk else values
     return named
-
-
-def _detached(values: Any) -> Any:
-    """Unlike `snapshot` it keeps every type, and so pandas' nulls."""
-    if type(values) in (list, tuple):
-        return type(values)(map(_detached, values))
-    if isinstance(values, np.memmap) and values.mode == "r":
-        return values  # it may not fit in memory
-    return values.copy() if isinstance(values, np.ndarray | bytearray) else values
 
 
 def column_of(key: str, values: Any, offsets: Any = None) -> InputColumn:
@@ -61,7 +51,7 @@ def column_of(key: str, values: Any, offsets: Any = None) -> InputColumn:
     edges = None if offsets is None else np.asarray(offsets)
     if isinstance(values, list | tuple | range):
         return InputColumn(name, OBJECTS, values, edges)
-    if (array := _extension_array(values)) is not None:
+    if (array := extension_array(values)) is not None:
         return _from_pandas(name, array, edges)
     if not hasattr(values, "__array__") or not (array := np.asarray(values)).ndim:
         raise TypeError(
@@ -69,9 +59,8 @@ def column_of(key: str, values: Any, offsets: Any = None) -> InputColumn:
             f"not {type(values).__name__}"
         )
     if hasattr(values, "to_pylist") and (values.null_count or array.dtype.hasobject):
-        return InputColumn(
-            name, OBJECTS, values.to_pylist(), edges
-        )  # Arrow's nulls would become NaN
+        # Arrow's nulls would become NaN.
+        return InputColumn(name, OBJECTS, values.to_pylist(), edges)
     if array.dtype.kind not in "biufSUTO":
         raise TypeError(
             f"column {key!r}: an Example cannot hold {array.dtype}; "
@@ -88,15 +77,6 @@ def _refuse_masked(key: str, values: Any) -> None:
 
 def _kind_of(dtype: np.dtype[Any]) -> int:
     return FLOAT if dtype.kind == "f" else INT if dtype.kind in "biu" else OBJECTS
-
-
-def _extension_array(values: Any) -> Any:
-    """The array behind a column of pandas, if NumPy has no dtype for it."""
-    if (pandas := sys.modules.get("pandas")) is None:
-        return None
-    if isinstance(values, pandas.Series | pandas.Index):
-        return None if isinstance(values.dtype, np.dtype) else values.array
-    return values if isinstance(values, pandas.api.extensions.ExtensionArray) else None
 
 
 def _from_pandas(name: StoredName, array: Any, offsets: Array | None) -> InputColumn:

@@ -12,7 +12,10 @@ from .given import named_values
 
 def payloads_of(given: Any, encoder: FeatureEncoder) -> list[bytes] | None:
     """The records, if the batch has them. Its other columns must be what those records hold."""
-    named, features = named_values(given), encoder.features
+    features = encoder.features
+    if not any(isinstance(spec, specs.Payload) for spec in features.values()):
+        return None
+    named = named_values(given)
     whole = [name for name in named if isinstance(features.get(name), specs.Payload)]
     if not whole:
         return None

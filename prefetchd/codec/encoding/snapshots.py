@@ -12,27 +12,52 @@ from typing import Any
 
 import numpy as np
 
-from ..framing import Bytes
+from ..arrays import Array
+from .values import extension_array
 
 _UNCHANGING = (int, float, str, bytes, np.generic, type(None))
 _WHOLE = (list, tuple, np.ndarray, str, bytes, bytearray, memoryview)
-_PLAIN_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
+_PLAIN_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.UserDict)
 
 
 def snapshot(value: Any) -> Any:
+    """A copy that is stored just as `value` would be now."""
     if isinstance(value, _UNCHANGING):
         return value
-    if isinstance(value, Bytes):
-        return bytes(value)
+    if isinstance(value, memoryview):
+        return memoryview(bytes(value))
     if isinstance(value, list | tuple):
         is_flat = all(issubclass(each, _UNCHANGING) for each in set(map(type, value)))
         return list(value if is_flat else map(snapshot, value))
     with contextlib.suppress(TypeError, ValueError):  # the encoder refuses it, under its name
+        if (nullable := _nullable_array(value)) is not None:
+            return _copy_of_nullable(nullable)
         is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
         if is_array and not hasattr(value, "getbands"):  # a Pillow image keeps its mode
-            return np.asanyarray(value).copy()
+            return _copy_of_array(np.asanyarray(value))
         return copy.copy(value)
     return value
+
+
+def _nullable_array(value: Any) -> Any:
+    """One of pandas or Arrow, whose nulls NumPy would turn into NaN."""
+    return value if hasattr(value, "to_pylist") else extension_array(value)
+
+
+def _copy_of_nullable(array: Any) -> Any:
+    """Arrow may wrap a NumPy buffer, which `copy` would share."""
+    try:
+        return array.take(np.arange(len(array)))
+    except NotImplementedError:
+        return copy.deepcopy(array)  # of a slice, this copies the whole buffer
+
+
+def _copy_of_array(array: Array) -> Array:
+    copied = array.copy()
+    if copied.dtype == object:
+        items = np.asarray(copied)  # leaves a mask as it is
+        np.frompyfunc(snapshot, 1, 1)(items, out=items)
+    return copied
 
 
 def is_lazy(steps: Any) -> bool:

@@ -96,6 +96,15 @@ def is_pandas_null(value: Any) -> bool:
     return pandas is not None and (value is pandas.NA or value is pandas.NaT)
 
 
+def extension_array(values: Any) -> Any:
+    """The array behind a column of pandas, if NumPy has no dtype for it."""
+    if (pandas := sys.modules.get("pandas")) is None:
+        return None
+    if isinstance(values, pandas.Series | pandas.Index):
+        return None if isinstance(values.dtype, np.dtype) else values.array
+    return values if isinstance(values, pandas.api.extensions.ExtensionArray) else None
+
+
 def assemble(encoded: Mapping[StoredName, EncodedFeature]) -> bytes:
     return assemble_messages((name, value.message) for name, value in encoded.items())
 

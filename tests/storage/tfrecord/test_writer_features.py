@@ -1,6 +1,5 @@
 """A Writer with `features=`: what it stores is what its specs read."""
 
-import collections
 import copy
 import dataclasses
 import random
@@ -26,7 +25,6 @@ from prefetchd import (
     Writer,
     read_records,
 )
-from prefetchd.codec.encoding import named_values
 from tests.support import comparable, example, floats, ints, steps, strings, write
 
 NUMBERS = ["int8", "uint8", "int32", "int64", "uint64", "float16", "float32", "float64"]
@@ -445,44 +443,6 @@ def test_an_iterator_may_refill_one_buffer_for_every_step(tmp_path, spec, buffer
     rows = written(tmp_path / "rows", features, {"a": [[buffer], refilled()]})
     buffer[0] = 0
     assert rows == written(tmp_path / "first row", features, {"a": [[buffer]]}) + expected
-
-
-@pytest.mark.parametrize("features", [None, dict.fromkeys("ab", Fixed("int64"))])
-@pytest.mark.parametrize("buffer", [np.zeros(1, np.int64), [0]])
-def test_a_mapping_may_refill_one_buffer_for_every_column(tmp_path, features, buffer):
-    class Refilled(collections.UserDict):
-        def __getitem__(self, name):
-            buffer[:] = self.data[name]
-            return buffer
-
-    batch = {"a": [1], "b": [2]}
-    found = written(tmp_path / "refilled", features, Refilled(batch))
-    assert found == written(tmp_path / "plain", features, batch)
-
-
-@pytest.mark.parametrize("part", [lambda rows, at: rows[at], lambda rows, _: tuple(rows)])
-@pytest.mark.parametrize("kind", [np.array, np.asanyarray], ids=["in memory", "mapped"])
-def test_a_mapping_may_give_views_of_a_buffer_that_it_refills(tmp_path, part, kind):
-    buffer = kind(np.memmap(tmp_path / "buffer", np.int64, "w+", shape=(2, 2)))
-
-    class Refilled(collections.UserDict):
-        def __getitem__(self, name):
-            buffer[:] = self.data[name] + 1
-            return part(buffer, self.data[name])
-
-    plain = {name: part(np.full((2, 2), at + 1), at) for at, name in enumerate("ab")}
-    found = written(tmp_path / "refilled", None, Refilled(a=0, b=1))
-    assert found == written(tmp_path / "plain", None, plain)
-
-
-def test_another_mapping_is_stored_as_a_dict_is_and_with_no_copy(tmp_path):
-    pandas = pytest.importorskip("pandas")
-    features = {"x": FeatureList(Fixed("float32"))}
-    batch = {"x": [pandas.Series([1.5, None], dtype="Float32")]}
-    found = written(tmp_path / "other", features, collections.UserDict(batch))
-    assert found == written(tmp_path / "plain", features, batch)
-    column = np.zeros(3)
-    assert named_values(collections.UserDict(x=column, y=column + 1))["x"] is column
 
 
 @pytest.mark.parametrize(("mode", "channels"), [("P", 1), ("YCbCr", 3), ("CMYK", 4)])

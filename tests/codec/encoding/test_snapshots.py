@@ -1,0 +1,138 @@
+"""A mapping that refills one buffer for every value is stored as a dict of copies would be."""
+
+import collections
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from prefetchd import FeatureList, Fixed, Ragged, Writer, read_records
+from prefetchd.codec.encoding import named_values
+
+FILLINGS = {"a": 1, "b": 2}
+SECOND = np.array([False, True])
+
+
+def objects(items):
+    return np.fromiter(items, object)
+
+
+def arrow(values, **options):
+    return pytest.importorskip("pyarrow").array(values, **options)
+
+
+def with_arrow(column):
+    return pytest.param(column, marks=pytest.mark.peers)
+
+
+# Each makes a column of two rows that shares the memory of an int64 buffer of 2 by 2.
+COLUMNS = {
+    "array": lambda buffer: buffer,
+    "view": lambda buffer: buffer[0],
+    "list": list,
+    "tuple": tuple,
+    "objects": objects,
+    "masked objects": lambda buffer: np.ma.array(objects(buffer), mask=False),
+    "memoryviews": lambda buffer: [row.data for row in buffer],
+    "series": lambda buffer: pd.Series(buffer[0], copy=False),
+    "index": lambda buffer: pd.Index(buffer[0], copy=False),
+    "series of objects": lambda buffer: pd.Series(objects(buffer), copy=False),
+    "list of series": lambda buffer: [pd.Series(row, copy=False) for row in buffer],
+    "nullable": lambda buffer: pd.arrays.IntegerArray(buffer[0], SECOND),
+    "nullable series": lambda buffer: pd.Series(
+        pd.arrays.IntegerArray(buffer[0], SECOND), copy=False
+    ),
+    "arrow": with_arrow(lambda buffer: arrow(buffer[0])),
+    "arrow with nulls": with_arrow(lambda buffer: arrow(buffer[0], mask=SECOND)),
+    "arrow in pandas": with_arrow(lambda buffer: pd.arrays.ArrowExtensionArray(arrow(buffer[0]))),
+}
+
+
+def by_lookup(filled):
+    class Refilling(collections.UserDict):
+        def __getitem__(self, name):
+            return filled(self.data[name])
+
+    return Refilling(FILLINGS)
+
+
+def by_items(filled):
+    class Refilling(dict):
+        def items(self):
+            return ((name, filled(filling)) for name, filling in FILLINGS.items())
+
+    return Refilling(FILLINGS)
+
+
+def refilling(mapping, buffer, column):
+    def filled(filling):
+        buffer[:] = filling
+        return column(buffer)
+
+    return mapping(filled)
+
+
+def as_copies(column):
+    return {name: column(np.full((2, 2), filling)) for name, filling in FILLINGS.items()}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    def stored(given, features=None, write=Writer.write_batch):
+        with Writer(tmp_path / "out.tfrecord", features=features) as writer:
+            write(writer, given)
+        return list(read_records(writer.paths))
+
+    return stored
+
+
+@pytest.mark.parametrize("features", [None, dict.fromkeys(FILLINGS, Ragged("int64"))])
+@pytest.mark.parametrize("mapping", [by_lookup, by_items])
+@pytest.mark.parametrize("column", COLUMNS.values(), ids=COLUMNS)
+def test_a_batch_may_refill_one_buffer_for_every_column(stored, column, mapping, features):
+    given = refilling(mapping, np.zeros((2, 2), np.int64), column)
+    assert stored(given, features) == stored(as_copies(column), features)
+
+
+@pytest.mark.parametrize("features", [None, {"a": Ragged("int64")}])
+@pytest.mark.parametrize("mapping", [by_lookup, by_items])
+@pytest.mark.parametrize("value", ["view", "list", "series", "list of series"])
+def test_a_record_may_refill_one_buffer_for_every_value(stored, value, mapping, features):
+    given = refilling(mapping, np.zeros((2, 2), np.int64), COLUMNS[value])
+    expected = stored(as_copies(COLUMNS[value]), features, Writer.write)
+    assert stored(given, features, Writer.write) == expected
+
+
+def test_the_buffer_may_be_a_list_or_a_memory_map(stored, tmp_path):
+    buffer = [0]
+
+    def filled(filling):
+        buffer[0] = filling
+        return buffer
+
+    assert stored(by_lookup(filled)) == stored({"a": [1], "b": [2]})
+    mapped = np.memmap(tmp_path / "buffer", np.int64, "w+", shape=(2, 2))
+    view = COLUMNS["view"]
+    assert stored(refilling(by_lookup, mapped, view)) == stored(as_copies(view))
+
+
+def test_a_null_among_steps_is_not_copied_as_nan(stored):
+    features = dict.fromkeys(FILLINGS, FeatureList(Fixed("float32")))
+    rows = [pd.Series([1.5, None], dtype="Float32")]
+    expected = stored(dict.fromkeys(FILLINGS, rows), features)
+    assert stored(by_lookup(lambda _: rows), features) == expected
+
+
+@pytest.mark.peers
+def test_an_arrow_type_that_has_no_take_is_copied_too(stored):
+    column = arrow(["x", None], type="string_view")
+    assert stored(by_lookup(lambda _: column)) == stored(dict.fromkeys(FILLINGS, ["x", None]))
+
+
+def test_a_plain_mapping_and_a_read_only_memory_map_are_not_copied(tmp_path):
+    column = np.zeros(3)
+    for mapping in (dict, collections.OrderedDict, collections.UserDict):
+        assert named_values(mapping(a=column))["a"] is column
+    column.tofile(tmp_path / "column")
+    mapped = np.memmap(tmp_path / "column", mode="r")
+    assert named_values(by_lookup(lambda _: mapped))["a"] is mapped
