@@ -124,7 +124,7 @@ class ThreadPool:
             serve = functools.partial(self._serve, self._initializer)
             thread = threading.Thread(target=serve, name="prefetchd-worker", daemon=True)
             try:
-                _start(thread)
+                start_thread(thread)
             except BaseException as error:
                 # Its type alone would not tell it from a signal handler's error.
                 if self._serving and repr(error) == _OUT_OF_THREADS:
@@ -146,6 +146,17 @@ class ThreadPool:
             del call  # an idle thread must hold no block
             with self._lock:
                 self.unfinished -= 1
+
+
+def start_thread(thread: threading.Thread) -> None:
+    """If a signal handler raises inside `Thread.start`, its clean-up can fail and hide that."""
+    try:
+        return thread.start()
+    except (KeyError, RuntimeError) as error:
+        if error.args not in ((thread,), ("release unlocked lock",)) or not error.__context__:
+            raise
+        hidden = error.__context__
+    raise hidden
 
 
 def in_thread(function: Callable[..., R], *args: Any) -> Future[R]:
@@ -240,16 +251,6 @@ def abandon_when(*signs: Callable[[], bool]) -> None:
 def is_abandoned() -> bool:
     """A call that waits for long asks this now and then."""
     return any(sign() for sign in getattr(_this_thread, "signs", ()))
-
-
-def _start(thread: threading.Thread) -> None:
-    """If a signal handler raises inside `Thread.start`, its clean-up may fail with a KeyError."""
-    try:
-        thread.start()
-    except KeyError as error:
-        if error.args == (thread,) and error.__context__:
-            raise error.__context__ from None
-        raise
 
 
 def _settle(future: Future[R], function: Callable[..., R], args: tuple[Any, ...]) -> None:

@@ -1,4 +1,4 @@
-"""A pool whose threads cannot be started, or are interrupted as they start."""
+"""Threads that cannot be started, or are interrupted as they start."""
 
 import contextlib
 import sys
@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from prefetchd.threads import ThreadPool, result_of
+from prefetchd.threads import ThreadPool, result_of, start_thread
 
 
 @pytest.fixture
@@ -34,6 +34,27 @@ def test_a_handlers_error_as_a_thread_starts_is_raised_as_it_is(busy_pool, kind)
             pool.start(ran.set)
     finally:
         sys.setprofile(None)
+
+
+def test_a_handlers_error_while_a_start_is_awaited_is_raised_as_it_is():
+    def interrupt(frame, event, _):
+        if event == "c_return" and frame.f_code.co_name == "_release_save":
+            raise TimeoutError
+
+    class Slow(threading.Thread):
+        def _bootstrap(self):
+            interrupted.wait(30)
+            super()._bootstrap()
+
+    interrupted = threading.Event()
+    thread = Slow(daemon=True)
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(TimeoutError):
+            start_thread(thread)
+    finally:
+        sys.setprofile(None)
+        interrupted.set()
 
 
 def test_with_no_more_threads_to_be_had_the_others_take_the_calls(busy_pool):

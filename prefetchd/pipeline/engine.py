@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import aiofiles.os
 
-from ..threads import IS_FREE_THREADED, ThreadPool, abandon_when
+from ..threads import IS_FREE_THREADED, ThreadPool, abandon_when, start_thread
 from .stats import Stopwatch
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Engine:
         self._loop.slow_callback_duration = float("inf")
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="prefetchd-loop", daemon=True)
-        self._thread.start()
+        start_thread(self._thread)
         _running.add(self)
 
     def call_soon(self, function: Callable[[], object]) -> None:

@@ -21,7 +21,7 @@ from .shape_features import shape_features
 from .slices import LazyValues
 from .snapshots import is_lazy, is_plain, snapshot, steps_snapshot
 from .unpadding import only_rows, unpadded
-from .values import REFUSALS, refusal
+from .values import REFUSALS, checked_steps, refusal
 
 logger = logging.getLogger("prefetchd")
 
@@ -72,8 +72,10 @@ class _DeclaredFeature:
         """What has to be stored beside `value`, and is not in `given`."""
         assert self._raw
         is_steps = self.stored_name.in_lists and isinstance(value, Iterable)
-        arrays = list(value) if is_steps and not isinstance(value, Bytes) else [value]
         try:
+            arrays = (
+                [*checked_steps(value)] if is_steps and not isinstance(value, Bytes) else [value]
+            )
             return shape_features(self._raw, arrays, given)
         except REFUSALS as error:
             raise self._refusal(error, row) from None
@@ -135,8 +137,7 @@ class _DeclaredFeature:
     def _steps(self, steps: Any, row: int | None) -> list[Any]:
         if steps is None:
             return []
-        if isinstance(steps, str | Bytes) or not isinstance(steps, Iterable):
-            raise TypeError("a feature list needs a list with one value for each step")
+        steps = checked_steps(steps)
         if isinstance(steps, np.ndarray) and self.cell.takes_whole(steps.dtype, steps.shape[1:]):
             steps = [steps[step, ...] for step in range(len(steps))]
         if isinstance(steps, list | tuple | np.ndarray):

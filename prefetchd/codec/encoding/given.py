@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Array
 from ..example import FLOAT, INT, StoredName
 from .input_column import OBJECTS, InputColumn
-from .snapshots import is_plain, snapshot
+from .snapshots import column_snapshot, is_plain
 from .values import checked_key, extension_array
 
 _SUFFIX = "_offsets"
@@ -41,8 +41,7 @@ def named_values(given: Any) -> dict[str, Any]:
         if checked_key(name) in named:
             raise ValueError(f"two columns are named {name!r}")
         _refuse_masked(name, values)
-        is_on_disk = isinstance(values, np.memmap) and values.mode == "r"  # and may be huge
-        named[name] = snapshot(values) if may_refill and not is_on_disk else values
+        named[name] = column_snapshot(values) if may_refill else values
     return named
 
 

@@ -4,32 +4,34 @@ That code runs inside an iterator or a mapping. It may refill one buffer for eve
 video's decoder does.
 """
 
+import array
 import collections
 import contextlib
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
-from .values import extension_array
+from .values import checked_steps, extension_array
 
 _UNCHANGING = (int, float, str, bytes, np.generic, type(None))
+_FLAT_SEQUENCES = (bytearray, memoryview, array.array, range)
 _WHOLE = (list, tuple, np.ndarray, str, bytes, bytearray, memoryview)
-_PLAIN_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.UserDict)
+_PLAIN_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 
 
 def snapshot(value: Any) -> Any:
     """A copy that is stored just as `value` would be now."""
     if isinstance(value, _UNCHANGING):
         return value
-    if isinstance(value, memoryview):
-        return memoryview(bytes(value))
-    if isinstance(value, list | tuple):
+    if isinstance(value, Sequence | ValuesView) and not isinstance(value, _FLAT_SEQUENCES):
         is_flat = all(issubclass(each, _UNCHANGING) for each in set(map(type, value)))
         return list(value if is_flat else map(snapshot, value))
     with contextlib.suppress(TypeError, ValueError):  # the encoder refuses it, under its name
+        if isinstance(value, memoryview):
+            return np.array(value).data
         if (nullable := _nullable_array(value)) is not None:
             return _copy_of_nullable(nullable)
         is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
@@ -39,21 +41,29 @@ def snapshot(value: Any) -> Any:
     return value
 
 
+def column_snapshot(values: Any) -> Any:
+    """It leaves read-only memory maps on disk, since a whole column may not fit in memory."""
+
+    def unless_on_disk(value: Any) -> Any:
+        return value if isinstance(value, np.memmap) and value.mode == "r" else snapshot(value)
+
+    is_list = isinstance(values, list | tuple)
+    return list(map(unless_on_disk, values)) if is_list else unless_on_disk(values)
+
+
 def _nullable_array(value: Any) -> Any:
     """One of pandas or Arrow, whose nulls NumPy would turn into NaN."""
     return value if hasattr(value, "to_pylist") else extension_array(value)
 
 
-def _copy_of_nullable(array: Any) -> Any:
-    """Arrow may wrap a NumPy buffer, which `copy` would share."""
-    try:
-        return array.take(np.arange(len(array)))
-    except NotImplementedError:
-        return copy.deepcopy(array)  # of a slice, this copies the whole buffer
+def _copy_of_nullable(values: Any) -> Any:
+    with contextlib.suppress(NotImplementedError):
+        values = values.take(np.arange(len(values)))  # or a slice would bring its whole buffer
+    return copy.deepcopy(values)
 
 
-def _copy_of_array(array: Array) -> Array:
-    copied = array.copy()
+def _copy_of_array(values: Array) -> Array:
+    copied = values.copy()
     if copied.dtype == object:
         items = np.asarray(copied)  # leaves a mask as it is
         np.frompyfunc(snapshot, 1, 1)(items, out=items)
@@ -69,7 +79,9 @@ def is_lazy(steps: Any) -> bool:
 
 def steps_snapshot(steps: Any) -> Any:
     is_whole = isinstance(steps, _WHOLE) or not isinstance(steps, Iterable)
-    return snapshot(steps) if is_whole or not getattr(steps, "ndim", 1) else [*map(snapshot, steps)]
+    if is_whole or not getattr(steps, "ndim", 1):
+        return snapshot(steps)
+    return list(map(snapshot, checked_steps(steps)))
 
 
 def is_plain(values: Mapping[str, Any]) -> bool:

@@ -137,10 +137,15 @@ def encode_value(value: Any) -> EncodedFeature:
     )
 
 
-def _steps(steps: Iterable[Any]) -> EncodedFeature:
+def checked_steps(steps: Any) -> Iterable[Any]:
     if isinstance(steps, _STRINGS) or not isinstance(steps, Iterable):
         raise TypeError("a feature list needs a list with one value for each step")
-    encoded = tuple(encode_value(step) for step in steps)
+    # A DataFrame would give its columns' labels, and not its rows.
+    return np.asarray(steps) if hasattr(steps, "columns") and hasattr(steps, "__array__") else steps
+
+
+def _steps(steps: Iterable[Any]) -> EncodedFeature:
+    encoded = tuple(encode_value(step) for step in checked_steps(steps))
     was_masked = any(step.was_masked for step in encoded)
     # An empty Python list has no type of its own, so it takes that of the other steps.
     if kind := next((step.kind for step in encoded if step.kind != UNSET), None):

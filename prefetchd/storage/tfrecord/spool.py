@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ...codec.framing import Bytes
-from ...threads import next_in, wait_for
+from ...threads import next_in, start_thread, wait_for
 from ..filesystems.base import FINGERPRINT_BYTES, Sink, fingerprint
 from .compression import WINDOW_BITS, Compression
 
@@ -75,7 +75,7 @@ class Spool:
             finally:
                 end.set_result(None)
 
-        threading.Thread(target=store, name="prefetchd-spool", daemon=True).start()
+        start_thread(threading.Thread(target=store, name="prefetchd-spool", daemon=True))
         return end
 
     def _store_parts(self) -> None:

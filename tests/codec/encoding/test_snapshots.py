@@ -1,12 +1,14 @@
 """A mapping that refills one buffer for every value is stored as a dict of copies would be."""
 
+import array
 import collections
+import types
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from prefetchd import FeatureList, Fixed, Ragged, Writer, read_records
+from prefetchd import FeatureList, Fixed, Ragged, Raw, Writer, read_records
 from prefetchd.codec.encoding import named_values
 
 FILLINGS = {"a": 1, "b": 2}
@@ -17,8 +19,12 @@ def objects(items):
     return np.fromiter(items, object)
 
 
+def pyarrow():
+    return pytest.importorskip("pyarrow")
+
+
 def arrow(values, **options):
-    return pytest.importorskip("pyarrow").array(values, **options)
+    return pyarrow().array(values, **options)
 
 
 def with_arrow(column):
@@ -32,8 +38,9 @@ COLUMNS = {
     "list": list,
     "tuple": tuple,
     "objects": objects,
-    "masked objects": lambda buffer: np.ma.array(objects(buffer), mask=False),
     "memoryviews": lambda buffer: [row.data for row in buffer],
+    "nested memoryviews": lambda buffer: [[[row.data]] for row in buffer],
+    "nested deques": lambda buffer: [[collections.deque([row])] for row in buffer],
     "series": lambda buffer: pd.Series(buffer[0], copy=False),
     "index": lambda buffer: pd.Index(buffer[0], copy=False),
     "series of objects": lambda buffer: pd.Series(objects(buffer), copy=False),
@@ -41,6 +48,13 @@ COLUMNS = {
     "nullable": lambda buffer: pd.arrays.IntegerArray(buffer[0], SECOND),
     "nullable series": lambda buffer: pd.Series(
         pd.arrays.IntegerArray(buffer[0], SECOND), copy=False
+    ),
+    "objects in pandas": lambda buffer: pd.Series(objects(buffer), copy=False).array,
+    "categories": lambda buffer: pd.Categorical.from_codes(
+        [0, -1], pd.Index(buffer[0, :1], copy=False)
+    ),
+    "arrow dictionary": with_arrow(
+        lambda buffer: pyarrow().DictionaryArray.from_arrays([0, 1], buffer[0])
     ),
     "arrow": with_arrow(lambda buffer: arrow(buffer[0])),
     "arrow with nulls": with_arrow(lambda buffer: arrow(buffer[0], mask=SECOND)),
@@ -103,17 +117,42 @@ def test_a_record_may_refill_one_buffer_for_every_value(stored, value, mapping, 
     assert stored(given, features, Writer.write) == expected
 
 
-def test_the_buffer_may_be_a_list_or_a_memory_map(stored, tmp_path):
-    buffer = [0]
+@pytest.mark.parametrize("kind", [list, bytearray, lambda values: array.array("q", values)])
+def test_the_buffer_may_be_one_of_pythons_own(stored, kind):
+    buffer = kind([0])
 
     def filled(filling):
         buffer[0] = filling
-        return buffer
+        return [[buffer]]
 
-    assert stored(by_lookup(filled)) == stored({"a": [1], "b": [2]})
+    assert stored(by_lookup(filled)) == stored({"a": [[kind([1])]], "b": [[kind([2])]]})
+
+
+def test_the_buffer_may_be_a_memory_map(stored, tmp_path):
     mapped = np.memmap(tmp_path / "buffer", np.int64, "w+", shape=(2, 2))
     view = COLUMNS["view"]
     assert stored(refilling(by_lookup, mapped, view)) == stored(as_copies(view))
+
+
+def test_a_copy_keeps_the_mask_of_objects(stored):
+    masked = np.ma.array(objects([1, 2]), mask=SECOND)
+    with pytest.raises(ValueError, match="masked"):
+        stored(types.MappingProxyType({"a": [masked]}))
+
+
+@pytest.mark.parametrize("mapping", [dict, types.MappingProxyType])
+@pytest.mark.parametrize("spec", [None, Ragged("int64"), Raw("int64", ("width",))])
+def test_a_dataframes_steps_are_its_rows(stored, mapping, spec):
+    def as_steps(writer, steps):
+        writer.write({}, mapping({"a": steps}))
+
+    rows, features = np.array([[5, 6, 7], [8, 9, 10]]), spec and {"a": FeatureList(spec)}
+    expected = stored(rows, features, as_steps)
+    assert stored(pd.DataFrame(rows), features, as_steps) == expected
+    if features:
+        assert stored(mapping({"a": [pd.DataFrame(rows)]}), features) == stored(
+            {"a": [rows]}, features
+        )
 
 
 def test_a_null_among_steps_is_not_copied_as_nan(stored):
@@ -124,15 +163,16 @@ def test_a_null_among_steps_is_not_copied_as_nan(stored):
 
 
 @pytest.mark.peers
-def test_an_arrow_type_that_has_no_take_is_copied_too(stored):
+def test_an_arrow_type_that_has_no_take_is_accepted(stored):
     column = arrow(["x", None], type="string_view")
     assert stored(by_lookup(lambda _: column)) == stored(dict.fromkeys(FILLINGS, ["x", None]))
 
 
 def test_a_plain_mapping_and_a_read_only_memory_map_are_not_copied(tmp_path):
     column = np.zeros(3)
-    for mapping in (dict, collections.OrderedDict, collections.UserDict):
+    for mapping in (dict, collections.OrderedDict):
         assert named_values(mapping(a=column))["a"] is column
     column.tofile(tmp_path / "column")
     mapped = np.memmap(tmp_path / "column", mode="r")
     assert named_values(by_lookup(lambda _: mapped))["a"] is mapped
+    assert named_values(by_lookup(lambda _: [mapped]))["a"][0] is mapped
