@@ -179,11 +179,18 @@ static const field *find_large_value(const schema *wanted, slice payload, size_t
     return f;
 }
 
-/* The kernel writes a row through the cache, so it reads each line that it overwrites. For a record
- * that fits in the cache, a streamed copy costs less than that. */
+/* The kernel writes a row through the cache, so it may read each line that it overwrites. Up to
+ * this size, a streamed copy costs less than that. Intel's long copies skip those reads. */
+static size_t most_streamed_bytes(void) {
+#if defined(__x86_64__)
+    if (__builtin_cpu_is("intel")) return 64 << 10;
+#endif
+    return CHUNK_BYTES;
+}
+
 static bool is_worth_placing(const schema *wanted, const output *outputs, size_t size) {
     if (size <= LEAST_PLACED_BYTES) return false;
-    for (size_t i = 0; size <= CHUNK_BYTES && i < wanted->count; i++)
+    for (size_t i = 0; size <= most_streamed_bytes() && i < wanted->count; i++)
         if (outputs[i].is_streamed) return false;
     return true;
 }

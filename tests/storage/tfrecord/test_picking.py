@@ -32,8 +32,11 @@ def test_listing_gives_the_records_that_picking_does(tmp_path, monkeypatch, kept
         assert len(listed.blocks) == len({listed.origin(row).path for row in range(count)})
 
 
-# Read straight into its row, copied there past the cache, and read there in chunks.
-@pytest.mark.parametrize(("row_bytes", "count"), [(40_000, 8), (200_000, 12), (600_000, 8)])
+# Read straight into its row; copied there past the cache; one or the other, as suits the CPU;
+# and read there in chunks.
+@pytest.mark.parametrize(
+    ("row_bytes", "count"), [(40_000, 8), (60_000, 40), (200_000, 12), (600_000, 8)]
+)
 def test_a_large_row_is_checked_however_it_gets_to_its_batch(tmp_path, row_bytes, count):
     rng = random.Random(0)
     rows = [rng.randbytes(row_bytes) for _ in range(count)]
