@@ -58,6 +58,9 @@ def with_dtype(values: Array, dtype: np.dtype[Any]) -> Array:
             lost = _changed(values, cast)
     if lost.any():
         raise ValueError(f"{values[lost][0].item()!r} does not fit {dtype}")
+    # NumPy and pandas make floats of integers, to suit a NaN or another column.
+    if given == "f" and wanted in "iu" and (rounded := abs(values) >= np.float64(2**53)).any():
+        raise ValueError(f"{values[rounded][0]} is a float, which may have lost digits; give ints")
     return cast
 
 

@@ -4,11 +4,10 @@ That code runs inside an iterator or a mapping. It may refill one buffer for eve
 video's decoder does.
 """
 
-import array
 import collections
 import contextlib
 import copy
-from collections.abc import Iterable, Mapping, Sequence, ValuesView
+from collections.abc import Iterable, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from ..arrays import Array
 from .values import checked_steps, extension_array
 
 _UNCHANGING = (int, float, str, bytes, np.generic, type(None))
-_FLAT_SEQUENCES = (bytearray, memoryview, array.array, range)
 _WHOLE = (list, tuple, np.ndarray, str, bytes, bytearray, memoryview)
 _PLAIN_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 
@@ -26,7 +24,7 @@ def snapshot(value: Any) -> Any:
     """A copy that is stored just as `value` would be now."""
     if isinstance(value, _UNCHANGING):
         return value
-    if isinstance(value, Sequence | ValuesView) and not isinstance(value, _FLAT_SEQUENCES):
+    if isinstance(value, list | tuple | collections.deque | ValuesView):
         is_flat = all(issubclass(each, _UNCHANGING) for each in set(map(type, value)))
         return list(value if is_flat else map(snapshot, value))
     with contextlib.suppress(TypeError, ValueError):  # the encoder refuses it, under its name

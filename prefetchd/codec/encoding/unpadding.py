@@ -8,6 +8,7 @@ from ..arrays import Array
 from .checking import check_edges
 from .input_column import OBJECTS, InputColumn
 from .slices import edges_of, places_in_runs, runs
+from .values import checked_steps
 
 
 def only_rows(column: InputColumn, valid: Array | None) -> InputColumn:
@@ -76,7 +77,9 @@ def _cut_row_by_row(
             _check_range(name, _checked(name, given[at], ()), len(value))
             value = value[: given[at]]
         inner = [(name, given[at]) for name, given in inner if given is not None]
-        return [cut(step, inner, n) for n, step in enumerate(value)] if inner else value
+        if not inner:
+            return value
+        return [cut(step, inner, n) for n, step in enumerate(checked_steps(value))]
 
     lengths = [(name, None if given is None else list(given)) for name, given in lengths]
     for name, given in lengths:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from prefetchd import FeatureList, Fixed, Ragged, Raw, Writer, read_records
+from prefetchd import FeatureList, Fixed, Padded, Ragged, Raw, Writer, read_records
 from prefetchd.codec.encoding import named_values
 
 FILLINGS = {"a": 1, "b": 2}
@@ -153,6 +153,41 @@ def test_a_dataframes_steps_are_its_rows(stored, mapping, spec):
         assert stored(mapping({"a": [pd.DataFrame(rows)]}), features) == stored(
             {"a": [rows]}, features
         )
+
+
+def test_a_dataframes_rows_are_cut_to_their_step_lengths(stored):
+    features, rows = {"a": FeatureList(Padded("int64"))}, [[5, 6], [8, 9]]
+    batch = {"a": [pd.DataFrame(rows)], "a_length": [2], "a_step_length": [[2, 1]]}
+    assert stored(batch, features) == stored({"a": [[[5, 6], [8]]]}, features)
+
+
+@pytest.mark.parametrize("write", [Writer.write, Writer.write_batch])
+@pytest.mark.parametrize("other", [1.0, np.uint64(1)])
+@pytest.mark.parametrize("spec", [Ragged("int64"), FeatureList(Ragged("int64"))])
+def test_integers_that_a_dataframe_has_rounded_are_refused(stored, write, other, spec):
+    def given(integer):
+        return {"a": pd.DataFrame({"x": [integer], "y": [other]})}
+
+    with pytest.raises(ValueError, match="lost digits"):
+        stored(given(2**53 + 1), {"a": spec}, write)
+    exact = {"a": np.array([[2**53 - 1, 1]])}
+    assert stored(given(2**53 - 1), {"a": spec}, write) == stored(exact, {"a": spec}, write)
+
+
+def test_the_steps_may_be_a_dicts_values(stored):
+    def column(buffer):
+        return [dict(enumerate(buffer)).values()]
+
+    features = dict.fromkeys(FILLINGS, FeatureList(Ragged("int64")))
+    given = refilling(by_lookup, np.zeros((2, 2), np.int64), column)
+    assert stored(given, features) == stored(as_copies(column), features)
+
+
+@pytest.mark.peers
+def test_the_copy_of_an_arrow_slice_leaves_the_rest_behind():
+    whole = arrow(np.arange(1 << 20))
+    [copied] = named_values(types.MappingProxyType({"a": whole[:2]})).values()
+    assert copied.to_pylist() == [0, 1] and copied.get_total_buffer_size() < 1000
 
 
 def test_a_null_among_steps_is_not_copied_as_nan(stored):
