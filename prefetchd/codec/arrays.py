@@ -5,6 +5,7 @@ import contextlib
 import mmap
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -117,6 +118,16 @@ def copy_bytes(out: memoryview, source: memoryview, start: int = 0) -> int:
 def byte_view(array: Array) -> Array:
     """The bytes of a C-contiguous array, also of a dtype that has no buffer format."""
     return array.reshape(-1).view(np.uint8)
+
+
+def array_of(value: Any) -> Array:
+    """As `np.asarray`, but strings stay objects if NumPy's own would drop their trailing NULs."""
+    array = np.asarray(value)
+    if array.dtype.kind in "SU" and isinstance(value, Sequence):
+        objects = np.array(value, object)
+        if any(isinstance(s, bytes | str) and s[-1:] in (b"\0", "\0") for s in objects.flat):
+            return objects
+    return array
 
 
 def object_array(items: list[Any]) -> Array:

@@ -19,6 +19,7 @@ from ..codec.arrays import (
     Array,
     Batch,
     BufferPool,
+    array_of,
     byte_view,
     holds_arrays,
     is_bfloat16,
@@ -49,9 +50,9 @@ def as_arrays(batch: object) -> Batch:
 
 
 def _as_array(name: str, column: Any) -> Array:
-    # NumPy's own string types would drop trailing NULs.
-    is_text = isinstance(column, list | tuple) and column and isinstance(column[0], bytes | str)
-    array = np.asarray(column, object if is_text or isinstance(column, bytes | str) else None)
+    # Strings arrive as objects, whether or not one ends in a NUL.
+    first = column[0] if isinstance(column, list | tuple) and column else column
+    array = np.array(column, object) if isinstance(first, bytes | str) else array_of(column)
     if array.dtype.kind == "V" and not is_bfloat16(array.dtype):
         raise TypeError(f"column {name!r} has dtype {array.dtype}, which the sidecar cannot send")
     return array.astype(object) if array.dtype.kind == "T" else array

@@ -32,3 +32,4 @@ def test_what_cannot_cross_is_named(ring):
     with pytest.raises(TypeError, match="must return a dict .* not tuple"):
         column_bytes.as_arrays((1, 2))
     assert column_bytes.as_arrays({"a": [b"x\0"]})["a"].tolist() == [b"x\0"]
+    assert column_bytes.as_arrays({"a": [[b"x\0"]]})["a"].tolist() == [[b"x\0"]]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import specs, tensors
-from ..arrays import Array, byte_view, object_array
+from ..arrays import Array, array_of, byte_view, object_array
 from ..example import BYTES, FLOAT, INT
 from ..framing import Bytes
 from ..images.encoding import as_bytes, in_file_order, png_of
@@ -197,7 +197,7 @@ class CellEncoder:
         if is_image and value.mode in _OTHER_IMAGE_MODES:
             raise ValueError(f'its mode is {value.mode}; convert() it to "L", "RGB" or "RGBA"')
         if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
-            return np.asarray(value)
+            return array_of(value)
         if isinstance(value, list | tuple) and value and all(map(_is_string, value)):
             return object_array(list(value))
         try:

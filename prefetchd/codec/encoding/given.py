@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, array_of
 from ..example import FLOAT, INT, StoredName
 from .input_column import OBJECTS, InputColumn
 from .snapshots import column_snapshot, is_plain
@@ -52,7 +52,7 @@ def column_of(key: str, values: Any, offsets: Any = None) -> InputColumn:
         return InputColumn(name, OBJECTS, values, edges)
     if (array := extension_array(values)) is not None:
         return _from_pandas(name, array, edges)
-    if not hasattr(values, "__array__") or not (array := np.asarray(values)).ndim:
+    if not hasattr(values, "__array__") or not (array := array_of(values)).ndim:
         raise TypeError(
             f"column {key!r} must be an array or a list with a value for each row, "
             f"not {type(values).__name__}"

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, array_of
 from .values import checked_steps, extension_array
 
 _UNCHANGING = (int, float, str, bytes, np.generic, type(None))
@@ -34,7 +34,7 @@ def snapshot(value: Any) -> Any:
             return _copy_of_nullable(nullable)
         is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
         if is_array and not hasattr(value, "getbands"):  # a Pillow image keeps its mode
-            return _copy_of_array(np.asanyarray(value))
+            return _copy_of_array(value if isinstance(value, np.ndarray) else array_of(value))
         return copy.copy(value)
     return value
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, array_of
 from ..example import BYTES, FLOAT, INT, STEPS, UNSET, StoredName
 from ..masked_arrays import has_masked
 
@@ -130,7 +130,7 @@ def encode_value(value: Any) -> EncodedFeature:
         return _sequence(value)
     if not isinstance(value, float) and not hasattr(value, "__array__"):
         raise TypeError(f"cannot store a {type(value).__name__}: give numbers, text or bytes")
-    array = np.asarray(value)
+    array = array_of(value)
     narrow = array.dtype.name if array.dtype.kind in "iu" and array.ndim else None
     return _array(array)._replace(
         shape=array.shape or None, dtype=narrow, was_masked=has_masked(value)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...codec.arrays import Array
+from ...codec.arrays import Array, array_of
 
 _EXACT_INTEGERS = 2**53  # float64 holds all below this
 
@@ -34,14 +34,11 @@ def ragged_dtype(name: str, column: Array) -> np.dtype[Any] | None:
 def stacked_rows(name: str, rows: Any) -> Array:
     """Like `np.asarray`, but no value changes. Rows of differing lengths stay objects."""
     try:
-        array = np.asarray(rows)
+        array = array_of(rows)
     except ValueError:
         return np.fromiter(rows, object, len(rows))
     if not isinstance(rows, list | tuple):
         return array
-    if array.dtype.kind in "SU":
-        objects = np.array(rows, object)  # NumPy's own string types drop trailing NULs
-        return objects if any(map(_ends_in_nul, objects.flat)) else array
     if array.dtype.kind != "f" or all(_is_float_array(row) for row in rows):
         return array
     if (np.abs(array) >= np.float64(_EXACT_INTEGERS)).any():
@@ -64,10 +61,6 @@ def _as_array(item: Any) -> Array:
         if all(isinstance(value, int) and 0 <= value < 2**64 for value in values):
             return np.array(values, np.uint64)
     return row
-
-
-def _ends_in_nul(item: Any) -> bool:
-    return isinstance(item, bytes | str) and item[-1:] in (b"\0", "\0")
 
 
 def _is_float_array(item: Any) -> bool:

@@ -2,11 +2,13 @@
 
 import array
 import collections
+import itertools
 import types
 
 import numpy as np
 import pandas as pd
 import pytest
+from google.protobuf import descriptor_pb2
 
 from prefetchd import FeatureList, Fixed, Padded, Ragged, Raw, Writer, read_records
 from prefetchd.codec.encoding import named_values
@@ -172,6 +174,25 @@ def test_integers_that_a_dataframe_has_rounded_are_refused(stored, write, other,
         stored(given(2**53 + 1), {"a": spec}, write)
     exact = {"a": np.array([[2**53 - 1, 1]])}
     assert stored(given(2**53 - 1), {"a": spec}, write) == stored(exact, {"a": spec}, write)
+
+
+@pytest.mark.usefixtures("path_kind")
+@pytest.mark.parametrize("mapping", [dict, types.MappingProxyType])
+@pytest.mark.parametrize("write", [Writer.write, Writer.write_batch])
+@pytest.mark.parametrize(
+    ("spec", "nest"),
+    [
+        *itertools.product([None, Ragged("bytes")], [lambda one: one, lambda one: [one, one]]),
+        (FeatureList(Ragged("bytes")), lambda one: [one, one]),
+    ],
+)
+def test_a_protobufs_strings_keep_their_trailing_nuls(stored, mapping, spec, write, nest):
+    strings, features = ["a\0", "b"], spec and {"a": spec}
+    field = descriptor_pb2.FileDescriptorProto(dependency=strings).dependency
+    if not hasattr(field, "__array__"):
+        pytest.skip("a Writer refuses the fields of this protobuf")
+    expected = stored({"a": nest(strings)}, features, write)
+    assert stored(mapping({"a": nest(field)}), features, write) == expected
 
 
 def test_the_steps_may_be_a_dicts_values(stored):

@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,11 @@ def test_slices_come_back_as_they_were(path_kind):
     for name, column in columns.items():
         assert (batch[name].dtype, batch[name].tolist()) == (column.dtype, column.tolist())
     assert (batch["text"].tolist(), batch["bytes"].tolist()) == (list("abcdeé"), [b"a\0"] * 6)
+
+
+@pytest.mark.parametrize("rows", [[[b"a\0"], [b"b"]], collections.deque([b"a\0", b"b"])])
+def test_slices_keep_trailing_nuls_in_any_sequence(rows):
+    assert only_batch(Slices({"a": rows}))["a"].ravel().tolist() == [b"a\0", b"b"]
 
 
 def test_slices_through_specs(path_kind):
