@@ -74,7 +74,7 @@ class RawColumn(Column):
             return f'{problem}; SerializedTensor("{tensor[0]}", {tensor[1][:32]}) would fit'
         if is_zlib(data):
             return f'{problem}; it is a zlib stream, which compression="zlib" inflates'
-        fits = raw_fits(len(data), self._stored.name, self._spec.shape)
+        fits = raw_fits(len(data), self._spec.dtype, self._spec.shape)
         return f"{problem}; {' or '.join(map(repr, fits))} would fit"
 
 

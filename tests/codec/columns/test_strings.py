@@ -25,6 +25,11 @@ def test_raw(dtype):
     assert found.tolist() == array.tolist()
 
 
+@pytest.mark.parametrize("dtype", ["S4", "U1", ">i4"])
+def test_the_raw_that_would_fit_keeps_an_unusual_dtype(dtype):
+    assert read(b"a" * 12, Raw(dtype, 2)).endswith(f"{Raw(dtype, 3)!r} would fit")
+
+
 def test_raw_steps():
     row = example({"a": steps(strings(b"\1\2"), strings(b"\3\4"))})
     assert decode([row], {"a": FeatureList(Raw("uint8", 2))})[0]["a"].tolist() == [[[1, 2], [3, 4]]]
