@@ -6,6 +6,7 @@ import gc
 import os
 import subprocess
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -79,6 +80,8 @@ def run_checks(module):
         check()
         torch.distributed.barrier()
     torch.distributed.destroy_process_group()
+    # A live DDP model keeps gloo's threads. One that frees a tensor while Python exits aborts it.
+    time.sleep(0.5)
 
 
 def run_guide(heading):
