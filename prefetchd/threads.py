@@ -35,7 +35,8 @@ class ThreadPool:
         self._in_doubt = 0  # threads whose start was interrupted, and which may be serving too
         self._local = threading.local()
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._lock = threading.Lock()
+        # Reentrant, so that a thread which was interrupted while holding it can still `close`.
+        self._lock = threading.RLock()
 
     def start(self, call: Callable[[], object]) -> None:
         """`call` must not raise."""
