@@ -7,6 +7,7 @@ import io
 import os
 import stat
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -187,6 +188,7 @@ class LocalSink:
         self._is_durable = is_durable
         self._file = io.FileIO(path, "x")
         self._size = self._written_back = 0
+        self._closing = threading.RLock()
 
     def write(self, data: bytes | memoryview, /) -> None:
         rest = memoryview(data).cast("B")
@@ -198,12 +200,17 @@ class LocalSink:
             self._start_write_back()
 
     def finish(self) -> None:
-        with naming(self._path), self._file:
+        with naming(self._path), contextlib.closing(self):
             if self._is_durable:
                 os.fsync(self._file.fileno())
 
     def abort(self) -> None:
         with contextlib.suppress(OSError):
+            self.close()
+
+    def close(self) -> None:
+        """Two threads that close one file at once can crash a free-threaded Python."""
+        with self._closing:
             self._file.close()
 
     def _start_write_back(self) -> None:

@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -187,6 +188,21 @@ def test_a_write_that_a_handlers_close_overtakes_says_so(
             with pytest.raises(ValueError, match="discarded"):
                 writer.close()
     assert moment > 50 and True in outcomes
+
+
+def test_a_file_is_not_closed_by_two_threads_at_once(out):
+    sink, both, met = LocalSink(str(out), is_durable=False), threading.Barrier(2), []
+
+    def close():
+        with contextlib.suppress(threading.BrokenBarrierError):
+            met.append(both.wait(0.2))
+
+    with sink._file, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        sink._file = mock.Mock(close=mock.Mock(side_effect=close))
+        finished = pool.submit(sink.finish)
+        sink.abort()
+        finished.result()
+    assert sink._file.close.call_count == 2 and not met
 
 
 def test_a_handler_can_close_while_a_shard_is_being_synced(out, monkeypatch):
